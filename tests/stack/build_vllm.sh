@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Build a CPU wheel of vLLM from its makers' source release, because their published wheel needs CUDA.
+#
+# Usage: build_vllm.sh PYTHON VERSION WHEEL_DIR    (PYTHON must have the CPU build of torch)
+#
+# vLLM's own CMake build clones oneDNN, so this compiles the AVX2 extension directly and leaves oneDNN out; vLLM then
+# uses torch's linear layers. None of vLLM's run-time Python is changed.
+set -euo pipefail
+python=$1 version=$2 wheels=$3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+export VLLM_TARGET_DEVICE=empty
+"$python" -m pip install --quiet 'setuptools>=77.0.3,<81' setuptools-scm setuptools-rust wheel
+VLLM_VERSION_OVERRIDE=$version "$python" -m pip download --quiet --no-deps --no-binary vllm --no-build-isolation \
+    "vllm==$version"
+tar xzf "vllm-$version.tar.gz" --strip-components=1
+
+sed -i '/Helper function to release oneDNN handlers/,/#endif/{/#endif/!d}' csrc/cpu/torch_bindings.cpp
+sed -i -e 's/rust_extensions=rust_extensions,/rust_extensions=[],/' \
+    -e 's/package_data=package_data,/package_data={"vllm": [*package_data["vllm"], "*.so"]},/' setup.py
+(cd csrc/cpu && "$python" generate_cpu_attn_dispatch.py >/dev/null)
+
+torch=$("$python" -c 'import torch; print(torch.__path__[0])')
+headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+sources=$(sed -n '/set(VLLM_EXT_SRC_AVX2/,/)/p' cmake/cpu_extension.cmake | grep -o 'csrc/[^"]*' | grep -v dnnl)
+
+echo "Compiling vLLM $version for the CPU (several minutes, once)"
+xargs -P "$(nproc)" -I{} g++ -c {} -o {}.o -std=c++20 -O1 -w -fPIC -fopenmp -mavx2 -mf16c \
+    -DNDEBUG -DVLLM_CPU_EXTENSION -DVLLM_NUMA_DISABLED -DPy_LIMITED_API=3 \
+    -Icsrc -I"$headers" -I"$torch/include" -I"$torch/include/torch/csrc/api/include" <<<"$sources"
+find csrc -name '*.cpp.o' -exec g++ -shared -s -fopenmp -o vllm/_C_AVX2.abi3.so -L"$torch/lib" \
+    -Wl,--no-as-needed -ltorch -ltorch_cpu -lc10 {} +
+
+VLLM_VERSION_OVERRIDE=$version+cpu "$python" -m pip wheel --quiet --no-deps --no-build-isolation -w "$wheels" .
