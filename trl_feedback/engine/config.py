@@ -1,0 +1,82 @@
+"""Options that every trainer has."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from trl import GRPOConfig
+
+
+def option(default: Any, help: str, **metadata: Any) -> Any:
+    """A config field, with the help text that `TrlParser` shows."""
+    return field(default=default, metadata={"help": help, **metadata})
+
+
+@dataclass
+class FeedbackConfig(GRPOConfig):
+    """[`~trl.GRPOConfig`], with the options that all of this package's trainers share.
+
+    Args:
+        solved_threshold (`float`, *optional*, defaults to `1.0`):
+            Verifier reward at which an attempt is solved, unless its `Verdict` says otherwise.
+        share_prefixes (`bool`, *optional*, defaults to `True`):
+            Whether to run tokens that several rows share through the model once. The gradient is the same.
+        skip_zero_advantage (`bool`, *optional*, defaults to `True`):
+            Whether to skip rows that cannot contribute to the gradient. The gradient is the same.
+        max_tokens_per_pass (`int`, *optional*):
+            Most tokens in one forward and backward pass. If `None`, it is the size of a full first-turn batch of
+            `per_device_train_batch_size` rows.
+        max_context_length (`int`, *optional*):
+            Most tokens that an attempt is sampled from. If `None`, it is what the model, or `vllm_max_model_length`,
+            leaves after `max_completion_length`.
+        max_logged_trees (`int`, *optional*, defaults to `16`):
+            Trees per step in the rollout log. Use `0` for no log and `-1` for every tree.
+    """
+
+    solved_threshold: float = option(1.0, "Verifier reward at which an attempt is solved.")
+    share_prefixes: bool = option(True, "Run tokens that several rows share through the model once.")
+    skip_zero_advantage: bool = option(True, "Skip rows that cannot contribute to the gradient.")
+    max_tokens_per_pass: int | None = option(None, "Most tokens in one forward and backward pass.")
+    max_context_length: int | None = option(None, "Most tokens that an attempt is sampled from.")
+    max_logged_trees: int = option(16, "Trees per step in the rollout log: 0 for none, -1 for all.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._validate()
+
+    def _validate(self) -> None:
+        """Check the new fields. Trainers call this again, since a config can be edited after it is built."""
+        if not math.isfinite(self.solved_threshold):
+            raise ValueError(f"solved_threshold must be a finite number, but got {self.solved_threshold}.")
+        self._require_count("max_logged_trees", -1)
+        self._require_count("max_context_length", 1, optional=True)
+        self._require_count("max_tokens_per_pass", 1, optional=True)
+        if self.max_tokens_per_pass is not None and self.max_tokens_per_pass <= (self.max_completion_length or 0):
+            raise ValueError(
+                f"max_tokens_per_pass={self.max_tokens_per_pass} cannot hold a prompt and one completion of "
+                f"max_completion_length={self.max_completion_length}. Raise it, or leave it unset."
+            )
+
+    def _require_count(self, name: str, least: int, optional: bool = False) -> None:
+        value = getattr(self, name)
+        if not (optional and value is None) and (type(value) is not int or value < least):
+            raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
+
+    def _require_choice(self, name: str, choices: tuple[str, ...]) -> None:
+        if getattr(self, name) not in choices:
+            raise ValueError(f"{name} must be one of {', '.join(choices)}, but got {getattr(self, name)!r}.")
+
+    @classmethod
+    def _adopt(cls, args: GRPOConfig) -> Self:
+        """Return `args` as this class, with the defaults for the fields that it lacks."""
+        if not isinstance(args, GRPOConfig):
+            raise TypeError(f"args must be a {cls.__name__} or a GRPOConfig, but got {type(args).__name__}.")
+        if not isinstance(args, cls):
+            # TRL's `__post_init__` rejects its own output, so a built config cannot go through `__init__` again.
+            defaults = {new.name: new.default for new in dataclasses.fields(cls) if not hasattr(args, new.name)}
+            adopted = object.__new__(cls)
+            vars(adopted).update(defaults | vars(args))
+            args = adopted
+        args._validate()
+        return args

@@ -1,0 +1,137 @@
+"""Runs reward functions through TRL, and keeps what TRL's reward tensor would lose."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import nn
+from trl.trainer.utils import is_async_callable
+
+from ..rollouts.tree import Grade, Group, Sample
+from ..rollouts.verdict import Verdict
+from .patching import swapped
+from .ranks import Ranks
+
+_NOT_PER_ROW = ("trainer_state", "log_extra", "log_metric")
+
+
+class Grader:
+    def __init__(self, trainer: Any, ranks: Ranks) -> None:
+        self._trainer = trainer
+        self._ranks = ranks
+
+    def grade(self, rows: Sequence[tuple[Group, Sample]]) -> list[Grade]:
+        """Grade a round that all ranks hold, and give all the grades to all. A collective."""
+        trainer = self._trainer
+        mine, width = self._ranks.share(rows), self._ranks.largest_share(rows)
+        # A reward model scores a call's rows in one forward pass, so calls are no larger than TRL's own.
+        has_model = any(isinstance(function, nn.Module) for function in trainer.reward_funcs)
+        batch = trainer.args.generation_batch_size // self._ranks.count if has_model else width
+        grades: list[list[Grade]] = [[] for _ in range(self._ranks.count)]
+        for start in range(0, width, batch):
+            parts = self._grade_batch(mine[start : start + batch], min(batch, width - start), spare=rows[0])
+            for so_far, part in zip(grades, parts, strict=True):
+                so_far += part
+        return [grade for part in grades for grade in part]
+
+    def _grade_batch(
+        self, rows: Sequence[tuple[Group, Sample]], width: int, spare: tuple[Group, Sample]
+    ) -> list[list[Grade]]:
+        """TRL gathers equal tensors, so rows are padded to `width`. Functions see a spare row only if there is none."""
+        trainer = self._trainer
+        padded = [*rows, *[spare] * (width - len(rows))]
+        recorder = _Recorder(max(len(rows), 1), width)
+        functions = [recorder.wrap(index, function) for index, function in enumerate(trainer.reward_funcs)]
+        with swapped(trainer, reward_funcs=functions):
+            tensor = trainer._calculate_rewards(
+                [group.task for group, _ in padded],
+                [copy.deepcopy(group.task["prompt"]) for group, _ in padded],
+                [copy.deepcopy(sample.completion) for _, sample in padded],
+                [sample.ids.tolist() for _, sample in padded],
+            )
+        model_scores = tensor[self._ranks.index * width :][:width].T.tolist()
+        return self._ranks.gather(lambda: self._collect(recorder, model_scores)[: len(rows)])
+
+    def _collect(self, recorder: "_Recorder", model_scores: list[list[float]]) -> list[Grade]:
+        trainer = self._trainer
+        extra = dict(trainer._pending_extra_logs)
+        trainer._pending_extra_logs.clear()
+        if recorder.error is not None:
+            raise recorder.error
+        outputs = [
+            _checked(name, recorder.outputs.get(index, model_scores[index][: recorder.real]), recorder.real)
+            for index, name in enumerate(trainer.reward_func_names)
+        ]
+        grades = [to_grade(values, trainer.args.solved_threshold) for values in zip(*outputs, strict=True)]
+        for column, values in extra.items():
+            for grade, value in zip(grades, values, strict=False):
+                grade.extra[column] = value
+        return grades
+
+
+class _Recorder:
+    """Stands between TRL and the reward functions: hides padding, keeps verdicts, and holds back exceptions.
+
+    An exception is raised only after TRL's gather, which the other ranks would otherwise wait in.
+    """
+
+    def __init__(self, real: int, width: int) -> None:
+        self.real, self._width = real, width
+        self.outputs: dict[int, Any] = {}
+        self.error: Exception | None = None
+
+    def wrap(self, index: int, function: Any) -> Callable[..., Any]:
+        def call(**kwargs: Any) -> list[float]:
+            try:
+                self.outputs[index] = function(**self._trim(kwargs))
+            except Exception as error:
+                self.error = self.error or error
+            return [0.0] * self._width
+
+        async def call_async(**kwargs: Any) -> list[float]:
+            try:
+                self.outputs[index] = await function(**self._trim(kwargs))
+            except Exception as error:
+                self.error = self.error or error
+            return [0.0] * self._width
+
+        if isinstance(function, nn.Module):
+            return function
+        return call_async if is_async_callable(function) else call
+
+    def _trim(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {key: value if key in _NOT_PER_ROW else value[: self.real] for key, value in kwargs.items()}
+
+
+def _checked(name: str, output: Any, expected: int) -> list[float | None]:
+    try:
+        values = [value if value is None or isinstance(value, Verdict) else _number(value) for value in output]
+    except TypeError as error:
+        raise TypeError(
+            f"The reward function {name!r} must return a list of numbers, Verdicts or None, but gave {output!r:.200}."
+        ) from error
+    if len(values) != expected:
+        raise ValueError(f"The reward function {name!r} returned {len(values)} rewards for {expected} completions.")
+    if any(value is not None and math.isinf(value) for value in values):
+        raise ValueError(f"The reward function {name!r} returned an infinite reward. Return a finite one, or None.")
+    return [None if value is None or math.isnan(value) else value for value in values]
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, str | bytes):
+        raise TypeError("text is not a reward")
+    return float(value)
+
+
+def to_grade(values: Sequence[float | None], solved_threshold: float) -> Grade:
+    """Combine one attempt's rewards. Only the first, the verifier's, decides on success and gives feedback."""
+    rewards = tuple(None if value is None else float(value) for value in values)
+    verdict = values[0]
+    if verdict is None:
+        return Grade(rewards)
+    if not isinstance(verdict, Verdict):
+        verdict = Verdict(verdict)
+    solved = verdict >= solved_threshold if verdict.solved is None else verdict.solved
+    # Lone surrogates, which programs can print, cannot be tokenised or stored.
+    return Grade(rewards, solved, verdict.feedback.encode(errors="replace").decode())

@@ -1,0 +1,30 @@
+"""The weights that make TRL's per-pass losses add up to the loss of the whole step, however the step is split."""
+
+from dataclasses import dataclass
+
+_BY_GENERATION_TOKENS = ("dapo", "cispo", "vespo")
+_BY_ROWS = ("grpo", "dr_grpo", "sapo", "luspo")
+LOSS_TYPES = (*_BY_GENERATION_TOKENS, *_BY_ROWS, "bnpo")
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Counts over all ranks. They include rows that are skipped to save time, and exclude pruned ones."""
+
+    rows_per_batch: float  # the generation's rows, over `steps_per_generation`
+    batch_tokens: int
+    generation_tokens: int
+    ranks: int
+
+    def token_share(self, tokens: int) -> float:
+        """What turns a mean over one pass's tokens into its part of the mean over the batch, once ranks average."""
+        return self.ranks * tokens / max(self.batch_tokens, 1)
+
+    def row_share(self, rows: int) -> float:
+        return self.ranks * rows / self.rows_per_batch
+
+    def weight(self, loss_type: str, rows: int, tokens: int) -> float:
+        """The factor on TRL's loss for a pass with this many rows and trained tokens."""
+        if loss_type in _BY_GENERATION_TOKENS:
+            return 1.0  # TRL divides by `generation_tokens`, which it is given
+        return self.row_share(rows) if loss_type in _BY_ROWS else self.token_share(tokens)

@@ -1,0 +1,114 @@
+"""Scores rows without a gradient: the old and reference policies, and the start-up check of prefix sharing."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from trl.models.utils import disable_gradient_checkpointing
+from trl.trainer.utils import use_adapter
+
+from ..rollouts.tree import Attempt, Grade, Group, Sample
+from . import packing
+from .batches import collate, filler
+from .patching import swapped
+from .planning import plan_passes
+from .ranks import Ranks
+
+logger = logging.getLogger(__name__)
+
+
+class Scorer:
+    def __init__(self, trainer: Any, ranks: Ranks) -> None:
+        self._trainer = trainer
+        self._ranks = ranks
+        self.packed = False
+        self._packing_decided = not trainer.args.share_prefixes
+
+    def batch(self, rows: Sequence[Attempt]) -> dict[str, Tensor]:
+        """TRL's loss inputs for these rows, or for a filler row if there are none."""
+        trainer = self._trainer
+        pad_id = trainer._tokenizer.pad_token_id
+        batch = collate(
+            rows or [filler(pad_id)], pad_id, trainer.pad_to_multiple_of, trainer.mask_truncated_completions
+        )
+        return {key: tensor.to(trainer.accelerator.device) for key, tensor in batch.items()}
+
+    def logps(self, model: Any, batch: dict[str, Tensor]) -> Tensor:
+        """(rows, completion tokens)."""
+        logps, _, _ = self._trainer._get_per_token_logps_and_entropies(
+            model,
+            torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1),
+            torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1),
+            batch["completion_ids"].size(1),
+            sampling_mask=batch.get("sampling_mask"),
+        )
+        return logps
+
+    def store_old(self, rows: Sequence[Attempt], budget: int) -> None:
+        self._store("old_per_token_logps", self._trainer.model, rows, budget)
+
+    def store_reference(self, rows: Sequence[Attempt], budget: int) -> None:
+        trainer = self._trainer
+        if trainer.ref_model is not None:
+            self._store("ref_per_token_logps", trainer.ref_model, rows, budget)
+            return
+        model = trainer.accelerator.unwrap_model(trainer.model)
+        with use_adapter(model, adapter_name="ref" if "ref" in model.peft_config else None):
+            self._store("ref_per_token_logps", trainer.model, rows, budget)
+
+    def _store(self, key: str, model: Any, rows: Sequence[Attempt], budget: int) -> None:
+        """Score `rows` and keep the result on each, on all ranks, since any rank may train any row. A collective."""
+        if not rows:
+            return
+        plan = plan_passes([[(row,) for row in rows]], budget, self.packed, self._ranks.count)
+        scores = []
+        with self._no_grad():
+            for units in plan[self._ranks.index]:
+                mine = [row for (row,) in units]
+                logps = self.logps(model, self.batch(mine)).float().cpu().numpy()
+                scores += [logps[index, : len(row.sample.ids)].copy() for index, row in enumerate(mine)]
+        planned = [row for passes in plan for units in passes for (row,) in units]
+        for row, score in zip(planned, self._ranks.concatenate(scores), strict=True):
+            row.scores[key] = score
+
+    @contextmanager
+    def _no_grad(self) -> Iterator[None]:
+        trainer = self._trainer
+        with torch.no_grad(), disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs):
+            yield
+
+    def decide_packing(self) -> None:
+        """Turn prefix sharing on if the model gives the same scores with it. A collective, the first time."""
+        if self._packing_decided:
+            return
+        self._packing_decided = True
+        reason = packing.obstacle(self._trainer.model.config) or next(filter(None, self._ranks.gather(self._probe)), "")
+        self.packed = not reason
+        if reason and self._ranks.index == 0:
+            logger.warning(f"share_prefixes is off for this model because {reason}. Updates are slower, but the same.")
+
+    def _probe(self) -> str | None:
+        model = self._trainer.model
+        packing.install(model.config)
+        ids = np.random.default_rng(0).integers(len(self._trainer._tokenizer), size=24).astype(np.int32)
+        group = Group({}, "", ids[:8])
+        batch = self.batch([Attempt(group, Sample(part, ""), Grade((None,))) for part in np.split(ids[8:], 2)])
+        modes = {module: module.training for module in model.modules()}
+        model.eval()  # dropout would differ between the two runs
+        try:
+            with self._no_grad():
+                plain = self.logps(model, batch)
+                with swapped(self, packed=True):
+                    error = (self.logps(model, batch) - plain).abs().mean().item()
+        except (RuntimeError, TypeError, ValueError, IndexError) as failure:
+            return f"it cannot run a prefix tree ({failure})"
+        finally:
+            for module, training in modes.items():
+                module.training = training
+        exact = model.dtype == torch.float32 and not (self._trainer.args.bf16 or self._trainer.args.fp16)
+        tolerance = 1e-2 if exact else 0.25
+        return None if error <= tolerance else f"its packed and plain log-probabilities differ by {error:.2g}"

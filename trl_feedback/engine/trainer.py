@@ -1,0 +1,295 @@
+"""The base of all methods: sample trees, let the method assign credit, and train on them through TRL's loss."""
+
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from datasets import Dataset
+from torch import Tensor
+from trl.trainer.utils import get_config_model_id, redact_secrets
+
+from ..rollouts.advantages import Array, group_advantages
+from ..rollouts.log import RolloutWriter
+from ..rollouts.tree import Attempt, Group, Task, attempts_of
+from . import checks
+from .config import FeedbackConfig
+from .grading import Grader
+from .metrics import mean, reward_matrix, rollout_metrics
+from .normalisers import LOSS_TYPES
+from .packing import packed_scores
+from .ranks import Ranks
+from .resumable import ResumableTrainer
+from .sampling import Sampler
+from .scoring import Scorer
+from .text import TextTools
+from .update import Updater, Work
+
+logger = logging.getLogger(__name__)
+
+_MODIFIED_RATIOS = "sampling/frac_modified_importance_sampling_ratio"
+
+
+class FeedbackTrainer(ResumableTrainer):
+    """A method subclasses this, names its config class, and implements `_grow` and `_assign_credit`.
+
+    All ranks hold the same trees, so a method decides everything from them and needs no collective of its own.
+    """
+
+    _config_class: ClassVar[type[FeedbackConfig]]
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: Any = None,
+        args: Any = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: Any = None,
+        reward_processing_classes: Any = None,
+        callbacks: Any = None,
+        optimizers: Any = (None, None),
+        quantization_config: Any = None,
+        peft_config: Any = None,
+        tools: Any = None,
+        rollout_func: Any = None,
+        environment_factory: Any = None,
+    ) -> None:
+        if args is None:
+            model_id = model if isinstance(model, str) else get_config_model_id(model.config)
+            args = self._config_class(f"{model_id.split('/')[-1]}-{self._name}")
+        args = self._config_class._adopt(args)
+        checks.check_options(args)
+        args._require_choice("loss_type", LOSS_TYPES)
+        own_loops = {"tools": tools or None, "rollout_func": rollout_func, "environment_factory": environment_factory}
+        for name, value in own_loops.items():
+            if value is not None:
+                raise checks.refuse(f"{name} in {type(self).__name__}", "it samples its own turns", "Leave it unset")
+        if reward_funcs is None or reward_funcs == []:
+            raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
+        super().__init__(
+            model,
+            list(reward_funcs) if isinstance(reward_funcs, list | tuple) else reward_funcs,
+            args,
+            train_dataset,
+            eval_dataset,
+            processing_class,
+            reward_processing_classes,
+            callbacks,
+            optimizers,
+            quantization_config,
+            peft_config,
+        )
+        checks.check_built_trainer(self)
+        self._ranks = Ranks(self.accelerator.process_index, self.accelerator.num_processes)
+        self._text = TextTools(self._tokenizer)
+        self._sampler = Sampler(self, self._ranks)
+        self._grader = Grader(self, self._ranks)
+        self._scorer = Scorer(self, self._ranks)
+        self._updater = Updater(self, self._ranks, self._scorer)
+        self._rollout_writer = RolloutWriter(args.output_dir, args.max_logged_trees)
+        self._context_limit = checks.context_limit(args, self.model.config)
+        self._planned: deque[Work] = deque()
+        self._batches_into_step = 0
+        self._seconds: dict[str, dict[str, float]] = {"train": defaultdict(float), "eval": defaultdict(float)}
+        self._warned_of_ratios = False
+        self._check_datasets()
+
+    # What a method implements
+
+    def _grow(self, trees: list[Group]) -> None:
+        """Sample further turns with `_sample`. The first turn is already sampled and graded."""
+
+    def _assign_credit(self, trees: list[Group]) -> None:
+        """Set `credit`, `advantage` and `objective` on the attempts, and record the method's metrics."""
+        raise NotImplementedError
+
+    # What a method calls
+
+    def _sample(self, groups: Sequence[Group], size: int) -> None:
+        """Fill each group with `size` graded attempts, in one round across all ranks."""
+        if not groups:
+            return
+        with self._timed("sampling"):
+            samples = self._ranks.concatenate(self._sampler.sample(groups, size))
+        rows = list(zip((group for group in groups for _ in range(size)), samples, strict=True))
+        with self._timed("grading"):
+            grades = self._grader.grade(rows)
+        for (group, sample), grade in zip(rows, grades, strict=True):
+            group.attempts.append(Attempt(group, sample, grade))
+            if group.parent:
+                group.parent.retry = group
+
+    def _compare(self, groups: Sequence[Sequence[Attempt]]) -> None:
+        """Set GRPO's advantages within each list of attempts, from their credit and the shaping rewards."""
+        groups = [attempts for attempts in groups if attempts]
+        signals = [reward_matrix(attempts) for attempts in groups]
+        for matrix, attempts in zip(signals, groups, strict=True):
+            matrix[:, 0] = np.array([attempt.credit for attempt in attempts], dtype=np.float64)
+        advantages = group_advantages(signals, self._weights, self.scale_rewards, self.multi_objective_aggregation)
+        for attempts, values in zip(groups, advantages, strict=True):
+            for attempt, value in zip(attempts, values.tolist(), strict=True):
+                attempt.advantage = value
+
+    def _record(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self._metrics[self._mode][name].append(value)
+        if metrics.get(_MODIFIED_RATIOS, 0.0) > 0.25 and not self._warned_of_ratios and self._ranks.index == 0:
+            self._warned_of_ratios = True
+            logger.warning(
+                f"vLLM's importance correction masked or clipped {metrics[_MODIFIED_RATIOS]:.0%} of a batch (see "
+                f"{_MODIFIED_RATIOS}). For long completions, try vllm_importance_sampling_mode='token_truncate'."
+            )
+
+    @property
+    def _mode(self) -> str:
+        return "train" if self.model.training else "eval"
+
+    @property
+    def _weights(self) -> Array:
+        return np.array(self.reward_weights.tolist())
+
+    # Sampling
+
+    def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Any]:
+        size = self.num_generations if self.model.training else self.num_generations_eval
+        trees = self._plant(self._gather_tasks(inputs, size))
+        with self._sampler.awake():
+            self._sample(trees, size)
+            self._grow(trees)
+        self._assign_credit(trees)
+        self._report(trees)
+        with self._timed("updating"):
+            return {"generation": self._updater.prepare(trees)}
+
+    def _gather_tasks(self, inputs: list[Task], size: int) -> list[Task]:
+        """TRL repeats each task `size` times and deals the copies to ranks. Recover each task once, on all ranks."""
+        rows = len(inputs) * self._ranks.count
+        state = self.accelerator.gradient_state
+        if not self.model.training and state.end_of_dataloader and state.remainder > 0:
+            rows = min(rows, state.remainder)  # accelerate pads the last batch with rows from the first
+        if rows % size != 0:
+            raise ValueError(
+                f"A batch of {rows} rows over all processes does not divide into groups of {size}. Change "
+                "per_device_eval_batch_size or num_generations_eval."
+            )
+        first = self._ranks.index * len(inputs)
+        return self._ranks.concatenate([task for i, task in enumerate(inputs, first) if i % size == 0 and i < rows])
+
+    def _plant(self, tasks: list[Task]) -> list[Group]:
+        prompt_ids = self._ranks.map(self._check_and_tokenize, tasks)
+        return [Group(task, task["prompt"], ids) for task, ids in zip(tasks, prompt_ids, strict=True)]
+
+    def _check_and_tokenize(self, tasks: Sequence[Task]) -> list[Any]:
+        for task in tasks:
+            checks.check_columns(task, self.reward_funcs, self.reward_func_names)
+            checks.check_task(task, self.reward_funcs)
+        prompt_ids = self._sampler.tokenize([task["prompt"] for task in tasks])
+        for task, ids in zip(tasks, prompt_ids, strict=True):
+            checks.check_length(task, len(ids), self.args)
+        return prompt_ids
+
+    def _check_datasets(self) -> None:
+        """Check every task now, not days into the run. Streamed tasks are checked as they arrive."""
+        evaluation = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"": self.eval_dataset}
+        for dataset in (self.train_dataset, *evaluation.values()):
+            if isinstance(dataset, Dataset):
+                self._ranks.map(partial(self._check_rows, dataset), range(len(dataset)))
+        if isinstance(self.train_dataset, Dataset):
+            checks.check_size(len(self.train_dataset), self.args)
+
+    def _check_rows(self, dataset: Dataset, rows: Sequence[int]) -> list[None]:
+        for start in range(0, len(rows), 256):
+            self._check_and_tokenize([dataset[row] for row in rows[start : start + 256]])
+        return []
+
+    def _report(self, trees: list[Group]) -> None:
+        attempts = attempts_of(trees)
+        if self.model.training:
+            self.state.num_input_tokens_seen += sum(len(a.group.prompt_ids) + len(a.sample.ids) for a in attempts)
+            self._ranks.from_first(lambda: self._rollout_writer.write(self.state.global_step + 1, trees))
+        self._metrics[self._mode]["num_tokens"] = [self.state.num_input_tokens_seen]
+        self._record(rollout_metrics(trees, self.reward_func_names, self._weights))
+        logged = defaultdict(list)
+        for name, values in self._ranks.concatenate(list(self._pending_metrics.items())):
+            logged[name] += values
+        self._pending_metrics.clear()
+        self._record({name: mean(values) for name, values in logged.items()})
+        if self.log_completions:
+            self._fill_completions_table(attempts)
+
+    def _fill_completions_table(self, attempts: list[Attempt]) -> None:
+        columns = sorted({column for attempt in attempts for column in attempt.grade.extra})
+        extra = {column: redact_secrets([a.grade.extra.get(column) for a in attempts]) for column in columns}
+        self._logs.update(
+            prompt=redact_secrets([attempt.group.prompt for attempt in attempts]),
+            completion=redact_secrets([attempt.sample.completion for attempt in attempts]),
+            rewards=dict(zip(self.reward_func_names, reward_matrix(attempts).T.tolist(), strict=True)),
+            advantages=[attempt.advantage for attempt in attempts],
+            extra={"turn": [attempt.group.turn for attempt in attempts], **extra},
+        )
+
+    # Training
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        seconds = self._seconds["train"]
+        started, counted = time.perf_counter(), sum(seconds.values())
+        loss: Tensor = super().training_step(model, inputs, num_items_in_batch)
+        seconds["updating"] += time.perf_counter() - started - (sum(seconds.values()) - counted)
+        self._batches_into_step += 1
+        if self.accelerator.sync_gradients:
+            self._batches_into_step = 0
+            self._record_seconds()
+        return loss
+
+    def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
+        """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
+        if not self.model.training:
+            generation = self._generate_and_score_completions(generation_batch)["generation"]
+            return {"work": self._updater.plan(generation, 0, 1)[0]}
+        size = self.args.steps_per_generation
+        if self._buffered_inputs is None or self._step % (size * self.num_iterations) == 0:
+            self._buffered_inputs = None  # free the last generation before sampling the next
+            self._planned.clear()
+            self._buffered_inputs = self._generate_and_score_completions(generation_batch)["generation"]
+        if not self._planned:
+            left_in_step = self.current_gradient_accumulation_steps - self._batches_into_step
+            self._planned.extend(self._updater.plan(self._buffered_inputs, self._step % size, left_in_step))
+        return {"work": self._planned.popleft()}
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Tensor:
+        if return_outputs:
+            raise ValueError(f"{type(self).__name__} does not support returning outputs.")
+        if self.model.training:
+            return self._updater.run(model, inputs["work"])
+        with self._timed("updating"):
+            loss = self._updater.run(model, inputs["work"])
+        self._record_seconds()
+        return loss
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        if not self._scorer.packed:
+            plain = super()._get_per_token_logps_and_entropies
+            return plain(model, input_ids, attention_mask, logits_to_keep, *args, **kwargs)
+        layers, support = self.model.config.num_hidden_layers, kwargs.get("sampling_mask")
+        with self.accelerator.autocast():
+            return *packed_scores(model, layers, input_ids, attention_mask, logits_to_keep, support), None
+
+    @contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._seconds[self._mode][phase] += time.perf_counter() - started
+
+    def _record_seconds(self) -> None:
+        seconds = self._seconds[self._mode]
+        self._record({f"seconds/{phase}": seconds[phase] for phase in ("sampling", "grading", "updating")})
+        seconds.clear()

@@ -1,0 +1,52 @@
+"""Folds token sequences into a trie, so that a shared prefix is stored once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..rollouts.tree import Ids
+
+Indices = NDArray[np.int64]
+
+
+def shared_nodes(first: Ids, second: Ids) -> int:
+    """How many trie nodes two sequences share. A node is a token with its successor, so n tokens make n - 1."""
+    length = min(len(first), len(second))
+    differs = first[:length] != second[:length]
+    return max((int(differs.argmax()) if differs.any() else length) - 1, 0)
+
+
+@dataclass(frozen=True)
+class Trie:
+    """Nodes in depth-first order: node `j` is an ancestor of node `i`, or `i` itself, when `j <= i < ends[j]`."""
+
+    tokens: Indices
+    labels: Indices  # the token that each node predicts
+    positions: Indices
+    ends: Indices
+    paths: list[Indices]  # for each sequence, the node that predicts each of its tokens after the first
+
+    @classmethod
+    def of(cls, sequences: Sequence[Ids]) -> "Trie":
+        capacity = sum(len(sequence) - 1 for sequence in sequences)
+        tokens, labels, positions, ends = (np.zeros(capacity, np.int64) for _ in range(4))
+        paths = [np.zeros(0, np.int64)] * len(sequences)
+        size, previous, previous_path = 0, np.zeros(0, np.int32), paths[0]
+        # In sorted order, a sequence shares no more with any earlier one than with the one just before it.
+        for row in sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes()):
+            sequence = sequences[row]
+            shared = shared_nodes(previous, sequence)
+            new = np.arange(size, size + len(sequence) - 1 - shared)
+            tokens[new], labels[new] = sequence[shared:-1], sequence[shared + 1 :]
+            positions[new] = np.arange(shared, len(sequence) - 1)
+            size += len(new)
+            paths[row] = np.concatenate([previous_path[:shared], new])
+            ends[paths[row]] = size
+            previous, previous_path = sequence, paths[row]
+        return cls(tokens[:size], labels[:size], positions[:size], ends[:size], paths)
+
+    def visible(self, start: int, stop: int) -> Indices:
+        """The nodes that any of the nodes `start` to `stop - 1` attends to: those, and the ancestors of the first."""
+        return np.flatnonzero(self.ends[:stop] > start)

@@ -1,0 +1,94 @@
+"""The MURPHY trainer."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from ..engine.metrics import mean, solve_rates
+from ..engine.trainer import FeedbackTrainer
+from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
+from . import credit, pruning
+from .config import MurphyConfig
+from .context import Context, ContextBuilder, Turn
+
+
+class MurphyTrainer(FeedbackTrainer):
+    """GRPO on trees of retries, from [MURPHY](https://huggingface.co/papers/2511.07833).
+
+    Each failed attempt is shown its feedback and sampled again, and the rewards of the retries are passed back to it.
+    The arguments are those of [`~trl.GRPOTrainer`]. The first reward function is the verifier: it decides which
+    attempts are solved, and gives feedback by returning a [`Verdict`].
+
+    Example:
+
+    ```python
+    from trl_feedback import MurphyConfig, MurphyTrainer, load_tasks
+    from trl_feedback.rewards import CodeReward
+
+    tasks = load_tasks("mbpp", split="train")
+    MurphyTrainer("Qwen/Qwen3-1.7B", CodeReward(), MurphyConfig("out"), tasks).train()
+    ```
+    """
+
+    _config_class = MurphyConfig
+    _name = "MURPHY"
+    _tag_names: ClassVar[list[str]] = ["trl", "trl_feedback", "grpo", "murphy"]
+    _paper: ClassVar[dict[str, str]] = {"title": "MURPHY", "id": "2511.07833"}
+
+    def _grow(self, trees: list[Group]) -> None:
+        size = 1 if self.args.credit == "trajectory" else self.args.num_retries or len(trees[0].attempts)
+        groups, contexts = trees, []
+        for _ in range(self.args.max_turns - 1):
+            failures = [attempt for group in groups for attempt in group.attempts if attempt.failed]
+            built = self._ranks.map(self._retry_contexts, failures)
+            groups = [Group(a.group.task, c.prompt, c.ids, parent=a) for a, c in zip(failures, built, strict=True) if c]
+            self._sample(groups, size)
+            contexts += built
+        self._record(
+            {
+                "contexts/shortened": float(sum(context.shortened for context in contexts if context)),
+                "contexts/no_room": float(sum(context is None for context in contexts)),
+            }
+        )
+
+    def _retry_contexts(self, failures: Sequence[Attempt]) -> list[Context | None]:
+        args = self.args
+        builder = ContextBuilder(
+            self._sampler.tokenize, self._text, args.feedback_template, args.max_feedback_length, self._context_limit
+        )
+        return [
+            builder.build(failure.group.task["prompt"], [Turn(a.text, a.grade.feedback) for a in failure.lineage()])
+            for failure in failures
+        ]
+
+    def _assign_credit(self, trees: list[Group]) -> None:
+        args = self.args
+        for tree in trees:
+            if args.pruning != "none":
+                prune = pruning.prune_attempts if args.pruning == "intra" else pruning.prune_groups
+                prune(tree, args.pruning_budget or max(args.num_generations // 2, 2))
+            for attempt, value in self._back_up(tree).items():
+                attempt.credit = value
+        if args.credit == "trajectory":
+            chains = [credit.chains(tree) for tree in trees]
+            self._compare([[chain[-1] for chain in siblings] for siblings in chains])
+            for chain in (chain for siblings in chains for chain in siblings):
+                for attempt in chain:
+                    attempt.advantage = chain[-1].advantage
+        else:
+            self._compare([credit.kept(group.attempts) for group in groups_of(trees)])
+        self._record(solve_rates(trees, args.max_turns) | _tree_metrics(trees))
+
+    def _back_up(self, tree: Group) -> dict[Attempt, float]:
+        args = self.args
+        if args.credit == "mers":
+            return credit.mers(tree, args.max_turns, args.mers_gamma, args.solved_threshold, args.mers_normalize)
+        return credit.mars(tree) if args.credit == "mars" else credit.trajectory(tree)
+
+
+def _tree_metrics(trees: list[Group]) -> dict[str, float]:
+    attempts = attempts_of(trees)
+    return {
+        "repair_rate": mean(any(child.grade.solved for child in a.children) for a in attempts if a.retry),
+        "tree_size": len(attempts) / len(trees),
+        "pruned_share": mean(attempt.objective is None for attempt in attempts),
+    }

@@ -1,0 +1,156 @@
+"""The rollout log: one Parquet file per sampled batch, one row per attempt."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .tree import Group, groups_of
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+FOLDER = "_rollouts"  # the underscore keeps it out of `push_to_hub`
+VERSION = 1
+_VERSION_KEY = b"trl_feedback.rollouts.version"
+_FILE_NAME = re.compile(r"step-(\d+)-(\d+)\.parquet")
+_COLUMNS = {
+    "step": pa.int64(),
+    "id": pa.int64(),
+    "group": pa.int64(),
+    "tree": pa.int64(),
+    "parent": pa.int64(),
+    "turn": pa.int64(),
+    "prompt_ids": pa.list_(pa.int32()),
+    "completion_ids": pa.list_(pa.int32()),
+    "task": pa.string(),
+    "completion": pa.string(),
+    "feedback": pa.string(),
+    "reward": pa.float64(),
+    "rewards": pa.list_(pa.float64()),
+    "solved": pa.bool_(),
+    "truncated": pa.bool_(),
+    "credit": pa.float64(),
+    "advantage": pa.float64(),
+    "objective": pa.string(),
+}
+
+
+class RolloutWriter:
+    """Writes the first `max_trees` whole trees of each step (all, if negative). A step may sample several batches."""
+
+    def __init__(self, output_dir: str, max_trees: int) -> None:
+        self._folder = Path(output_dir, FOLDER)
+        self._max_trees = max_trees
+        self._start_step(0)
+
+    def _start_step(self, step: int) -> None:
+        self._step = step
+        self._trees = self._groups = self._attempts = 0
+
+    def rewind(self, step: int) -> None:
+        """Continue after `step`. Files from later steps belong to an abandoned run, and move to a subfolder."""
+        self._start_step(0)
+        stale = [path for (logged_step, _), path in _files(self._folder) if logged_step > step]
+        if stale:
+            names = (self._folder / f"superseded-{number}" for number in itertools.count(1))
+            archive = next(name for name in names if not name.exists())
+            archive.mkdir()
+            for path in stale:
+                path.rename(archive / path.name)
+
+    def write(self, step: int, trees: Sequence[Group]) -> None:
+        if step != self._step:
+            self._start_step(step)
+        if self._max_trees >= 0:
+            trees = trees[: self._max_trees - self._trees]
+        if not trees:
+            return
+        path = self._folder / f"step-{step:06d}-{self._trees:04d}.parquet"
+        rows = [row for tree in trees for row in self._rows(tree)]
+        table = pa.Table.from_pylist(rows, pa.schema(_COLUMNS, {_VERSION_KEY: str(VERSION)}))
+        self._folder.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")  # a reader never sees half a file
+        pq.write_table(table, partial, compression="zstd")
+        partial.replace(path)
+
+    def _rows(self, tree: Group) -> list[dict[str, Any]]:
+        rows, ids = [], {}
+        for group in groups_of([tree]):
+            for attempt in group.attempts:
+                ids[attempt] = self._attempts
+                self._attempts += 1
+                rows.append(
+                    {
+                        "step": self._step,
+                        "id": ids[attempt],
+                        "group": self._groups,
+                        "tree": self._trees,
+                        "parent": ids[group.parent] if group.parent else None,
+                        "turn": group.turn,
+                        "prompt_ids": group.prompt_ids,
+                        "completion_ids": attempt.sample.ids,
+                        "task": _task_text(tree),
+                        "completion": attempt.text,
+                        "feedback": attempt.grade.feedback,
+                        "reward": attempt.reward,
+                        "rewards": attempt.grade.rewards,
+                        "solved": attempt.grade.solved,
+                        "truncated": attempt.sample.truncated,
+                        "credit": attempt.credit,
+                        "advantage": attempt.advantage,
+                        "objective": attempt.objective,
+                    }
+                )
+            self._groups += 1
+        self._trees += 1
+        return rows
+
+
+def read_rollouts(output_dir: str | os.PathLike[str]) -> "Dataset":
+    """Read a run's rollout log. The run may still be in progress.
+
+    Args:
+        output_dir (`str` or `os.PathLike`):
+            The run's `output_dir`.
+
+    Returns:
+        [`~datasets.Dataset`] with one row per attempt, in step order.
+    """
+    from datasets import Dataset
+
+    folder = Path(output_dir, FOLDER) if Path(output_dir, FOLDER).is_dir() else Path(output_dir)
+    tables = [_read(path) for _, path in _files(folder)]
+    if not tables:
+        raise FileNotFoundError(
+            f"No rollout log in {Path(output_dir, FOLDER)}. Pass the output_dir of a run that has taken a step with "
+            "max_logged_trees other than 0."
+        )
+    return Dataset(pa.concat_tables(tables))
+
+
+def _read(path: Path) -> pa.Table:
+    try:
+        table = pq.read_table(path)
+    except pa.ArrowException as error:
+        raise ValueError(f"{path} is not a readable rollout log: {error}") from error
+    version = (table.schema.metadata or {}).get(_VERSION_KEY, b"none").decode()
+    if version != str(VERSION):
+        raise ValueError(
+            f"{path} has rollout format {version}, but this release reads format {VERSION}. Upgrade trl_feedback."
+        )
+    return table.replace_schema_metadata()
+
+
+def _files(folder: Path) -> list[tuple[tuple[int, int], Path]]:
+    matches = ((_FILE_NAME.fullmatch(path.name), path) for path in folder.glob("*.parquet"))
+    return sorted(((int(match[1]), int(match[2])), path) for match, path in matches if match)
+
+
+def _task_text(tree: Group) -> str:
+    return tree.prompt if isinstance(tree.prompt, str) else str(tree.prompt[-1].get("content"))
