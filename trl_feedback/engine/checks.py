@@ -98,7 +98,7 @@ def context_limit(args: FeedbackConfig, model_config: Any) -> int:
     return args.max_context_length or room
 
 
-def check_length(task: Task, length: int, args: FeedbackConfig) -> None:
+def check_length(length: int, args: FeedbackConfig) -> None:
     if args.max_context_length is not None and length > args.max_context_length:
         raise ValueError(
             f"A task's prompt has {length} tokens, but max_context_length={args.max_context_length}, and a task is "

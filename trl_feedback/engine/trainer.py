@@ -185,12 +185,11 @@ class FeedbackTrainer(ResumableTrainer):
         return [Group(task, task["prompt"], ids) for task, ids in zip(tasks, prompt_ids, strict=True)]
 
     def _check_and_tokenize(self, tasks: Sequence[Task]) -> list[Any]:
+        checks.check_columns(tasks[0], self.reward_funcs, self.reward_func_names)
         for task in tasks:
-            checks.check_columns(task, self.reward_funcs, self.reward_func_names)
             checks.check_task(task, self.reward_funcs)
         prompt_ids = self._sampler.tokenize([task["prompt"] for task in tasks])
-        for task, ids in zip(tasks, prompt_ids, strict=True):
-            checks.check_length(task, len(ids), self.args)
+        checks.check_length(max(map(len, prompt_ids)), self.args)
         return prompt_ids
 
     def _check_datasets(self) -> None:
@@ -203,8 +202,15 @@ class FeedbackTrainer(ResumableTrainer):
             checks.check_size(len(self.train_dataset), self.args)
 
     def _check_rows(self, dataset: Dataset, rows: Sequence[int]) -> list[None]:
-        for start in range(0, len(rows), 256):
-            self._check_and_tokenize([dataset[row] for row in rows[start : start + 256]])
+        checks.check_columns(dataset[rows[0]], self.reward_funcs, self.reward_func_names)
+        for row in rows:
+            task = dataset[row]
+            try:
+                checks.check_task(task, self.reward_funcs)
+                if self.args.max_context_length is not None:
+                    checks.check_length(len(self._sampler.tokenize([task["prompt"]])[0]), self.args)
+            except ValueError as error:
+                raise ValueError(f"Dataset row {row}: {error}") from error
         return []
 
     def _report(self, trees: list[Group]) -> None:

@@ -1,0 +1,168 @@
+"""The reward for code."""
+
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from ..rollouts.tree import Text
+from ..rollouts.verdict import Verdict
+from ..sandbox.limits import Limits
+from ..sandbox.pool import Sandbox, SandboxError
+from .execution import Result, run_suite
+from .faults import Fault, FaultCounter
+from .replies import extract_code, parse
+from .suites import Suite, read_suite
+
+_FAILURES_SHOWN = 3
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+class _Job(NamedTuple):
+    code: str
+    visible: Suite | None
+    hidden: Suite | None
+
+
+class CodeReward:
+    """Runs the Python in each completion against its task's tests, in a sandbox, and returns a [`Verdict`].
+
+    It reads the column `tests`, and `hidden_tests`, `test_setup`, `entry_point` and `starter_code` if they exist.
+    Hidden tests are scored and never quoted. A fault of the grader gives `None`.
+
+    Args:
+        timeout (`float`, *optional*, defaults to `6.0`):
+            Seconds for one test case, not counting time spent waiting for a core. A case that exceeds it ends the
+            attempt, and the cases after it fail.
+        total_timeout (`float`, *optional*, defaults to `120.0`):
+            The same, for all the visible cases together, and again for the hidden ones.
+        memory_mb (`int`, *optional*, defaults to `1024`):
+            Address space of a program.
+        output_mb (`int`, *optional*, defaults to `16`):
+            Size of a program's output, and of any one file that it writes.
+        disk_mb (`int`, *optional*, defaults to `64`):
+            Size of its scratch folder.
+        all_or_nothing (`bool`, *optional*, defaults to `False`):
+            Whether the reward is 1 or 0, instead of the share of cases passed.
+        workers (`int`, *optional*):
+            Programs run at once. If `None`, it is this rank's share of the available cores.
+        max_consecutive_faults (`int`, *optional*, defaults to `64`):
+            Faults in a row after which the reward raises an error.
+        allow_unisolated (`bool`, *optional*, defaults to `False`):
+            Whether to run programs on a host that cannot keep them from your files and network.
+    """
+
+    def __init__(
+        self,
+        *,
+        timeout: float = 6.0,
+        total_timeout: float = 120.0,
+        memory_mb: int = 1024,
+        output_mb: int = 16,
+        disk_mb: int = 64,
+        all_or_nothing: bool = False,
+        workers: int | None = None,
+        max_consecutive_faults: int = 64,
+        allow_unisolated: bool = False,
+    ) -> None:
+        self.__name__ = type(self).__name__
+        self._all_or_nothing = all_or_nothing
+        self._faults = FaultCounter(self.__name__, max_consecutive_faults)
+        limits = Limits(timeout, total_timeout, memory_mb, output_mb, disk_mb)
+        self._sandbox = Sandbox(limits, workers, allow_unisolated)
+        self._sandbox.isolation()  # fail now on a host that cannot isolate, before a model is loaded
+
+    def __call__(
+        self,
+        prompts: Sequence[Text] | None = None,
+        completions: Sequence[Text] = (),
+        *,
+        tests: Sequence[Any],
+        log_metric: Callable[[str, float], None] | None = None,
+        **columns: Any,
+    ) -> list[Verdict | None]:
+        columns = {key: columns[key] for key in _OPTIONAL if columns.get(key) is not None} | {"tests": tests}
+        for key, values in columns.items():
+            if isinstance(values, str) or len(values) != len(completions):
+                raise ValueError(f"{key} must have one entry for each of the {len(completions)} completions.")
+        jobs = [
+            _job(completion, {key: values[row] for key, values in columns.items()})
+            for row, completion in enumerate(completions)
+        ]
+        return self._faults.settle(self._sandbox.map(self._grade, jobs), log_metric)
+
+    def check_task(self, task: Mapping[str, Any]) -> None:
+        """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
+        read_suites(task)
+
+    def close(self) -> None:
+        """End the sandbox's workers now. They start again if they are needed."""
+        self._sandbox.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _grade(self, job: _Job) -> Verdict | Fault:
+        if not job.code.strip():
+            return Verdict(0.0, "No code was found. Put the solution in a ```python code block.", solved=False)
+        try:
+            visible = run_suite(self._sandbox, job.code, job.visible) if job.visible else Result(0)
+            hidden = Result(len(job.hidden.sources) if job.hidden else 0)
+            if job.hidden and not visible.stopped:
+                hidden = run_suite(self._sandbox, job.code, job.hidden)
+        except SandboxError as error:
+            return Fault(str(error))
+        passed, total = visible.passed + hidden.passed, visible.total + hidden.total
+        reward = float(passed == total) if self._all_or_nothing else passed / total
+        return Verdict(reward, _feedback(visible, hidden), solved=passed == total)
+
+
+_OPTIONAL = ("hidden_tests", "test_setup", "entry_point", "starter_code")
+
+
+def read_suites(task: Mapping[str, Any]) -> tuple[Suite | None, Suite | None]:
+    """A task's visible and hidden suites."""
+    suites = []
+    for column in ("tests", "hidden_tests"):
+        try:
+            suites.append(read_suite(task.get(column), task.get("test_setup"), task.get("entry_point")))
+        except ValueError as error:
+            raise ValueError(f"In the column {column!r}: {error}.") from error
+    if not any(suites):
+        raise ValueError("The task has no tests: both 'tests' and 'hidden_tests' are empty.")
+    return suites[0], suites[1]
+
+
+def _job(completion: Text, task: Mapping[str, Any]) -> _Job:
+    visible, hidden = read_suites(task)
+    suite = visible or hidden
+    assert suite is not None
+    code = extract_code(completion, suite.names, reads_input=suite.kind == "stdio")
+    return _Job(_with_starter(code, task.get("starter_code") or ""), visible, hidden)
+
+
+def _with_starter(code: str, starter: str) -> str:
+    """An indented reply continues the starter code. A whole one follows it, and so gets its imports and helpers."""
+    if not code.strip():
+        return code
+    body = next((line for line in code.split("\n") if line.strip() and not line.startswith("#")), "")
+    if starter and body[:1].isspace():
+        return f"{starter.rstrip()}\n{code}"
+    code = textwrap.dedent(code) if body[:1].isspace() else code
+    if not starter or not parse(starter):
+        return code
+    future = "".join(re.findall(r"^from __future__ import .*\n", code, re.MULTILINE))
+    return f"{future}{starter.rstrip()}\n\n{code.replace(future, '', 1)}"
+
+
+def _feedback(visible: Result, hidden: Result) -> str:
+    if visible.passed == visible.total and hidden.passed == hidden.total:
+        return "All tests passed."
+    if visible.passed < visible.total:
+        failures = list(dict.fromkeys(visible.failures))[:_FAILURES_SHOWN]
+        return _ADDRESS.sub("", "\n\n".join([f"{visible.passed} of {visible.total} tests passed.", *failures]))
+    shown = "The visible tests passed, but " if visible.total else ""
+    return f"{shown}{hidden.total - hidden.passed} of {hidden.total} hidden tests failed."

@@ -1,0 +1,181 @@
+"""Reads a task's tests, in any supported style, into a suite that the sandbox can run. Pure."""
+
+import ast
+import builtins
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from .replies import bound_names, free_names, parse
+
+_MODULES = {*sys.stdlib_module_names, "np", "numpy", "pd", "pytest"}
+_BUILTINS = frozenset(vars(builtins))
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    kind: str  # "steps", "pytest", "calls" or "stdio"
+    sources: list[str]  # one per case; for pytest, one per test function
+    names: list[str] = field(default_factory=list)  # what the tests take from the solution
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def job(self) -> dict[str, Any]:
+        defaults = {"modules": [], "setup": "", "entry_point": None, "alias": None}
+        return {**defaults, "kind": self.kind, "names": self.names, **self.details}
+
+
+def read_suite(tests: Any, setup: str | None = None, entry_point: str | None = None) -> Suite | None:
+    """`None` if there are no tests. Raises `ValueError`, naming the cause, if they cannot be read."""
+    if tests is None or (isinstance(tests, str | list | tuple) and not tests):
+        return None
+    if isinstance(tests, str):
+        try:
+            decoded = json.loads(tests)
+        except ValueError:
+            return _read_source((tests,), setup or "", entry_point or None)
+        return read_suite(decoded if isinstance(decoded, list) else [tests], setup, entry_point)
+    if isinstance(tests, list | tuple) and all(isinstance(test, str) for test in tests):
+        return _read_source(tuple(tests), setup or "", entry_point or None)
+    if isinstance(tests, list | tuple) and all(isinstance(t, Mapping) and {"input", "output"} <= set(t) for t in tests):
+        return _read_calls(tests, entry_point) if entry_point else _read_stdio(tests)
+    raise ValueError(
+        f"tests must be a list of assert statements, or of {{'input', 'output'}} cases, but got {tests!r:.200}"
+    )
+
+
+def _read_stdio(tests: Any) -> Suite:
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return "\n".join(map(text, value)) + "\n"
+        if value is None:
+            raise ValueError("a case's 'input' or 'output' is missing")
+        return str(value)
+
+    cases = [(text(test["input"]), text(test["output"])) for test in tests]
+    return Suite("stdio", [stdin for stdin, _ in cases], details={"cases": cases})
+
+
+def _read_calls(tests: Any, entry_point: str) -> Suite:
+    """With an entry point, `input` is the list of arguments and `output` the result, as JSON text or as values."""
+    calls = []
+    for test in tests:
+        try:
+            arguments, expected = (json.loads(v) if isinstance(v, str) else v for v in (test["input"], test["output"]))
+        except ValueError as error:
+            raise ValueError(f"with an entry_point, cases must be JSON, but got {dict(test)!r:.200}") from error
+        if not isinstance(arguments, list):
+            raise ValueError(f"with an entry_point, 'input' must be a list of arguments, but got {arguments!r:.200}")
+        calls.append((arguments, expected))
+    return Suite("calls", [""] * len(calls), [entry_point], {"calls": calls, "entry_point": entry_point})
+
+
+@lru_cache(maxsize=1024)
+def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) -> Suite:
+    trees = [_parse(test.strip(), "a test") for test in tests]
+    body = [node for tree in trees for node in tree.body]
+    whole = ast.Module([*_parse(setup, "test_setup").body, *body], [])
+    names, modules = _solution_names(whole, entry_point)
+    if entry_point is None and len(names) == 1 and names[0] in _BUILTINS:
+        entry_point = names[0]
+    details: dict[str, Any] = {"setup": setup, "modules": modules, "entry_point": entry_point}
+
+    check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
+    functions = list(_test_functions(body, names))
+    if functions and check is None and not any(map(_is_case, body)):
+        return Suite("pytest", functions, names, details | {"module": "\n".join(test.strip() for test in tests)})
+    if check is not None and len(check.args.args) == 1 and (target := entry_point or _checked_name(body)):
+        details |= {"entry_point": target, "alias": check.args.args[0].arg}
+        statements = [node for node in body if not _checked_name([node])]
+        if any(isinstance(node, ast.Return | ast.Nonlocal) for node in _own_nodes(check)):
+            steps = [*_steps(statements), (f"check({target})", True)]
+        else:
+            steps = _steps([node for node in statements if node is not check] + check.body)
+    elif len(trees) == 1:
+        steps = _steps(body)
+    else:
+        steps = [(test.strip(), any(map(_is_case, tree.body))) for test, tree in zip(tests, trees, strict=True)]
+    if not any(is_case for _, is_case in steps):
+        hint = "; a `check` function needs an entry_point" if check else ""
+        raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
+    return Suite("steps", [source for source, is_case in steps if is_case], names, details | {"steps": steps})
+
+
+def _parse(source: str, what: str) -> ast.Module:
+    tree = parse(source, limit=None)
+    if tree is None:
+        raise ValueError(f"{what} is not valid Python: {source!r:.200}")
+    return tree
+
+
+def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str], list[str]]:
+    """The names that come from the solution, and the modules that the tests use without importing them.
+
+    A built-in never comes from the solution, unless it is the entry point or the only name in the tests.
+    """
+    free = free_names(tree) | _called_though_bound(tree)
+    nodes = list(ast.walk(tree))
+    owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
+    called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    modules = (free & owners & _MODULES) - called - {entry_point}
+    names = free - modules - _BUILTINS if entry_point or len(free) > 1 else free - modules
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module == "solution":
+            names |= {alias.name for alias in node.names} - {"*"}
+    return sorted(names | ({entry_point} if entry_point else set())), sorted(modules)
+
+
+def _called_though_bound(tree: ast.Module) -> set[str]:
+    """Names that some other scope uses as a variable, but that nothing defines or imports, and that are called."""
+    nodes = list(ast.walk(tree))
+    called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.alias)
+    defined = {getattr(node, "asname", None) or node.name for node in nodes if isinstance(node, definitions)}
+    return (called & bound_names(tree)) - defined
+
+
+def _test_functions(body: list[ast.stmt], solution_names: list[str]) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, ast.FunctionDef) and node.name.startswith("test") and node.name not in solution_names:
+            yield node.name
+        elif isinstance(node, ast.ClassDef) and ("Test" in node.name or "TestCase" in ast.unparse(node)):
+            yield from _test_functions(node.body, [])
+
+
+def _checked_name(body: list[ast.stmt]) -> str | None:
+    """The argument of a top-level `check(name)`."""
+    for node in body:
+        match node:
+            case ast.Expr(ast.Call(ast.Name("check"), [ast.Name(name)])):
+                return name
+    return None
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes inside `node` that are not in a nested function or class."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from _own_nodes(child)
+
+
+def _is_case(node: ast.stmt) -> bool:
+    """Whether running the statement asserts something. `assert True` would give any program a share of the reward."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return False
+    asserts = any(isinstance(part, ast.Assert | ast.Raise) for part in (node, *_own_nodes(node)))
+    expects_error = isinstance(node, ast.With) and "raises" in ast.unparse(node.items[0])
+    return (asserts or expects_error) and any(isinstance(part, ast.Name) for part in ast.walk(node))
+
+
+def _steps(body: list[ast.stmt]) -> list[tuple[str, bool]]:
+    """Each statement, and whether it is a case. A call to a helper that asserts is one."""
+    helpers = {node.name for node in body if isinstance(node, ast.FunctionDef) and any(map(_is_case, node.body))}
+
+    def calls_helper(node: ast.stmt) -> bool:
+        names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+        return not isinstance(node, ast.FunctionDef | ast.ClassDef) and not helpers.isdisjoint(names)
+
+    return [(ast.unparse(node), _is_case(node) or calls_helper(node)) for node in body]

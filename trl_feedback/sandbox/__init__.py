@@ -1,0 +1,1 @@
+"""Runs untrusted Python programs. It knows nothing of training, and imports no torch."""

@@ -1,0 +1,72 @@
+"""Finds out what isolation the host allows, and puts a freshly forked process under it."""
+
+import math
+import os
+import resource
+import signal
+from collections.abc import Sequence
+
+from . import kernel, landlock, seccomp
+from .limits import MAX_DESCRIPTORS, MB, Limits
+
+
+class Confinement:
+    """Built once per worker. `missing` says why files or the network cannot be isolated, if they cannot."""
+
+    def __init__(self, scratch: str) -> None:
+        self.in_force = ["limits on time, memory, output and disk"]
+        self.missing: list[str] = []
+        self._ruleset = self._filter = None
+        if version := landlock.abi():
+            self._ruleset = landlock.build_ruleset(scratch)
+            self.in_force.append(f"files (Landlock {version})")
+        else:
+            self.missing.append(
+                "files: Landlock is not available (it needs Linux 5.13, and a container that allows it)"
+            )
+        try:
+            self._filter = _working_filter()
+            self.in_force.append("network, processes and signals (seccomp)")
+        except OSError as error:
+            self.missing.append(f"network: seccomp is not available ({error}; is libseccomp2 installed?)")
+
+    def enter(self, limits: Limits, descriptors: Sequence[int]) -> None:
+        """Confine this process for good. It keeps only `descriptors`, renumbered from 0."""
+        os.setpgid(0, 0)
+        kernel.drop_capabilities()
+        kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+        kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+        if self._ruleset is not None:
+            landlock.enforce(self._ruleset)
+        spare = max(descriptors) + len(descriptors)
+        moved = [os.dup2(descriptor, spare + index) for index, descriptor in enumerate(descriptors)]
+        for number, descriptor in enumerate(moved):
+            os.dup2(descriptor, number)
+        os.closerange(len(descriptors), os.sysconf("SC_OPEN_MAX"))
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        for limit, value in (
+            (resource.RLIMIT_AS, int(limits.memory_mb * MB)),
+            (resource.RLIMIT_FSIZE, int(limits.output_mb * MB)),
+            (resource.RLIMIT_CPU, math.ceil(max(limits.timeout, limits.total_timeout)) + 1),
+            (resource.RLIMIT_NOFILE, MAX_DESCRIPTORS),
+            (resource.RLIMIT_CORE, 0),
+        ):
+            ceiling = resource.getrlimit(limit)[1]
+            value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+            resource.setrlimit(limit, (value, value))
+        if self._filter is not None:
+            seccomp.enforce(self._filter)
+
+
+def _working_filter() -> bytes:
+    compiled = seccomp.compile_filter()
+    if (pid := os.fork()) == 0:
+        try:
+            kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+            seccomp.enforce(compiled)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    if os.waitpid(pid, 0)[1] != 0:
+        raise OSError("the kernel refused the filter")
+    return compiled

@@ -1,0 +1,30 @@
+"""The few Linux calls that Python's standard library lacks."""
+
+import ctypes
+import os
+from typing import Any
+
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 22, 36, 38
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: Any, *args: Any) -> int:
+    result: int = function(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def syscall(*args: Any) -> int:
+    return _call(_libc.syscall, *args)
+
+
+def prctl(option: int, value: int, pointer: Any = 0) -> None:
+    _call(_libc.prctl, option, value, pointer, 0, 0)
+
+
+def drop_capabilities() -> None:
+    """After this, root has no more power than any owner of its files."""
+    version_3 = 0x20080522
+    _call(_libc.capset, (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)())

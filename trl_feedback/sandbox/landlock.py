@@ -1,0 +1,66 @@
+"""File isolation with Landlock (Linux 5.13), which needs neither root nor namespaces."""
+
+import os
+import site
+import struct
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+from .kernel import syscall
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on x86-64 and arm64
+_WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_DIR, _REMOVE_FILE = 1 << 1, 1 << 2, 1 << 3, 1 << 4, 1 << 5
+_MAKE_DIR, _MAKE_REG, _REFER, _TRUNCATE = 1 << 7, 1 << 8, 1 << 13, 1 << 14
+_SCRATCH = _WRITE_FILE | _READ_FILE | _READ_DIR | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG
+_SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/usr/share/zoneinfo", "/dev/urandom")
+_HOLD_ANSWERS = ("trl_feedback", "human_eval", "evalplus")  # installed packages that ship tasks with their tests
+
+
+def abi() -> int:
+    """The kernel's Landlock version, or 0 if it has none or the container refuses it."""
+    try:
+        return syscall(_CREATE_RULESET, 0, 0, 1)
+    except OSError:
+        return 0
+
+
+def build_ruleset(scratch: str) -> int:
+    """A ruleset under which a process can read Python and its libraries, and write only in `scratch`."""
+    handled = (1 << {1: 13, 2: 14}.get(abi(), 15)) - 1
+    ruleset = syscall(_CREATE_RULESET, struct.pack("Q", handled), 8, 0)
+    rules = [(Path(scratch), _SCRATCH | _REFER | _TRUNCATE), (Path(os.devnull), _READ_FILE | _WRITE_FILE | _TRUNCATE)]
+    for path, access in [*rules, *_readable()]:
+        try:
+            descriptor = os.open(path, os.O_PATH)
+        except OSError:
+            continue
+        syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", access & handled, descriptor), 0)
+        os.close(descriptor)
+    return ruleset
+
+
+def enforce(ruleset: int) -> None:
+    syscall(_RESTRICT_SELF, ruleset, 0)
+
+
+def _readable() -> Iterator[tuple[Path, int]]:
+    packages = site.getsitepackages([sys.prefix, sys.base_prefix])
+    libraries = [sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), f"{sys.base_prefix}/lib", *packages]
+    hidden = {Path(folder, name).resolve() for folder in packages for name in _HOLD_ANSWERS}
+    hidden = {path for path in hidden | {Path(__file__).resolve().parents[1]} if path.exists()}
+    for root in {Path(folder).resolve() for folder in (*_SYSTEM, *libraries)}:
+        yield from _all_but(root, hidden)
+
+
+def _all_but(path: Path, hidden: set[Path]) -> Iterator[tuple[Path, int]]:
+    """Landlock can only grant, so a folder with something hidden in it is granted entry by entry."""
+    if path in hidden or path.is_symlink():
+        return
+    if any(path in secret.parents for secret in hidden):
+        yield path, _READ_DIR
+        for child in path.iterdir():
+            yield from _all_but(child, hidden)
+    else:
+        yield path, _READ_FILE | (_READ_DIR if path.is_dir() else 0)

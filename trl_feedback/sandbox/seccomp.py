@@ -1,0 +1,85 @@
+"""The system calls that a program may make, compiled by libseccomp. All others fail with EPERM.
+
+So a program cannot open a socket, start a process, signal or trace another process, or change a file's metadata.
+"""
+
+import ctypes
+import errno
+import os
+import socket
+import struct
+import termios
+from collections.abc import Iterator
+
+from .kernel import PR_SET_SECCOMP, prctl
+
+_ALLOWED = """
+    access alarm brk chdir clock_getres clock_gettime clock_nanosleep close dup dup2 dup3 epoll_create epoll_create1
+    epoll_ctl epoll_pwait epoll_wait eventfd2 exit exit_group faccessat faccessat2 fadvise64 fchdir fdatasync fstat
+    fsync ftruncate futex getcwd getdents getdents64 getegid geteuid getgid getitimer getpid getppid getrandom
+    getrlimit getrusage getsockname getsockopt gettid gettimeofday getuid lseek lstat madvise mkdir mkdirat mmap
+    mprotect mremap munmap nanosleep newfstatat pause pipe pipe2 poll ppoll pread64 pselect6 pwrite64 read readlink
+    readlinkat readv recvfrom rename renameat renameat2 restart_syscall rmdir rseq rt_sigaction rt_sigpending
+    rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigtimedwait sched_getaffinity sched_yield select sendfile sendto
+    set_robust_list set_tid_address setitimer shutdown sigaltstack stat statx sysinfo time times umask uname unlink
+    unlinkat write writev
+"""
+# Landlock does not guard these. They report success and do nothing, so that copying a file in the scratch folder works.
+_IGNORED = "chmod fchmod fchmodat"
+
+_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
+_NOT_EQUAL, _EQUAL, _MASKED_EQUAL = 1, 4, 7
+_CLONE_THREAD = 0x10000
+_OWN_PID = 0x7EADBEEF  # a placeholder in the compiled filter, which each process replaces
+
+
+class _Comparison(ctypes.Structure):
+    _fields_ = (("arg", ctypes.c_uint), ("op", ctypes.c_int), ("a", ctypes.c_uint64), ("b", ctypes.c_uint64))
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def _rules() -> Iterator[tuple[int, str, list[_Comparison]]]:
+    yield from ((_ALLOW, name, []) for name in _ALLOWED.split())
+    yield from ((_FAIL, name, []) for name in _IGNORED.split())
+    yield _FAIL, "utimensat", [_Comparison(2, _NOT_EQUAL, 0)]  # `Path.touch` gives no times, and must see a failure
+    yield _FAIL | errno.ENOSYS, "clone3", []  # its flags cannot be inspected; the C library falls back to clone
+    yield _FAIL | errno.ENOTSUP, "listxattr", []
+    yield _ALLOW, "clone", [_Comparison(0, _MASKED_EQUAL, _CLONE_THREAD, _CLONE_THREAD)]
+    yield _ALLOW, "prlimit64", [_Comparison(0, _EQUAL, 0)]
+    yield _ALLOW, "socketpair", [_Comparison(0, _EQUAL, socket.AF_UNIX), _Comparison(1, _MASKED_EQUAL, 0xF, 1)]
+    for name in ("kill", "tgkill"):
+        yield _ALLOW, name, [_Comparison(0, _EQUAL, _OWN_PID)]
+    for command in (0, 1, 2, 3, 4, 1030):  # duplicates and flags; F_SETOWN, for one, could signal another process
+        yield _ALLOW, "fcntl", [_Comparison(1, _EQUAL, command)]
+    for request in (termios.TCGETS, termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX):
+        yield _ALLOW, "ioctl", [_Comparison(1, _EQUAL, request)]
+    for name, flags in (("open", 1), ("openat", 2)):  # before Landlock 3, O_RDONLY | O_TRUNC empties a readable file
+        for mask, value in ((os.O_TRUNC, 0), (os.O_ACCMODE, os.O_WRONLY), (os.O_ACCMODE, os.O_RDWR)):
+            yield _ALLOW, name, [_Comparison(flags, _MASKED_EQUAL, mask, value)]
+
+
+def compile_filter() -> bytes:
+    """Raises `OSError` if libseccomp is not installed."""
+    library = ctypes.CDLL("libseccomp.so.2")
+    library.seccomp_init.restype = ctypes.c_void_p
+    context = ctypes.c_void_p(library.seccomp_init(_FAIL | errno.EPERM))
+    for action, name, comparisons in _rules():
+        number = library.seccomp_syscall_resolve_name(name.encode())
+        array = (_Comparison * len(comparisons))(*comparisons)
+        # A negative number is a call that this architecture does not have.
+        if number >= 0 and library.seccomp_rule_add_array(context, action, number, len(array), array) != 0:
+            raise OSError(f"libseccomp refused the rule for {name}")
+    with open(os.memfd_create("filter"), "rb") as file:
+        if library.seccomp_export_bpf(context, file.fileno()) != 0:
+            raise OSError("libseccomp could not compile the filter")
+        library.seccomp_release(context)
+        file.seek(0)
+        return file.read()
+
+
+def enforce(compiled: bytes) -> None:
+    instructions = compiled.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
+    prctl(PR_SET_SECCOMP, 2, ctypes.byref(_Program(len(instructions) // 8, instructions)))

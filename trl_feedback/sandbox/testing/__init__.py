@@ -1,0 +1,1 @@
+"""Runs tests in one sandboxed process against a solution in another, so that the solution cannot reach the verdict."""

@@ -1,0 +1,109 @@
+"""Stands in for an object that lives in the other process."""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .peer import Peer
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_DIFFERENCES = ("sub", "xor")
+_ARITHMETIC = ("add", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or")
+BINARY = {name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_DIFFERENCES, *_ARITHMETIC)}
+FORWARDED: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (abs, bool, float, format, hash, int, iter, len, next, repr, reversed, round, str)},
+    **{name: getattr(operator, name) for name in ("neg", "pos", "invert", "index", "getitem", "setitem", "delitem")},
+    "enter": lambda target: target.__enter__(),
+}
+
+
+class Handle:
+    """In the test process, a handle never takes the solution's word for how it compares with a plain value.
+
+    The plain side of a comparison or a difference is the expected value, so it is not sent at all.
+    """
+
+    __slots__ = ("_base", "_label", "_number", "_peer", "_used")
+    _peer: "Peer"
+    _number: int
+    _base: type | None  # the plain type that the object extends
+    _label: str
+    _used: bool  # whether the tests have reached for one of its attributes
+
+    def __init__(self, peer: "Peer", number: int, base: type | None, label: str) -> None:
+        for name, value in {"_peer": peer, "_number": number, "_base": base, "_label": label, "_used": False}.items():
+            object.__setattr__(self, name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._base or Handle
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name not in ("__name__", "__doc__", "__dict__", "__wrapped__"):
+            raise AttributeError(name)
+        value = self._peer.ask("getattr", self, name)
+        object.__setattr__(self, "_used", True)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._peer.ask("setattr", self, name, value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._peer.call(self, args, kwargs)
+
+    def __contains__(self, item: Any) -> bool:
+        if self._base:
+            return item in self._plain()
+        if self._used or not self._peer.wary:  # a structure that the tests built, such as a trie, not a bare result
+            return bool(self._peer.ask("contains", self, item))
+        return any(element == item for element in self._peer.ask("iter", self))
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return type(instance) is Handle and bool(self._peer.ask("isinstance", instance, self))
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._peer.ask("exit", self)  # the result is ignored, or it could swallow a failed assertion
+
+    def __copy__(self) -> Any:
+        return self._peer.ask("copy", self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._peer.ask("deepcopy", self)
+
+    def _plain(self) -> Any:
+        value = self._peer.ask("plain", self)
+        if type(value) is Handle:
+            raise TypeError(f"{self._label} is not plain data")
+        return value
+
+    def _operate(self, name: str, other: Any, reflected: bool) -> Any:
+        def ordered(mine: Any) -> tuple[Any, Any]:
+            return (other, mine) if reflected else (mine, other)
+
+        if type(other) is Handle or not self._peer.wary:
+            return self._peer.ask(name, *ordered(self))
+        if self._base:
+            return BINARY[name](*ordered(self._plain()))
+        if name not in _ARITHMETIC:
+            return NotImplemented
+        result = self._peer.ask(name, *ordered(self))
+        return result if type(result) is Handle and not result._base else NotImplemented
+
+
+def _define_methods() -> None:
+    def forward(name: str) -> Callable[..., Any]:
+        return lambda self, *args: self._peer.ask(name, self, *args)
+
+    def operate(name: str, reflected: bool) -> Callable[..., Any]:
+        return lambda self, other: self._operate(name, other, reflected)
+
+    for name in FORWARDED:
+        setattr(Handle, f"__{name}__", forward(name))
+    for name in BINARY:
+        setattr(Handle, f"__{name}__", operate(name, False))
+        if name not in _COMPARISONS:
+            setattr(Handle, f"__r{name}__", operate(name, True))
+
+
+_define_methods()

@@ -1,0 +1,103 @@
+"""Inside the test process: runs a module under pytest, from memory, where the solution cannot read it."""
+
+import ast
+import importlib
+import sys
+import types
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.config import default_plugins
+
+from .session import Session
+
+_UNUSED = ("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "stepwise", "terminal", "logging")
+_PLACEHOLDER = "test_solution.py"
+
+# The worker imports this module, so each forked test process finds pytest's plugins loaded.
+for _plugin in default_plugins:
+    importlib.import_module(f"_pytest.{_plugin}")
+
+
+class _Plugin:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._source = f"{session.job['setup']}\n{session.job['module']}"
+        self._error: BaseException | None = None
+        self._cases = 0
+
+    def _import(self) -> types.ModuleType:
+        session = self._session
+        module = sys.modules["test_solution"] = types.ModuleType("test_solution")
+
+        def run() -> None:
+            session.load()
+            vars(module).update(session.namespace)
+            exec(session.compile(self._source), vars(module))
+
+        if error := session.attempt(run):
+            session.fail_all(error)
+            return types.ModuleType("test_solution")
+        return module
+
+    def pytest_pycollect_makemodule(self, module_path: Path, parent: Any) -> Any:
+        load = self._import
+
+        class InMemoryModule(pytest.Module):
+            def _getobj(self) -> types.ModuleType:
+                return load()
+
+        return InMemoryModule.from_parent(parent, path=module_path)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, obj: Any) -> list[Any] | None:
+        """Nothing that the solution defines is a test, whatever its name."""
+        return [] if type(obj).__name__ == "Handle" else None
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if session.items:
+            self._session.report("total", cases=len(session.items))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._error = None
+        self._session.begin(self._cases, item.name)
+        self._cases += 1
+        result = yield
+        if isinstance(self._error, pytest.skip.Exception | pytest.xfail.Exception):
+            self._session.report("skipped")
+        else:
+            self._session.end(self._error, self._failing_statement(self._error))
+        if self._session.peer.gone:
+            item.session.shouldstop = "the solution ended"
+        return result
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
+        """Keeps the error, and spares pytest the work of formatting it."""
+        # pytest holds a unittest case's errors apart from the call's.
+        failure = call.excinfo or next(iter(getattr(item, "_excinfo", None) or []), None)
+        if failure and self._error is None:
+            is_expected = item.get_closest_marker("xfail") is not None
+            self._error = pytest.xfail.Exception() if is_expected else failure.value
+        return pytest.TestReport(item.nodeid, ("", 0, ""), {}, "failed" if failure else "passed", None, call.when)
+
+    def _failing_statement(self, error: BaseException | None) -> str | None:
+        line, traceback = None, error and error.__traceback__
+        while traceback:
+            line = traceback.tb_lineno if traceback.tb_frame.f_code.co_filename == "tests" else line
+            traceback = traceback.tb_next
+        nodes = ast.walk(ast.parse(self._source)) if line else ()
+        statements = [n for n in nodes if isinstance(n, ast.stmt) and n.lineno <= (line or 0) <= (n.end_lineno or 0)]
+        return ast.unparse(statements[-1]) if statements else None
+
+
+def run(session: Session) -> None:
+    Path(_PLACEHOLDER).touch()
+    options = ["--noconftest", "--assert=plain", "--capture=sys", "--disable-plugin-autoload", "--basetemp=.pytest"]
+    disabled = [f"-pno:{name}" for name in _UNUSED]
+    status = pytest.main([*options, *disabled, "-c/dev/null", "--rootdir=.", _PLACEHOLDER], plugins=[_Plugin(session)])
+    if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
+        session.report("fault" if status == pytest.ExitCode.USAGE_ERROR else "broken", detail=f"pytest: {status.name}")

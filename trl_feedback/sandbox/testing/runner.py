@@ -1,0 +1,76 @@
+"""Inside the sandbox: runs the tests, and reports each case."""
+
+import json
+import math
+import random
+import sys
+from functools import partial
+from typing import Any
+
+from .session import Session
+
+_JOB = 5
+
+
+def main() -> int:
+    with open(_JOB, "rb") as file:
+        session = Session(json.load(file))
+    random.seed(0)
+    sys.setrecursionlimit(5000)  # values may nest as deeply as the solution's own recursion allows
+    session.report("ready")
+    if session.job["kind"] == "pytest":
+        from . import pytest_cases
+
+        pytest_cases.run(session)
+    elif error := session.attempt(partial(_run_calls if session.job["kind"] == "calls" else _run_steps, session)):
+        session.fail_all(error)
+    return 0
+
+
+def _run_steps(session: Session) -> None:
+    """Statements that run in order in one namespace. Those that are not cases are set-up."""
+    session.load()
+    namespace, entry_point = session.namespace, session.job["entry_point"]
+    exec(session.compile(session.job["setup"]), namespace)
+    if entry_point:  # after the set-up, which may define a stub of the same name
+        namespace[entry_point] = namespace[session.job["alias"] or entry_point] = session.entry_point()
+    cases = 0
+    for source, is_case in session.job["steps"]:
+        run = partial(exec, session.compile(source), namespace)
+        if not is_case:
+            run()
+            continue
+        session.begin(cases)
+        session.end(session.attempt(run))
+        cases += 1
+        if session.peer.gone:
+            return
+
+
+def _run_calls(session: Session) -> None:
+    session.load()
+    session.entry_point()
+
+    def check(arguments: list[Any], expected: Any) -> None:
+        actual = session.entry_point()(*arguments)
+        note = session.namespace["__note__"]
+        assert same_json(note("Actual", actual), note("Expected", expected))
+
+    for index, (arguments, expected) in enumerate(session.job["calls"]):
+        session.begin(index)
+        session.end(session.attempt(partial(check, arguments, expected)))
+        if session.peer.gone:
+            return
+
+
+def same_json(actual: Any, expected: Any) -> bool:
+    """Equality for an expected value that came from JSON, which has no tuples, no exact floats and only text keys."""
+    if isinstance(expected, list):
+        is_sequence = isinstance(actual, list | tuple)
+        return is_sequence and len(actual) == len(expected) and all(map(same_json, actual, expected))
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        found = {key if isinstance(key, str) else json.dumps(key): value for key, value in actual.items()}
+        return found.keys() == expected.keys() and all(same_json(found[key], expected[key]) for key in expected)
+    if isinstance(expected, float) and isinstance(actual, int | float):
+        return math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-6)
+    return bool(actual == expected)

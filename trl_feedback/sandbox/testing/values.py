@@ -1,0 +1,152 @@
+"""Plain data, as JSON that is safe to read from an untrusted process. Everything else crosses as a handle."""
+
+import array
+import builtins
+import datetime
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import PosixPath
+from typing import Any
+
+_SCALARS = {type(None), bool, int, float, str}
+_MAPPINGS: tuple[type, ...] = (Counter, OrderedDict, defaultdict, dict)
+_MUTABLE: dict[str, Any] = {kind.__name__: kind for kind in (*_MAPPINGS, list, set, deque, bytearray)}
+# For each immutable type: how to take it apart, and how to put it together.
+_IMMUTABLE: dict[type, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
+    tuple: (list, lambda *items: items),
+    frozenset: (list, lambda *items: frozenset(items)),
+    bytes: (lambda value: [value.hex()], bytes.fromhex),
+    complex: (lambda value: [value.real, value.imag], complex),
+    range: (lambda value: [value.start, value.stop, value.step], range),
+    slice: (lambda value: [value.start, value.stop, value.step], slice),
+    Decimal: (lambda value: [str(value)], Decimal),
+    Fraction: (lambda value: [value.numerator, value.denominator], Fraction),
+    PosixPath: (lambda value: [str(value)], PosixPath),
+    array.array: (lambda value: [value.typecode, value.tolist()], array.array),
+    datetime.date: (lambda value: [value.isoformat()], datetime.date.fromisoformat),
+    datetime.time: (lambda value: [value.isoformat()], datetime.time.fromisoformat),
+    datetime.datetime: (lambda value: [value.isoformat()], datetime.datetime.fromisoformat),
+    datetime.timedelta: (lambda value: [value.days, value.seconds, value.microseconds], datetime.timedelta),
+}
+_BUILDERS = {kind.__name__: build for kind, (_, build) in _IMMUTABLE.items()}
+_EXCEPTIONS = [kind for kind in vars(builtins).values() if isinstance(kind, type) and issubclass(kind, Exception)]
+CLASSES: dict[str, type] = {k.__name__: k for k in (*_SCALARS, *_MUTABLE.values(), *_IMMUTABLE, *_EXCEPTIONS, object)}
+
+_COPIERS: dict[type, Callable[[Any], Any]] = {int: int.__int__, float: float.__float__, str: str.__str__}
+_SET_VIEWS = (type({}.keys()), type({}.items()))
+
+
+def plain_base(value: Any) -> type | None:
+    """The plain type that `value` extends, such as `tuple` for a named tuple, unless it redefines equality."""
+    if isinstance(value, _SET_VIEWS):
+        return set
+    for kind in (*_COPIERS, *_MUTABLE.values(), tuple, frozenset, bytes):
+        if isinstance(value, kind):
+            return kind if type(value).__eq__ is kind.__eq__ else None
+    return None
+
+
+def as_plain(value: Any) -> Any:
+    kind: Any = plain_base(value)
+    return dict(value) if kind is defaultdict else _COPIERS.get(kind, kind)(value)
+
+
+class Codec:
+    """Encodes and decodes one call and its reply. Containers are numbered, so aliases and changes in place survive."""
+
+    def __init__(self, export: Callable[[Any], list[Any]], resolve: Callable[..., Any]) -> None:
+        self._export, self._resolve = export, resolve
+        self._containers: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        self._received: list[tuple[Any, list[Any]]] = []
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _SCALARS:
+            return value
+        if _MUTABLE.get(kind.__name__) is kind:
+            if id(value) in self._numbers:
+                return ["again", self._numbers[id(value)]]
+            self._number(value)
+            option = value.default_factory if kind is defaultdict else value.maxlen if kind is deque else None
+            return [kind.__name__, self.encode(option), self._encode_all(_contents(value))]
+        if kind in _IMMUTABLE:
+            return [kind.__name__, *self._encode_all(_IMMUTABLE[kind][0](value))]
+        if kind is type and CLASSES.get(value.__name__) is value:
+            return ["class", value.__name__]
+        numpy = sys.modules.get("numpy")
+        is_numpy = numpy and (kind is numpy.ndarray or (isinstance(value, numpy.generic) and kind is value.dtype.type))
+        if is_numpy and value.dtype.kind in "biufcU":
+            return ["numpy", value.dtype.str, list(value.shape), self._encode_all(value.ravel().tolist())]
+        return self._export(value)
+
+    def decode(self, data: Any) -> Any:
+        if type(data) in _SCALARS:
+            return data
+        tag, *parts = data
+        if tag in _MUTABLE:
+            option = self.decode(parts[0]) if tag == "deque" else None
+            container = deque(maxlen=option) if tag == "deque" else _MUTABLE[tag]()
+            self._number(container)
+            if tag == "defaultdict":
+                container.default_factory = self.decode(parts[0])
+            _fill(container, self._decode_all(parts[1]))
+            self._received.append((container, _contents(container)))
+            return container
+        if tag in _BUILDERS:
+            return _BUILDERS[tag](*self._decode_all(parts))
+        if tag == "again":
+            return self._containers[parts[0]]
+        if tag == "class":
+            return CLASSES[parts[0]]
+        if tag == "numpy":
+            return _numpy_value(parts[0], parts[1], self._decode_all(parts[2]))
+        return self._resolve(tag, *parts)
+
+    def changes(self) -> list[Any]:
+        """The new contents of each container that was received and has since been changed."""
+        return [
+            [self._numbers[id(container)], self._encode_all(now)]
+            for container, before in self._received
+            if list(map(id, now := _contents(container))) != list(map(id, before))
+        ]
+
+    def apply(self, changes: list[Any]) -> None:
+        for number, items in changes:
+            _fill(self._containers[number], self._decode_all(items))
+
+    def _number(self, container: Any) -> None:
+        self._numbers[id(container)] = len(self._containers)
+        self._containers.append(container)
+
+    def _encode_all(self, items: list[Any]) -> list[Any]:
+        return items if _SCALARS.issuperset(map(type, items)) else [self.encode(item) for item in items]
+
+    def _decode_all(self, items: list[Any]) -> list[Any]:
+        return items if _SCALARS.issuperset(map(type, items)) else [self.decode(item) for item in items]
+
+
+def _contents(container: Any) -> list[Any]:
+    return [part for item in container.items() for part in item] if isinstance(container, dict) else list(container)
+
+
+def _fill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            container[key] = value
+    elif isinstance(container, set):
+        container.update(items)
+    else:
+        container.extend(items)
+
+
+def _numpy_value(dtype: str, shape: list[int], items: list[Any]) -> Any:
+    import numpy
+
+    if numpy.dtype(dtype).kind not in "biufcU":
+        raise ValueError(f"arrays of {dtype} are not plain data")
+    return numpy.array(items, dtype).reshape(shape)[()]

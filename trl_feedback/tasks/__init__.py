@@ -1,0 +1,1 @@
+"""Loads public datasets and users' own files as tasks that the rewards can grade."""

@@ -1,0 +1,12 @@
+"""Small generated task sets that ship with the package, so that every recipe runs with no download of data."""
+
+from ..files import Row
+from . import python_tasks
+
+SETS = {"tiny-python": python_tasks.generate}
+
+
+def load(name: str, split: str) -> list[Row]:
+    if split not in ("train", "test", "all"):
+        raise ValueError(f"{name} has the splits 'train' and 'test', but got {split!r}.")
+    return [task for part in ("train", "test") if split in (part, "all") for task in SETS[name](part)]

@@ -1,0 +1,70 @@
+"""`tiny-python`: one-line functions from `python_tasks.txt`, with tests drawn from a fixed seed."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from importlib.resources import files
+from itertools import chain, zip_longest
+from typing import Any
+
+from ..files import Row
+from ..format import chat
+
+VISIBLE, HIDDEN = 3, 4
+_WORDS = "apple level banana sky noon cat tree river stone a echo moon book idea orange mississippi fly queue".split()
+_MIXED = "Hello WORLD abc123 Python x9 42 2024 MixEd lower A a1B2 ZOO Sun7 007 room101 NoOn".split()
+
+
+def _numbers(rng: random.Random) -> list[int]:
+    numbers = [rng.randint(rng.choice([-6, 0, 1]), 9) for _ in range(rng.randint(2, 5))]
+    return rng.choice([numbers, numbers, numbers, sorted(numbers), [numbers[0]] * 3, numbers + numbers[::-1]])
+
+
+# An argument's name decides what is drawn for it.
+_ARGUMENTS: dict[str, Callable[[random.Random], Any]] = {
+    "x": lambda rng: rng.choice([rng.randint(-20, 20), rng.randint(-3, 3)]),
+    "n": lambda rng: rng.randint(1, 12),
+    "number": lambda rng: rng.choice([rng.randint(1, 130), rng.randint(100, 2500), 100 * rng.randint(1, 24)]),
+    "k": lambda rng: rng.randint(1, 3),
+    "s": lambda rng: rng.choice(_WORDS),
+    "label": lambda rng: rng.choice(_MIXED),
+    "ch": lambda rng: rng.choice("aeonst"),
+    "text": lambda rng: " ".join(rng.choices(_WORDS[:9], k=rng.randint(2, 4))),
+    "words": lambda rng: rng.choices(_WORDS, k=rng.randint(2, 4)),
+    "nums": _numbers,
+    "d": lambda rng: {key: rng.randint(0, 9) for key in rng.sample("aeonst", rng.randint(1, 3))},
+    "rows": lambda rng: [[rng.randint(0, 9) for _ in range(2)] for _ in range(rng.randint(2, 3))],
+    "pair": lambda rng: (rng.randint(-3, 5), rng.randint(-3, 5)),
+}
+_ARGUMENTS |= {new: _ARGUMENTS[old] for new, old in {"y": "x", "z": "x", "m": "n", "t": "s", "others": "nums"}.items()}
+
+
+def generate(split: str) -> Iterator[Row]:
+    kind = kind_split = ""
+    for line in files(__package__).joinpath("python_tasks.txt").read_text().splitlines():
+        if heading := re.fullmatch(r"\[(.+): (train|test)\]", line):
+            kind, kind_split = heading.groups()
+        elif line and not line.startswith("#") and kind_split == split:
+            yield _task(kind, *line.split(" | ", 2))
+
+
+def _task(kind: str, signature: str, description: str, expression: str) -> Row:
+    name, _, parameters = signature.removesuffix(")").partition("(")
+    reference = eval(f"lambda {parameters}: {expression}")  # this package's own text, never a model's
+    rng = random.Random(name)
+    by_result: dict[str, dict[str, None]] = defaultdict(dict)
+    for _ in range(150):
+        arguments = [_ARGUMENTS[parameter](rng) for parameter in parameters.split(", ")]
+        result = repr(reference(*arguments))
+        by_result[result][f"assert {name}({', '.join(map(repr, arguments))}) == {result}"] = None
+    # Take each result in turn, so that no constant passes.
+    tests = [test for test in chain.from_iterable(zip_longest(*by_result.values())) if test][: VISIBLE + HIDDEN]
+    return {
+        "task_id": name,
+        "kind": kind,
+        "prompt": chat(f"Write a Python function `{signature}` that returns {description}. Reply with code only."),
+        "tests": tests[:VISIBLE],
+        "hidden_tests": tests[VISIBLE:],
+        "solution": f"def {signature}:\n    return {expression}\n",
+    }

@@ -1,0 +1,129 @@
+"""Published sets of contest problems, with input and output cases: APPS and LiveCodeBench."""
+
+import base64
+import io
+import json
+import pickle
+import zlib
+from decimal import Decimal
+from typing import Any
+
+from .files import Row
+from .format import Format, NotGradable, chat, text
+from .function_sets import REPLY_IN_A_BLOCK, fenced, gradable
+
+MAX_INFLATED_BYTES = 512 * 2**20
+_USE_STDIO = "Read from standard input, and write to standard output."
+# The judges that these problems come from import the standard library for you.
+_JUDGE_IMPORTS = (
+    "import bisect, collections, functools, heapq, itertools, math, operator, random, re, string, sys; "
+    "from typing import *; from bisect import *; from collections import *; from functools import *; "
+    "from heapq import *; from itertools import *; "
+    "from math import ceil, comb, factorial, floor, gcd, inf, isqrt, lcm, log, log2, sqrt\n"
+)
+
+
+def _task(row: Row, question: str, entry_point: str | None) -> Row:
+    starter = text(row, "starter_code", required=False)
+    instructions = ["Start from this code:", fenced(starter)] if starter.strip() else []
+    if not instructions:
+        instructions = [f"Name the function `{entry_point}`." if entry_point else _USE_STDIO]
+    return {
+        "prompt": chat(question, *instructions, REPLY_IN_A_BLOCK),
+        "entry_point": entry_point,
+        "starter_code": _JUDGE_IMPORTS if entry_point else "",
+        "difficulty": text(row, "difficulty", required=False),
+    }
+
+
+def _decoded(row: Row, column: str) -> Any:
+    value = row.get(column)
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value, parse_int=_long_int) if value.strip() else None
+    except ValueError as error:
+        raise ValueError(f"{column!r} is not valid JSON ({error})") from error
+
+
+def _long_int(digits: str) -> int | Decimal:
+    return int(digits) if len(digits) < 4000 else Decimal(digits)  # Python refuses longer ones by default
+
+
+def _apps(row: Row) -> Row:
+    spec = _decoded(row, "input_output") or {}
+    inputs, outputs, entry_point = spec.get("inputs") or [], spec.get("outputs") or [], spec.get("fn_name")
+    if len(inputs) != len(outputs):
+        raise NotGradable(f"it has {len(inputs)} inputs and {len(outputs)} outputs")
+    # Problems that are not in the `class Solution` style wrap each expected value in a list.
+    is_class = "class Solution" in text(row, "starter_code", required=False)
+    if entry_point and not is_class and all(isinstance(output, list) and len(output) == 1 for output in outputs):
+        outputs = [output for (output,) in outputs]
+
+    def as_text(value: Any) -> str:
+        if entry_point:
+            try:
+                return json.dumps(value)
+            except TypeError as error:
+                raise NotGradable("a case has an integer of more than 4,000 digits") from error
+        return "\n".join(map(str, value)) + "\n" if isinstance(value, list) else str(value)
+
+    task = _task(row, text(row, "question"), entry_point) | {
+        "task_id": text(row, "problem_id" if "problem_id" in row else "id", required=False),
+        "tests": [{"input": as_text(i), "output": as_text(o)} for i, o in zip(inputs, outputs, strict=True)],
+        "solution": next(iter(_decoded(row, "solutions") or []), ""),
+    }
+    return gradable(task)
+
+
+def _livecodebench(row: Row) -> Row:
+    entry_point = (_decoded(row, "metadata") or {}).get("func_name")
+
+    def cases(tests: Any) -> list[Row]:
+        # A call's input has one JSON argument on each line.
+        return [
+            {
+                "input": f"[{', '.join(test['input'].strip().splitlines())}]" if entry_point else test["input"],
+                "output": test["output"],
+            }
+            for test in tests or []
+        ]
+
+    question = text(row, "question_content", required=False) or text(row, "question_title")
+    task = _task(row, question, entry_point) | {
+        "task_id": text(row, "question_id", required=False),
+        "tests": cases(_decoded(row, "public_test_cases")),
+        "hidden_tests": cases(_private_tests(row)),
+    }
+    return gradable(task)
+
+
+class _DataOnlyUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError(f"they ask to load {module}.{name}, and only plain text is allowed")
+
+
+def _private_tests(row: Row) -> Any:
+    """JSON, or base64 of zlib of a pickled JSON string."""
+    packed = row["private_test_cases"]
+    if not isinstance(packed, str) or packed.lstrip()[:1] in ("", "["):
+        return _decoded(row, "private_test_cases")
+    try:
+        inflater = zlib.decompressobj()
+        pickled = inflater.decompress(base64.b64decode(packed), MAX_INFLATED_BYTES)
+        if inflater.unconsumed_tail:
+            raise ValueError(f"they inflate beyond the limit of {MAX_INFLATED_BYTES // 2**20} MiB")
+        return json.loads(_DataOnlyUnpickler(io.BytesIO(pickled)).load())
+    except (ValueError, TypeError, EOFError, MemoryError, zlib.error, pickle.UnpicklingError) as error:
+        raise ValueError(f"'private_test_cases' cannot be read: {error}") from error
+
+
+APPS = Format(
+    "APPS", ("question", "input_output"), _apps, ("id", "problem_id", "solutions", "starter_code", "difficulty")
+)
+LIVECODEBENCH = Format(
+    "LiveCodeBench",
+    ("question_content", "public_test_cases", "private_test_cases"),
+    _livecodebench,
+    ("question_id", "question_title", "metadata", "starter_code", "difficulty"),
+)

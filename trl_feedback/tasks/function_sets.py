@@ -1,0 +1,111 @@
+"""Published sets whose tasks ask for a function: HumanEval, HumanEvalFix, MBPP and KodCode."""
+
+import ast
+import re
+
+from ..rewards.code import read_suites
+from ..rewards.replies import parse
+from .files import Row
+from .format import Format, NotGradable, chat, text
+from .own import structured
+
+REPLY_IN_A_BLOCK = "Reply with the whole solution in one ```python code block."
+
+
+def fenced(code: str) -> str:
+    return f"```python\n{code.strip(chr(10))}\n```"
+
+
+def gradable(task: Row) -> Row:
+    try:
+        read_suites(task)
+    except ValueError as error:
+        raise NotGradable(str(error)) from error
+    return task
+
+
+def _humaneval(row: Row) -> Row:
+    stub = text(row, "prompt")
+    task = {
+        "task_id": text(row, "task_id", required=False),
+        "prompt": chat("Complete this Python function.", fenced(stub), REPLY_IN_A_BLOCK),
+        "tests": [text(row, "test")],
+        "entry_point": text(row, "entry_point"),
+        "starter_code": stub,
+        "test_setup": stub,  # some tests use its helpers, and must not get the solution's version of them
+        "solution": stub + text(row, "canonical_solution", required=False),
+    }
+    return gradable(task)
+
+
+def _humanevalfix(row: Row) -> Row:
+    task = _humaneval(row)
+    buggy = text(row, "prompt") + text(row, "buggy_solution")
+    prompt = chat(f"Fix the bug in `{task['entry_point']}`.", fenced(buggy), REPLY_IN_A_BLOCK)
+    return task | {"prompt": prompt, "buggy": buggy, "demonstration": fenced(task["solution"])}
+
+
+def _mbpp(row: Row) -> Row:
+    tests, code = structured(row["test_list"]), text(row, "code")
+    if not (isinstance(tests, list) and tests and all(isinstance(test, str) for test in tests)):
+        raise ValueError(f"'test_list' must be a list of assert statements, but got {tests!r:.100}")
+    imports = structured(row.get("test_imports")) or []
+    setup = "\n".join([*imports, text(row, "test_setup_code", required=False)]).strip()
+    defined = re.findall(r"^def\s+(\w+)", code, re.MULTILINE)
+    task = {
+        "task_id": int(text(row, "task_id")),
+        "prompt": chat(
+            text(row, "text" if "text" in row else "prompt"),
+            "It should pass this test:",  # the function's name appears nowhere else
+            fenced(f"{setup}\n{tests[0]}"),
+            REPLY_IN_A_BLOCK,
+        ),
+        "tests": tests,
+        "entry_point": next((name for name in defined if re.search(rf"(?<![\w.]){name}\s*\(", tests[0])), None),
+        "test_setup": setup,
+        "solution": code,
+    }
+    return gradable(task)
+
+
+def _mbpp_split(task: Row) -> str:
+    last_ids = {"prompt": 10, "test": 510, "validation": 600}
+    return next((split for split, last in last_ids.items() if task["task_id"] <= last), "train")
+
+
+def _kodcode(row: Row) -> Row:
+    question, test, solution = text(row, "question"), text(row, "test"), text(row, "solution", required=False)
+    task: Row = {"task_id": text(row, "question_id", required=False), "tests": [test], "solution": solution}
+    if test.lstrip().startswith("{"):  # the online-judge style: {"stdin": [...], "stdout": [...]}
+        try:
+            cases = ast.literal_eval(test.strip())
+            task["tests"] = [{"input": i, "output": o} for i, o in zip(cases["stdin"], cases["stdout"], strict=True)]
+        except (ValueError, SyntaxError, KeyError, TypeError) as error:
+            raise NotGradable(f"its tests cannot be read ({error})") from error
+        return gradable(task | {"prompt": chat(question, REPLY_IN_A_BLOCK)})
+    suite = read_suites(gradable(task))[0]
+    signatures = [info["function_declaration"] for info in structured(row.get("test_info")) or []]
+    signatures = signatures or _signatures(solution, suite.names if suite else [])
+    hint = ["The tests use:", fenced("\n".join(signatures))] if signatures else []
+    return task | {"prompt": chat(question, *hint, REPLY_IN_A_BLOCK)}
+
+
+def _signatures(solution: str, names: list[str]) -> list[str]:
+    """The question often leaves out the names that the tests import."""
+    tree = parse(solution)
+    return [
+        f"def {node.name}({ast.unparse(node.args)}):" if isinstance(node, ast.FunctionDef) else f"class {node.name}:"
+        for node in (tree.body if tree else [])
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name in names
+    ]
+
+
+_HUMANEVAL_OPTIONAL = ("task_id", "canonical_solution")
+HUMANEVALFIX = Format(
+    "HumanEvalFix", ("prompt", "test", "entry_point", "buggy_solution"), _humanevalfix, _HUMANEVAL_OPTIONAL
+)
+HUMANEVAL = Format("HumanEval", ("prompt", "test", "entry_point"), _humaneval, _HUMANEVAL_OPTIONAL)
+MBPP = Format(
+    "MBPP", ("task_id", "code", "test_list"), _mbpp, ("text", "prompt", "test_setup_code", "test_imports"), _mbpp_split
+)
+KODCODE = Format("KodCode", ("question", "solution", "test"), _kodcode, ("question_id", "test_info"))

@@ -1,0 +1,70 @@
+"""Where each published set lives on the Hub."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import datasets
+import huggingface_hub
+
+from .files import Located, read_rows
+
+
+@dataclass(frozen=True)
+class Source:
+    repo: str
+    config: str | None = None
+    split: str = "train"  # the default
+
+
+SOURCES = {
+    "humaneval": Source("openai/openai_humaneval", split="test"),
+    "humanevalfix": Source("bigcode/humanevalpack", "python", "test"),
+    "mbpp": Source("google-research-datasets/mbpp", "full"),
+    "mbpp-sanitized": Source("google-research-datasets/mbpp", "sanitized"),
+    "kodcode": Source("KodCode/KodCode-V1"),
+    "apps": Source("codeparrot/apps"),
+    "livecodebench": Source("livecodebench/code_generation_lite", "release_v6", "test"),
+    "gsm8k": Source("openai/gsm8k", "main"),
+    "math500": Source("HuggingFaceH4/MATH-500", split="test"),
+    "openr1-math": Source("open-r1/OpenR1-Math-220k", "default"),
+}
+
+
+def find_source(name: str) -> Source | None:
+    """By short name, in any case and punctuation, or by Hub id."""
+
+    def bare(text: str) -> str:
+        return re.sub(r"[-_ ]", "", text.lower())
+
+    for short, source in SOURCES.items():
+        if bare(name) in (bare(short), bare(source.repo)):
+            return source
+    return Source(name) if re.fullmatch(r"[\w.-]+/[\w.-]+", name) else None
+
+
+def hub_rows(source: Source, split: str | None, config: str | None) -> Iterator[Located]:
+    split, config = split or source.split, config or source.config
+    if files := _files_behind_script(source.repo, split, config):
+        for name in files:
+            path = Path(huggingface_hub.hf_hub_download(source.repo, name, repo_type="dataset"))
+            yield from ((f"{name}, {where}", row) for where, row in read_rows(path, bool))
+        return
+    rows = datasets.load_dataset(source.repo, config, split=split)
+    yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _files_behind_script(repo: str, split: str, config: str | None) -> list[str]:
+    """These sets are published with loading scripts, which `datasets` no longer runs, so their files are read."""
+    if repo == SOURCES["apps"].repo:
+        if split not in ("train", "test") or config not in (None, "all"):
+            raise ValueError("APPS has the splits 'train' and 'test'. To choose a difficulty, filter the result.")
+        return [f"{split}.jsonl"]
+    if repo == SOURCES["livecodebench"].repo:
+        version = re.fullmatch(r"(release_)?v([1-6])", config or "")
+        if split != "test" or not version:
+            raise ValueError("LiveCodeBench has the split 'test', and configs v1 to v6 and release_v1 to release_v6.")
+        parts = range(1 if version[1] else int(version[2]), int(version[2]) + 1)
+        return [f"test{part if part > 1 else ''}.jsonl" for part in parts]
+    return []

@@ -1,0 +1,65 @@
+"""Users' own tasks: `prompt` with `tests`, or `prompt` with `answer`. Other columns are kept as they are."""
+
+import ast
+import json
+from typing import Any
+
+from ..rewards.code import read_suites
+from .files import Row
+from .format import Format, text
+
+
+def structured(value: Any) -> Any:
+    """A list that was saved as text, by `json.dumps` or by pandas, as a list again. Anything else is unchanged."""
+    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+        return value
+    for read in (json.loads, ast.literal_eval):
+        try:
+            return read(value.strip())
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            continue
+    return value
+
+
+def _prompt(row: Row) -> Any:
+    prompt = structured(row["prompt"])
+    if (
+        isinstance(prompt, list)
+        and prompt
+        and all(isinstance(m, dict) and {"role", "content"} <= set(m) for m in prompt)
+    ):
+        return prompt
+    return text(row, "prompt")
+
+
+def _tests(row: Row, column: str) -> Any:
+    tests = structured(row.get(column))
+    if isinstance(tests, str):
+        return [tests] if tests.strip() else []
+    if isinstance(tests, list) and all(isinstance(case, dict) for case in tests):
+        return [{key: _case_text(value, row) for key, value in case.items()} for case in tests]
+    return [] if tests is None else tests
+
+
+def _case_text(value: Any, row: Row) -> Any:
+    """Arrow needs one type in a column, so arguments and results are stored as JSON text."""
+    if isinstance(value, str):
+        return value
+    if row.get("entry_point"):
+        return json.dumps(value)
+    return "\n".join(map(str, value)) if isinstance(value, list) else None if value is None else str(value)
+
+
+def _code(row: Row) -> Row:
+    task = row | {"prompt": _prompt(row)} | {c: _tests(row, c) for c in ("tests", "hidden_tests") if c in row}
+    read_suites(task)
+    return task
+
+
+def _maths(row: Row) -> Row:
+    return row | {"prompt": _prompt(row), "answer": text(row, "answer").strip()}
+
+
+_CODE_COLUMNS = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", "demonstration", "split")
+CODE = Format("code tasks", ("prompt", "tests"), _code, _CODE_COLUMNS)
+MATHS = Format("maths tasks", ("prompt", "answer"), _maths, ("solution", "demonstration", "split"))
