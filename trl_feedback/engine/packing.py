@@ -1,90 +1,41 @@
 """Prefix sharing: scores a batch of rows by running its trie through the model once."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from .attention import Replacement
 from .trie import Trie
 
-_BLOCK = {"cpu": 256}  # queries per attention call; accelerators prefer fewer, larger calls
-_ACCELERATOR_BLOCK = 1024
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 256, 1024  # queries per attention call
 
 
-@dataclass
-class _Layout:
-    """For each block of queries, the nodes that it can see and its mask over them. Memory is nodes x row length."""
+class TrieAttention(Replacement):
+    """Block-sparse attention: each block of nodes sees only its ancestors, so memory is nodes x row length."""
 
-    block: int
-    keys: list[Tensor]
-    masks: list[Tensor]
-    calls: int = 0
-
-    @classmethod
-    def of(cls, trie: Trie, device: torch.device) -> "_Layout":
-        layout = cls(_BLOCK.get(device.type, _ACCELERATOR_BLOCK), [], [])
+    def __init__(self, trie: Trie, device: torch.device) -> None:
+        self.tokens = torch.as_tensor(trie.tokens, device=device)[None]
+        self.positions = torch.as_tensor(trie.positions, device=device)[None]
+        self._block = _CPU_BLOCK if device.type == "cpu" else _ACCELERATOR_BLOCK
+        self._views = []
         ends = torch.as_tensor(trie.ends, device=device)
-        for start in range(0, len(ends), layout.block):
-            stop = min(start + layout.block, len(ends))
+        for start in range(0, len(ends), self._block):
+            stop = min(start + self._block, len(ends))
             keys = torch.as_tensor(trie.visible(start, stop), device=device)
             queries = torch.arange(start, stop, device=device)[:, None]
-            layout.keys.append(keys)
-            layout.masks.append(((keys <= queries) & (queries < ends[keys]))[None, None])
-        return layout
+            self._views.append((keys, ((keys <= queries) & (queries < ends[keys]))[None, None]))
 
-
-class _TrieAttention:
-    """Wraps a registered attention function. Calls that bring no trie go to it unchanged."""
-
-    def __init__(self, plain: Callable[..., Any]) -> None:
-        self._plain = plain
-
-    def __call__(self, module: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
-        layout = kwargs.pop("trie_layout", None)
-        if layout is None:
-            return self._plain(module, query, key, value, *args, **kwargs)
-        layout.calls += 1
-        options = {"dropout": kwargs.get("dropout", 0.0), "scaling": kwargs.get("scaling"), "is_causal": False}
+    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         blocks = [
-            sdpa_attention_forward(module, part, key[:, :, keys], value[:, :, keys], mask, **options)[0]
-            for part, keys, mask in zip(query.split(layout.block, dim=2), layout.keys, layout.masks, strict=True)
+            sdpa_attention_forward(
+                module, part, key.index_select(2, keys), value.index_select(2, keys), mask, is_causal=False, **options
+            )[0]
+            for part, (keys, mask) in zip(query.split(self._block, dim=2), self._views, strict=True)
         ]
-        return torch.cat(blocks, dim=1), None
-
-
-def obstacle(config: Any) -> str | None:
-    """Why a model with this config cannot be packed exactly, if its config shows a reason."""
-    if config.get_text_config() is not config:
-        return "it is multimodal"
-    layer_types = getattr(config, "layer_types", None)
-    if layer_types is not None and set(layer_types) != {"full_attention"}:
-        return f"it has {', '.join(sorted(set(layer_types) - {'full_attention'}))} layers"
-    if layer_types is None and getattr(config, "sliding_window", None):
-        return "it has sliding-window attention"
-    if getattr(config, "attn_logit_softcapping", None):
-        return "it caps its attention scores"
-    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
-        return "its position encoding depends on the longest row in a batch"
-    if config._attn_implementation not in AttentionInterface():
-        return f"it uses {config._attn_implementation} attention"
-    return None
-
-
-def install(config: Any) -> None:
-    """Let models that use this config's attention function take a trie. It stays in place for recomputation."""
-    name = config._attn_implementation
-    plain = AttentionInterface()[name]
-    if not isinstance(plain, _TrieAttention):
-        AttentionInterface.register(name, _TrieAttention(plain))
-
-
-class NotPackedError(RuntimeError):
-    """Some of the model's layers mixed tokens without consulting the trie."""
+        return torch.cat(blocks, dim=1)
 
 
 def packed_scores(
@@ -109,18 +60,9 @@ def packed_scores(
         # Rows that share a node may list its candidates in different orders, so one row's list is taken whole.
         unique, first = np.unique(np.concatenate(tails), return_index=True)
         support_ids[0, unique] = support[where][first]
-    layout = _Layout.of(trie, device)
-    outputs = model(
-        input_ids=torch.as_tensor(trie.tokens, device=device)[None],
-        position_ids=torch.as_tensor(trie.positions, device=device)[None],
-        attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),  # 4D, so the model builds no mask
-        shift_labels=labels[None],
-        support_ids=support_ids,
-        fused_lm_head=True,
-        trie_layout=layout,
-    )
-    if layout.calls != layers:
-        raise NotPackedError(f"{layout.calls} of its {layers} layers accept a prefix tree")
+    attention = TrieAttention(trie, device)
+    head = {"fused_lm_head": True, "shift_labels": labels[None], "support_ids": support_ids}
+    outputs = attention.run(model, layers, attention.tokens, attention.positions, **head)
 
     def unpack(values: Tensor) -> Tensor:
         return values.new_zeros(where.shape).masked_scatter(where, values[0, nodes])

@@ -3,16 +3,23 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
+from transformers.integrations import is_deepspeed_zero3_enabled
 from trl.chat_template_utils import parse_response
 from trl.extras.profiling import profiling_context
 
 from ..rollouts.tree import Group, Ids, Sample, Text
+from . import decoding
 from .checks import refuse
 from .patching import swapped
+from .planning import split_evenly
 from .ranks import Ranks
+
+_SMALL_CACHE_BYTES = 2**29  # a key-value cache that any machine can spare
+_MAX_EXTRA_ROWS = 256  # each row also holds a few vectors of the vocabulary's size
 
 
 class Sampler:
@@ -51,16 +58,40 @@ class Sampler:
         if self._trainer.use_vllm:
             # The server keeps every `size`-th prompt of all ranks' rows, which are each context `size` times in order.
             return self._generate(mine, size)
-        # Batches are no larger than TRL's first-turn batch. Under ZeRO-3 each is a collective, so a rank that has
-        # run out of rows samples a spare one.
-        args = self._trainer.args
-        training = self._trainer.model.training
-        batch = args.generation_batch_size // self._ranks.count if training else args.per_device_eval_batch_size
-        samples: list[Sample] = []
-        for start in range(0, self._ranks.largest_share(rows), batch):
-            chunk = mine[start : start + batch]
-            samples += self._generate(chunk or rows[:1], 1)[: len(chunk)]
-        return samples
+        # Under ZeRO-3 each batch is a collective, so a rank that has run out of rows samples a spare one.
+        batches = self._batches(mine)
+        count = max(self._ranks.concatenate([len(batches)]))
+        with self._decoder():
+            sampled = [self._generate(batch, 1) for batch in batches + [rows[:1]] * (count - len(batches))]
+        return [sample for batch in sampled[: len(batches)] for sample in batch]
+
+    @property
+    def _shares_cache(self) -> bool:
+        trainer, args = self._trainer, self._trainer.args
+        stays_sharded = is_deepspeed_zero3_enabled() and not args.ds3_gather_for_generation
+        is_plain = args.cache_implementation is None and decoding.ROW_WISE_OPTIONS >= set(args.generation_kwargs or ())
+        return bool(trainer._scorer.packed and is_plain and args.max_completion_length and not stays_sharded)
+
+    @contextmanager
+    def _decoder(self) -> Iterator[None]:
+        if not self._shares_cache:
+            yield
+            return
+        model = self._trainer.accelerator.unwrap_model(self._trainer.model)
+        with swapped(model, generate=partial(model.generate, custom_generate=decoding.decode)):
+            yield
+
+    def _batches(self, rows: Sequence[Group]) -> list[Sequence[Group]]:
+        """Batches of TRL's first-turn size, or larger where a shared cache fits more rows in the same memory."""
+        trainer, args = self._trainer, self._trainer.args
+        size = args.generation_batch_size // self._ranks.count
+        size = size if trainer.model.training else args.per_device_eval_batch_size
+        if self._shares_cache and rows:
+            longest, completion = max(len(group.prompt_ids) for group in rows), args.max_completion_length
+            per_row = completion + longest * len(set(rows)) / len(rows)
+            tokens = max(size * (longest + completion), _SMALL_CACHE_BYTES / _cache_bytes_per_token(trainer.model))
+            size = min(int(tokens / per_row), max(size, _MAX_EXTRA_ROWS))
+        return split_evenly(rows, -(-len(rows) // size)) if rows else []
 
     def _generate(self, rows: Sequence[Group], repeats: int) -> list[Sample]:
         contexts = {group: group.prompt_ids.tolist() for group in dict.fromkeys(rows)}
@@ -86,6 +117,13 @@ class Sampler:
         if getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None):
             return [parse_response(tokenizer, ids, prefix=prompt_ids, tools=self._trainer.tools)]
         return [{"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True)}]
+
+
+def _cache_bytes_per_token(model: Any) -> int:
+    config = model.config
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    features = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(2 * config.num_hidden_layers * heads * features * model.dtype.itemsize)
 
 
 def _flatten(support: Sequence[Sequence[int]]) -> tuple[Ids, Ids]:

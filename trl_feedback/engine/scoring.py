@@ -12,7 +12,7 @@ from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
 from ..rollouts.tree import Attempt, Grade, Group, Sample
-from . import packing
+from . import attention
 from .batches import collate, filler
 from .patching import swapped
 from .planning import plan_passes
@@ -86,14 +86,16 @@ class Scorer:
         if self._packing_decided:
             return
         self._packing_decided = True
-        reason = packing.obstacle(self._trainer.model.config) or next(filter(None, self._ranks.gather(self._probe)), "")
+        reason = attention.obstacle(self._trainer.model.config) or next(
+            filter(None, self._ranks.gather(self._probe)), ""
+        )
         self.packed = not reason
         if reason and self._ranks.index == 0:
             logger.warning(f"share_prefixes is off for this model because {reason}. Updates are slower, but the same.")
 
     def _probe(self) -> str | None:
         model = self._trainer.model
-        packing.install(model.config)
+        attention.install(model.config)
         ids = np.random.default_rng(0).integers(len(self._trainer._tokenizer), size=24).astype(np.int32)
         group = Group({}, "", ids[:8])
         batch = self.batch([Attempt(group, Sample(part, ""), Grade((None,))) for part in np.split(ids[8:], 2)])

@@ -158,6 +158,7 @@ class FeedbackTrainer(ResumableTrainer):
     def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Any]:
         size = self.num_generations if self.model.training else self.num_generations_eval
         trees = self._plant(self._gather_tasks(inputs, size))
+        self._scorer.decide_packing()
         with self._sampler.awake():
             self._sample(trees, size)
             self._grow(trees)

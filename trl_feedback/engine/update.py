@@ -48,7 +48,6 @@ class Updater:
         """Score what the loss needs, and deal the rows into batches. A collective."""
         trainer, args = self._trainer, self._trainer.args
         training = trainer.model.training
-        self._scorer.decide_packing()
         rows = [attempt for attempt in attempts_of(trees) if attempt.objective == "grpo"]
         needed = [row for row in rows if self._is_needed(row)]
         budget = self._budget(trees, needed)

@@ -98,6 +98,8 @@ def run(session: Session) -> None:
     Path(_PLACEHOLDER).touch()
     options = ["--noconftest", "--assert=plain", "--capture=sys", "--disable-plugin-autoload", "--basetemp=.pytest"]
     disabled = [f"-pno:{name}" for name in _UNUSED]
-    status = pytest.main([*options, *disabled, "-c/dev/null", "--rootdir=.", _PLACEHOLDER], plugins=[_Plugin(session)])
+    status = pytest.main(
+        [*options, *disabled, "-c/dev/null", "--rootdir=.", "--confcutdir=.", _PLACEHOLDER], plugins=[_Plugin(session)]
+    )
     if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
         session.report("fault" if status == pytest.ExitCode.USAGE_ERROR else "broken", detail=f"pytest: {status.name}")

@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models are slower on several threads
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("TRL_FEEDBACK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"the public datasets are not in {folder}; set TRL_FEEDBACK_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The path of a saved tiny Llama with its tokenizer."""
+    from tests import kit
+
+    return kit.save_tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def code_reward():
+    from trl_feedback.rewards import CodeReward
+
+    with CodeReward(timeout=2) as reward:
+        yield reward

@@ -1,0 +1,81 @@
+import logging
+
+import pytest
+import torch
+from peft import LoraConfig
+
+from tests import kit
+from trl_feedback import read_rollouts
+from trl_feedback.engine import attention, decoding
+
+
+def run(model, folder, share, lora=False, **options):
+    torch.manual_seed(0)
+    peft = {"peft_config": LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False)} if lora else {}
+    settings = {"max_turns": 3, "num_retries": 2, "beta": 0.1, "max_tokens_per_pass": 900} | options
+    trainer = kit.murphy(model, folder, trainer=peft, share_prefixes=share, **settings)
+    kit.script(trainer, lambda context, count: f"{kit.checksum(context.encode()) % 10**count}ab")
+    return trainer, kit.train(trainer if lora else kit.move_reference(trainer))[0]
+
+
+@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "olmo2", "gemma"])
+def test_the_gradient_is_the_same(tmp_path, architecture, lora):
+    model = kit.save_tiny(tmp_path / "model", architecture)
+    trainer, packed = run(model, tmp_path, True, lora, activation_checkpointing=True)
+    assert trainer._scorer.packed
+    assert kit.relative_error(packed, run(model, tmp_path, False, lora)[1]) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config", "reason"),
+    [
+        ("mistral", {"sliding_window": 16}, "sliding-window"),
+        ("gemma3_text", {"sliding_window": 16}, "sliding_attention layers"),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv layers"),
+    ],
+)
+def test_other_models_fall_back_and_say_so_once(tmp_path, caplog, architecture, config, reason):
+    model = kit.save_tiny(tmp_path / "model", architecture, **config)
+    with caplog.at_level(logging.WARNING):
+        trainer, gradient = run(model, tmp_path, True, max_steps=2, max_turns=2)
+    assert not trainer._scorer.packed and caplog.text.count(reason) == 1
+    assert gradient.equal(run(model, tmp_path, False, max_turns=2)[1])
+
+
+def test_the_start_up_check_catches_a_model_that_ignores_positions(tiny, tmp_path, caplog):
+    trainer = kit.murphy(tiny, tmp_path)
+    rotary = trainer.model.model.rotary_emb
+    forward = rotary.forward
+    rotary.forward = lambda x, position_ids: forward(x, torch.arange(x.size(1))[None])
+    with caplog.at_level(logging.WARNING):
+        trainer.train()
+    assert not trainer._scorer.packed and "packed and plain log-probabilities differ" in caplog.text
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "olmo2", "gemma"])
+@pytest.mark.parametrize(
+    "prompts", [["a"], ["x", "y", "x"], ["same start, one"] * 5 + ["same start, two", "b" * 300] * 2]
+)
+def test_the_decoder_draws_what_transformers_draws(architecture, prompts):
+    model = kit.tiny_model(architecture, num_attention_heads=4, num_key_value_heads=2).eval()
+    attention.install(model.config)
+    inputs = kit.tokenizer()(prompts, return_tensors="pt", padding=True, padding_side="left")
+    options = {"do_sample": True, "max_new_tokens": 30, "sequence_bias": [[[kit.EOS], 2.5]], "repetition_penalty": 1.2}
+    outputs = []
+    for loop in (None, decoding.decode):
+        torch.manual_seed(0)
+        outputs.append(model.generate(**inputs, **options, top_k=0, custom_generate=loop).tolist())
+    assert outputs[0] == outputs[1]
+
+
+def test_sampling_runs_each_context_once_and_no_finished_row(tiny, tmp_path):
+    trainer = kit.murphy(tiny, tmp_path, kit.always(0.0))
+    trainer._scorer.decide_packing()
+    embedded = []
+    trainer.model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: embedded.append(inputs[0].numel()))
+    trainer.train()
+    rows = read_rollouts(tmp_path)
+    contexts = [{tuple(row["prompt_ids"]) for row in rows if row["turn"] == turn} for turn in (1, 2)]
+    prefill = sum(len({ids[:stop] for ids in turn for stop in range(2, len(ids) + 1)}) for turn in contexts)
+    assert sum(embedded[:-1]) == prefill + sum(map(len, rows["completion_ids"]))  # the last call is the filler pass

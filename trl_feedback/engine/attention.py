@@ -1,0 +1,77 @@
+"""Lets one forward pass replace a model's attention, through transformers' registry of attention functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+
+
+class NotPackedError(RuntimeError):
+    """Some of the model's layers mixed tokens without going through the replacement."""
+
+
+class Replacement:
+    """Attention over tokens that are not one plain sequence."""
+
+    calls = 0
+
+    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        """Take (batch, heads, tokens, features), and return (batch, tokens, heads, features)."""
+        raise NotImplementedError
+
+    def run(self, model: Any, layers: int, input_ids: Tensor, position_ids: Tensor, **kwargs: Any) -> Any:
+        self.calls = 0
+        outputs = model(
+            input_ids=input_ids,
+            position_ids=position_ids,
+            attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=input_ids.device),  # 4D: no mask is built
+            use_cache=False,
+            replacement_attention=self,
+            **kwargs,
+        )
+        if self.calls != layers:
+            raise NotPackedError(f"{self.calls} of its {layers} layers accept a prefix tree")
+        return outputs
+
+
+class _Switch:
+    """Wraps a registered attention function. Calls that bring no replacement go to it unchanged."""
+
+    def __init__(self, plain: Callable[..., Any]) -> None:
+        self._plain = plain
+
+    def __call__(self, module: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+        replacement = kwargs.pop("replacement_attention", None)
+        if replacement is None:
+            return self._plain(module, query, key, value, *args, **kwargs)
+        replacement.calls += 1
+        options = {"dropout": kwargs.get("dropout", 0.0), "scaling": kwargs.get("scaling")}
+        return replacement.attend(module, query, key, value, **options), None
+
+
+def install(config: Any) -> None:
+    """It stays in place, because activation checkpointing calls attention again during the backward pass."""
+    name = config._attn_implementation
+    plain = AttentionInterface()[name]
+    if not isinstance(plain, _Switch):
+        AttentionInterface.register(name, _Switch(plain))
+
+
+def obstacle(config: Any) -> str | None:
+    """Why a model with this config cannot be packed exactly, if its config shows a reason."""
+    if config.get_text_config() is not config:
+        return "it is multimodal"
+    layer_types = getattr(config, "layer_types", None)
+    if layer_types is not None and set(layer_types) != {"full_attention"}:
+        return f"it has {', '.join(sorted(set(layer_types) - {'full_attention'}))} layers"
+    if layer_types is None and getattr(config, "sliding_window", None):
+        return "it has sliding-window attention"
+    if getattr(config, "attn_logit_softcapping", None):
+        return "it caps its attention scores"
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
+        return "its position encoding depends on the longest row in a batch"
+    if config._attn_implementation not in AttentionInterface():
+        return f"it uses {config._attn_implementation} attention"
+    return None

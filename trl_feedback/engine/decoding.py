@@ -1,0 +1,142 @@
+"""A decoding loop for `generate` that prefills each shared prefix once and drops rows as they finish."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from .attention import Replacement
+from .packing import TrieAttention
+from .trie import Trie
+
+# Options of `generate` that look at one row at a time, and so do not mind rows leaving the batch.
+ROW_WISE_OPTIONS = frozenset(
+    """bad_words_ids begin_suppress_tokens do_sample eos_token_id epsilon_cutoff eta_cutoff forced_eos_token_id
+    max_new_tokens min_new_tokens min_p no_repeat_ngram_size repetition_penalty sequence_bias suppress_tokens
+    temperature top_k top_p typical_p""".split()
+)
+
+
+class _Prefill(TrieAttention):
+    """Runs the trie of all contexts, and lays each layer's keys and values out by context."""
+
+    def __init__(self, trie: Trie, device: torch.device, slots: int) -> None:
+        super().__init__(trie, device)
+        paths = [torch.as_tensor(path, device=device) for path in trie.paths]
+        self._nodes = torch.nn.utils.rnn.pad_sequence(paths, batch_first=True)
+        self._slots = slots
+        self.cache: dict[Any, list[Tensor]] = {}
+
+    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        contexts, length = self._nodes.shape
+        self.cache[module] = [
+            part.new_empty(contexts, part.size(1), self._slots, part.size(3)) for part in (key, value)
+        ]
+        for stored, part in zip(self.cache[module], (key, value), strict=True):
+            stored[:, :, :length] = part[0][:, self._nodes].transpose(0, 1)
+        return super().attend(module, query, key, value, **options)
+
+
+class _Step(Replacement):
+    """One new token for each unfinished row. Rows of one context share its cache: the context, then for each step
+    one slot per seat, of which a row sees only its own."""
+
+    def __init__(self, cache: dict[Any, list[Tensor]], lengths: Tensor, context: Tensor, seat: Tensor) -> None:
+        self._cache, self._context, self._seat = cache, context, seat
+        self._seats = int(seat.max()) + 1
+        prefix = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
+        self._mask = prefix[:, None].expand(-1, self._seats, -1)
+
+    def advance(self) -> None:
+        own = torch.eye(self._seats, dtype=torch.bool, device=self._mask.device)
+        self._mask = torch.cat([self._mask, own.expand(len(self._mask), -1, -1)], dim=2)
+
+    def keep(self, rows: Tensor) -> None:
+        self._context, self._seat = self._context[rows], self._seat[rows]
+        contexts, renumbered = self._context.unique(return_inverse=True)
+        if 0 < len(contexts) < len(self._mask):
+            self._context, self._mask, used = renumbered, self._mask[contexts], self._mask.size(2)
+            for parts in self._cache.values():
+                for index, part in enumerate(parts):
+                    part[: len(contexts), :, :used] = part[contexts, :, :used]
+                    parts[index] = part[: len(contexts)]
+
+    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        contexts, seats, used = self._mask.shape
+
+        def seated(rows: Tensor) -> Tensor:
+            grid = rows.new_zeros(contexts, rows.size(1), seats, rows.size(3))
+            grid[self._context, :, self._seat] = rows[:, :, 0]
+            return grid
+
+        keys, values = (part[:, :, :used] for part in self._cache[module])
+        keys[:, :, -seats:], values[:, :, -seats:] = seated(key), seated(value)
+        # Query heads that share a key head are stacked as extra queries, so the cache is never copied.
+        heads, groups = query.size(1), query.size(1) // key.size(1)
+        stacked = seated(query).view(contexts, key.size(1), groups * seats, -1)
+        mask = self._mask.repeat(1, groups, 1)[:, None]
+        result = scaled_dot_product_attention(stacked, keys, values, mask, options["dropout"], scale=options["scaling"])
+        return result.reshape(contexts, heads, seats, -1)[self._context, :, self._seat][:, None]
+
+
+def decode(
+    model: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **kwargs: Any
+) -> Tensor:
+    """Returns what transformers' own loop would, drawing the same random numbers."""
+    device, layers, (rows, width) = input_ids.device, model.config.num_hidden_layers, input_ids.shape
+    mask = kwargs.get("attention_mask")
+    present = np.ones((rows, width), bool) if mask is None else mask.cpu().numpy().astype(bool)
+    prompts = [row[keep].astype(np.int32) for row, keep in zip(input_ids.cpu().numpy(), present, strict=True)]
+    contexts, context, seat = _seating(prompts)
+    # The last token of a context is not prefilled: it is each row's first step.
+    lengths = torch.tensor([len(ids) - 1 for ids in contexts], device=device)
+    slots = int(lengths.max()) + (max(seat) + 1) * (generation_config.max_length - width)
+    trie = Trie.of(contexts if lengths.any() else [np.repeat(ids, 2) for ids in contexts])  # a trie needs a node
+    prefill = _Prefill(trie, device, slots)
+    prefill.run(model, layers, prefill.tokens, prefill.positions, logits_to_keep=1)
+
+    step = _Step(prefill.cache, lengths, torch.tensor(context, device=device), torch.tensor(seat, device=device))
+    active, positions = torch.arange(rows, device=device), lengths[context][:, None]
+    while len(active):
+        step.advance()
+        logits = step.run(model, layers, input_ids[active, -1:], positions[active], logits_to_keep=1).logits
+        scores = logits_processor(input_ids[active], logits[:, -1].float())
+        if generation_config.do_sample:
+            probabilities = scores.new_ones(rows, scores.size(1))
+            probabilities[active] = scores.softmax(dim=-1)
+            chosen = torch.multinomial(probabilities, 1)[active, 0]
+        else:
+            chosen = scores.argmax(dim=-1)
+        column = torch.full((rows, 1), generation_config.pad_token_id, device=device)
+        column[active, 0] = chosen
+        input_ids, positions = torch.cat([input_ids, column], dim=1), positions + 1
+        unfinished = ~stopping_criteria(input_ids[active], None)
+        if not unfinished.all():
+            active = active[unfinished]
+            step.keep(unfinished)
+    return input_ids
+
+
+def _seating(prompts: list[Any]) -> tuple[list[Any], list[int], list[int]]:
+    """The distinct contexts, and each row's context and seat.
+
+    Every context has as many seats as the fullest, so one with more rows than is usual is listed several times.
+    """
+    keys = [prompt.tobytes() for prompt in prompts]
+    counts = Counter(keys)
+    seats = min(sorted(counts.values())[len(counts) // 2], 16)
+    taken: Counter[bytes] = Counter()
+    numbers: dict[tuple[bytes, int], int] = {}
+    contexts, context, seat = [], [], []
+    for prompt, key in zip(prompts, keys, strict=True):
+        table, place = divmod(taken[key], seats)
+        taken[key] += 1
+        if place == 0:
+            numbers[key, table] = len(contexts)
+            contexts.append(prompt)
+        context.append(numbers[key, table])
+        seat.append(place)
+    return contexts, context, seat
