@@ -1,5 +1,8 @@
 """With one turn and one seed, MURPHY draws stock GRPO's samples and must take its gradient."""
 
+import inspect
+import re
+
 import pytest
 import torch
 from peft import LoraConfig
@@ -42,9 +45,8 @@ def test_each_loss_type(tiny, tmp_path, loss_type, beta, ours):
 
 
 def test_every_loss_type_of_trl_is_covered():
-    documented = GRPOConfig.__dataclass_fields__["loss_type"].metadata["help"].split(".")[1]
-    assert set(documented.split("'")[1::2]) <= set(LOSS_TYPES)
-    assert "dapo" in documented
+    branches = re.findall(r"self\.loss_type (?:==|in) ([^:]+):", inspect.getsource(GRPOTrainer._compute_loss))
+    assert set(re.findall(r'"(\w+)"', " ".join(branches))) == set(LOSS_TYPES)
 
 
 @pytest.mark.parametrize("loss_type", ["dapo", "grpo", "bnpo"])
@@ -78,7 +80,7 @@ def test_reuse_and_accumulation(tiny, tmp_path, loss_type, accumulation, per_gen
         {"entropy_coef": 0.5},
         {"entropy_coef": 0.5, "loss_type": "dr_grpo"},
         {"importance_sampling_level": "sequence", "num_iterations": 2, "max_steps": 2, "loss_type": "grpo"},
-        {"off_policy_mask_threshold": 0.0, "num_iterations": 2, "max_steps": 2},
+        {"off_policy_mask_threshold": 1e-3, "num_iterations": 2, "max_steps": 2},
         {"temperature": 0.6, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.3},
         {"activation_checkpointing": True},
         {"pad_to_multiple_of": 8},

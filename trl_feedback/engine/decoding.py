@@ -12,8 +12,8 @@ from .attention import Replacement
 from .packing import TrieAttention
 from .trie import Trie
 
-# Options of `generate` that look at one row at a time, and so do not mind rows leaving the batch.
-ROW_WISE_OPTIONS = frozenset(
+# Options of `generate` that only change the scores or the stopping rule, and so work with this loop.
+SUPPORTED_OPTIONS = frozenset(
     """bad_words_ids begin_suppress_tokens do_sample eos_token_id epsilon_cutoff eta_cutoff forced_eos_token_id
     max_new_tokens min_new_tokens min_p no_repeat_ngram_size repetition_penalty sequence_bias suppress_tokens
     temperature top_k top_p typical_p""".split()
@@ -103,17 +103,13 @@ def decode(
     while len(active):
         step.advance()
         logits = step.run(model, layers, input_ids[active, -1:], positions[active], logits_to_keep=1).logits
-        scores = logits_processor(input_ids[active], logits[:, -1].float())
-        if generation_config.do_sample:
-            probabilities = scores.new_ones(rows, scores.size(1))
-            probabilities[active] = scores.softmax(dim=-1)
-            chosen = torch.multinomial(probabilities, 1)[active, 0]
-        else:
-            chosen = scores.argmax(dim=-1)
-        column = torch.full((rows, 1), generation_config.pad_token_id, device=device)
-        column[active, 0] = chosen
-        input_ids, positions = torch.cat([input_ids, column], dim=1), positions + 1
-        unfinished = ~stopping_criteria(input_ids[active], None)
+        # Processors and criteria may hold state for each row, so they see the whole batch.
+        scores = torch.zeros(rows, logits.size(-1), device=device).index_copy_(0, active, logits[:, -1].float())
+        scores = logits_processor(input_ids, scores)
+        chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0] if generation_config.do_sample else scores.argmax(-1)
+        column = torch.full_like(chosen, generation_config.pad_token_id).index_copy_(0, active, chosen[active])
+        input_ids, positions = torch.cat([input_ids, column[:, None]], dim=1), positions + 1
+        unfinished = ~stopping_criteria(input_ids, None)[active]
         if not unfinished.all():
             active = active[unfinished]
             step.keep(unfinished)

@@ -1,6 +1,7 @@
 """The base of all methods: sample trees, let the method assign credit, and train on them through TRL's loss."""
 
 import logging
+import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from .grading import Grader
 from .metrics import mean, reward_matrix, rollout_metrics
 from .normalisers import LOSS_TYPES
 from .packing import packed_scores
+from .patching import swapped
 from .ranks import Ranks
 from .resumable import ResumableTrainer
 from .sampling import Sampler
@@ -95,6 +97,7 @@ class FeedbackTrainer(ResumableTrainer):
         self._context_limit = checks.context_limit(args, self.model.config)
         self._planned: deque[Work] = deque()
         self._batches_into_step = 0
+        self._eval_rows_left = sys.maxsize
         self._seconds: dict[str, dict[str, float]] = {"train": defaultdict(float), "eval": defaultdict(float)}
         self._warned_of_ratios = False
         self._check_datasets()
@@ -167,12 +170,18 @@ class FeedbackTrainer(ResumableTrainer):
         with self._timed("updating"):
             return {"generation": self._updater.prepare(trees)}
 
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        is_sized = isinstance(dataloader.dataset, Dataset)
+        rows = len(dataloader.dataset) * self.num_generations_eval if is_sized else sys.maxsize
+        with swapped(self, _eval_rows_left=rows):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+
     def _gather_tasks(self, inputs: list[Task], size: int) -> list[Task]:
         """TRL repeats each task `size` times and deals the copies to ranks. Recover each task once, on all ranks."""
         rows = len(inputs) * self._ranks.count
-        state = self.accelerator.gradient_state
-        if not self.model.training and state.end_of_dataloader and state.remainder > 0:
-            rows = min(rows, state.remainder)  # accelerate pads the last batch with rows from the first
+        if not self.model.training:
+            rows = min(rows, self._eval_rows_left)  # accelerate pads the last batch with rows from the first
+            self._eval_rows_left -= rows
         if rows % size != 0:
             raise ValueError(
                 f"A batch of {rows} rows over all processes does not divide into groups of {size}. Change "

@@ -5,13 +5,15 @@ output_dir: outputs/murphy
 
 max_turns: 2
 num_generations: 4
-max_completion_length: 64
-max_feedback_length: 64
-temperature: 0.8
+num_retries: 3
+max_completion_length: 44
+temperature: 0.7
+max_feedback_length: 48
+feedback_template: "{feedback}\n\nWrite a correct version of the Python function."
 test_timeout: 2
 
-per_device_train_batch_size: 12
-max_steps: 6
+per_device_train_batch_size: 8
+max_steps: 5
 learning_rate: 1.0e-5
 activation_checkpointing: false
 
