@@ -1,0 +1,184 @@
+"""The runs that the tests compare. Each takes a `Setting`, and returns what its rank saw."""
+
+import os
+import signal
+from collections import Counter
+from functools import partial
+
+import torch
+
+from tests import kit
+from trl_feedback import Verdict
+
+from .setting import fix_samples
+
+
+def first_task_solved_second_never(completion_ids, number, **_):
+    return [
+        1.0 if n % 2 == 0 else Verdict(v / 2, v.feedback)
+        for v, n in zip(kit.verifier(completion_ids), number, strict=True)
+    ]
+
+
+def one_failure():
+    calls = iter(range(10**6))
+
+    def reward(completion_ids, number, **_):
+        """Only task 0's shortest first attempts fail, so that one rank can be left with nothing to sample or grade."""
+        is_first_turn = next(calls) % 2 == 0
+        return [
+            0.0 if is_first_turn and n == 0 and kit.checksum(ids) % 4 == 1 else 1.0
+            for ids, n in zip(completion_ids, number, strict=True)
+        ]
+
+    return reward
+
+
+def fixed(setting, **options):
+    options = {"max_steps": 2, "learning_rate": 0.1, "max_tokens_per_pass": 300} | options
+    return setting.train(fix_samples(setting.build(**options)))
+
+
+def with_reward_model(setting):
+    return fixed(setting, reward=[kit.verifier, os.environ["REWARD_MODEL"]], num_retries=3)
+
+
+def ragged_evaluation(setting):
+    graded = []
+
+    def counting(completion_ids, number, **_):
+        graded.extend(number)
+        return kit.verifier(completion_ids)
+
+    evaluation = {"trainer": {"eval_dataset": kit.tasks(5)}, "eval_strategy": "steps", "eval_steps": 1}
+    return fixed(setting, reward=counting, beta=0.1, num_retries=3, **evaluation) | {"graded": Counter(graded)}
+
+
+# With fixed samples, these must give the same weights on any number of ranks.
+FIXED = {
+    "one_rank_solves_all": partial(fixed, reward=first_task_solved_second_never, beta=0.1),
+    "group_spans_ranks": partial(fixed, rows=6, num_generations=6, loss_type="grpo"),
+    "indivisible_rows": partial(fixed, rows=6, num_generations=3, max_turns=3, credit="mers", loss_type="bnpo"),
+    "one_retry": lambda setting: fixed(setting, reward=one_failure(), num_retries=1, credit="mers"),
+    "accumulation": partial(fixed, gradient_accumulation_steps=3, loss_type="dr_grpo", share_prefixes=False),
+    "reuse": partial(fixed, steps_per_generation=2, num_iterations=2, max_steps=4, pruning="intra", credit="mers"),
+    "lora": partial(fixed, lora=True, beta=0.1, activation_checkpointing=True),
+    "clipped_entropy": partial(fixed, max_grad_norm=0.5, entropy_coef=0.1, credit="trajectory"),
+    "reward_model": with_reward_model,
+    "stays_sharded": partial(fixed, ds3_gather_for_generation=False, num_retries=3),
+    "ragged_evaluation": ragged_evaluation,
+    "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
+}
+
+RESUMABLE = {"murphy": lambda setting: {"num_retries": 2}}
+
+
+def resumable(setting, method, folder):
+    setting.folder = setting.folder.with_name(f"{method}-{folder}")
+    options = {
+        "optim": "adamw_torch",
+        "shuffle_dataset": True,
+        "save_strategy": "steps",
+        "save_steps": 1,
+        "max_steps": 4,
+    }
+    return setting.build(**options | RESUMABLE[method](setting))
+
+
+def uninterrupted(setting, method):
+    return setting.train(resumable(setting, method, "whole"))
+
+
+def stopped(setting, method):
+    trainer = resumable(setting, method, "parts")
+    save = trainer._save_checkpoint
+
+    def save_and_stop(*args):
+        save(*args)
+        trainer.control.should_training_stop = trainer.state.global_step == 2
+
+    trainer._save_checkpoint = save_and_stop
+    return setting.train(trainer)
+
+
+def killed_while_saving(setting):
+    """Resumes from step 2. The last rank dies when step 3's weights are on disk and its random state is not."""
+    trainer = resumable(setting, "murphy", "parts")
+    save = trainer._save_rng_state
+    is_last = setting.rank == setting.ranks - 1
+    trainer._save_rng_state = lambda folder: os.kill(os.getpid(), signal.SIGKILL) if is_last else save(folder)
+    trainer.train(resume_from_checkpoint=True)
+
+
+def resumed(setting, method):
+    return setting.train(resumable(setting, method, "parts"), resume_from_checkpoint=True)
+
+
+def failing_reward(setting, caught):
+    def reward(completion_ids, **_):
+        if setting.rank == 1:
+            raise KeyError("the grader broke here")
+        return kit.verifier(completion_ids)
+
+    try:
+        setting.build(reward).train()
+    except (KeyError, RuntimeError) as error:
+        if caught:
+            return {"error": str(error)}
+        raise
+
+
+def with_vllm(setting, sleep=False, stale=False, **options):
+    url = os.environ.get("VLLM_URL")
+    if url:
+        from . import gloo_transport
+        from .launch import free_port
+
+        gloo_transport.use_in_trainer()
+        options |= {"vllm_mode": "server", "vllm_server_base_url": url, "vllm_group_port": free_port()}
+    defaults = {"max_steps": 3, "learning_rate": 0.1, "generation_kwargs": None, "skip_zero_advantage": False}
+    if "method" not in options:
+        defaults |= {"max_turns": 3, "num_retries": 2, "credit": "mers"}
+    trainer = setting.build(use_vllm=True, vllm_max_model_length=512, temperature=0.6, **defaults | options)
+    vllm, events = trainer.vllm_generation, []
+
+    def record(owner, name, call=None):
+        call = call or getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: (events.append(name), call(*args, **kwargs))[1])
+
+    record(vllm, "sync_weights", (lambda: None) if stale else None)
+    record(vllm, "generate")
+    if sleep:  # the CPU build cannot sleep, so a stand-in discards the weights as level 2 does
+        model = vllm.llm.llm_engine.model_executor.driver_worker.model_runner.model
+        vllm.enable_sleep_mode = vllm._llm_weights_sleeping = True
+        record(vllm.llm, "sleep", lambda level: [torch.nn.init.zeros_(p) for p in model.parameters()])
+        record(vllm.llm, "wake_up", lambda tags: None)
+    result = setting.train(trainer) | {"events": events}
+    if url and setting.rank == 0:
+        vllm.vllm_client.close_communicator()
+    return result
+
+
+def three_contexts_from_one_rank(completion_ids, number, **_):
+    return [
+        1.0 if n % 2 else Verdict(0.0, f"Hint {kit.checksum(ids)}.")
+        for ids, n in zip(completion_ids, number, strict=True)
+    ]
+
+
+VLLM = {
+    "vllm": with_vllm,
+    "vllm_lora": partial(with_vllm, lora=True, beta=0.1, top_k=20, top_p=0.9),
+    "vllm_one_sided": partial(with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1),
+}
+
+CASES = {
+    **FIXED,
+    **VLLM,
+    "vllm_sleep": partial(with_vllm, sleep=True),
+    "vllm_stale": partial(with_vllm, stale=True),
+    **{f"{run.__name__}_{m}": partial(run, method=m) for run in (uninterrupted, stopped, resumed) for m in RESUMABLE},
+    "killed_while_saving": killed_while_saving,
+    "failing_reward": partial(failing_reward, caught=True),
+    "failing_reward_uncaught": partial(failing_reward, caught=False),
+}

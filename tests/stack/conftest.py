@@ -1,0 +1,42 @@
+import importlib.util
+import os
+import time
+import urllib.request
+
+import pytest
+
+from .launch import free_port, started
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(900))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def engines():
+    for name in ("deepspeed", "vllm"):
+        if importlib.util.find_spec(name) is None:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is missing: run make test-stack")
+
+
+@pytest.fixture(scope="session")
+def vllm_server(tiny, tmp_path_factory):
+    """The address of a real vLLM server on loopback, serving the tiny model."""
+    port, log = free_port(), tmp_path_factory.mktemp("server") / "server.log"
+    command = ["vllm", "serve", tiny, "--host", "127.0.0.1", "--port", port, "--dtype", "float32", "--enforce-eager"]
+    command += ["--max-model-len", 2048, "--logprobs-mode", "processed_logprobs"]
+    command += ["--weight-transfer-config", '{"backend": "nccl"}']
+    command += ["--worker-extension-cls", "tests.stack.gloo_transport.ServerExtension"]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with started(command, log, VLLM_SERVER_DEV_MODE="1") as server:
+        for _ in range(300):
+            try:
+                direct.open(f"http://127.0.0.1:{port}/health", timeout=5).close()
+                break
+            except OSError:
+                assert server.poll() is None, log.read_text()[-5000:]
+                time.sleep(1)
+        else:
+            pytest.fail(f"the server did not start:\n{log.read_text()[-5000:]}")
+        yield f"http://127.0.0.1:{port}"

@@ -1,0 +1,72 @@
+"""With fixed samples, two ranks under DDP and under ZeRO-3 do what one process does."""
+
+import pytest
+from transformers import AutoModelForSequenceClassification
+
+from tests import kit
+from trl_feedback import read_rollouts
+
+from .cases import FIXED
+from .launch import run_cases
+
+
+@pytest.fixture(scope="module")
+def reward_model(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reward_model")
+    AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained(folder)
+    kit.tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def alone(tiny, reward_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one")
+    return folder, run_cases("one", tiny, folder, FIXED, REWARD_MODEL=reward_model)
+
+
+@pytest.fixture(scope="module", params=["ddp", "zero3"])
+def together(request, tiny, reward_model, tmp_path_factory):
+    folder, cases = tmp_path_factory.mktemp(request.param), [*FIXED, "failing_reward", "failing_reward_uncaught"]
+    results = run_cases(request.param, tiny, folder, cases, succeeds=False, REWARD_MODEL=reward_model)
+    assert "failing_reward" in results, results.output[-8000:]
+    return folder, results
+
+
+@pytest.mark.parametrize("case", FIXED)
+def test_weights_metrics_and_log_match_one_process(alone, together, case):
+    (expected,), (first, second) = alone[1][case], together[1][case]
+    assert first["weights"].equal(second["weights"])
+    if case == "nothing_to_learn":
+        assert first["change"].norm() == expected["change"].norm() == 0
+    else:
+        # Under SGD the change is the sum of the steps' gradients.
+        assert kit.relative_error(first["change"], expected["change"]) < 1e-4
+    for ours, theirs in zip(first["logs"][:-1], expected["logs"][:-1], strict=True):
+        for name in theirs:
+            if not any(part in name for part in ("second", "time", "runtime", "grad_norm")):
+                assert ours[name] == pytest.approx(theirs[name], rel=1e-3, abs=1e-5), name
+    logs = [read_rollouts(folder / case).to_dict() for folder in (alone[0], together[0])]
+    assert logs[0].pop("advantage") == pytest.approx(logs[1].pop("advantage"), abs=1e-3)
+    assert {name for name in logs[0] if logs[0][name] != logs[1][name]} <= {"rewards", "credit", "discriminator_score"}
+
+
+def test_the_cases_have_the_shapes_that_they_are_named_for(alone):
+    def first_step(case):
+        return [row for row in read_rollouts(alone[0] / case) if row["step"] == 1]
+
+    assert [row["solved"] for row in first_step("one_rank_solves_all")] == [True] * 4 + [False] * 20
+    assert {row["tree"] for row in first_step("group_spans_ranks")} == {0}
+    assert len(first_step("indivisible_rows")) % 2 == 1
+    assert len(first_step("one_retry")) == 9
+
+
+def test_a_ragged_evaluation_grades_each_attempt_once(alone, together):
+    first, second = together[1]["ragged_evaluation"]
+    assert first["graded"] + second["graded"] == alone[1]["ragged_evaluation"][0]["graded"]
+
+
+def test_an_exception_on_one_rank_ends_all_ranks_with_that_error(together):
+    first, second = together[1]["failing_reward"]
+    assert "rank 1 failed" in first["error"] and "the grader broke here" in first["error"]
+    assert second["error"] == "'the grader broke here'"
+    assert "KeyError: 'the grader broke here'" in together[1].output
