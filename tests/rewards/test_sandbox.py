@@ -16,7 +16,7 @@ import pytest
 from trl_feedback.rewards import CodeReward
 from trl_feedback.sandbox import pool
 from trl_feedback.sandbox.limits import Limits
-from trl_feedback.sandbox.pool import IsolationError, Sandbox
+from trl_feedback.sandbox.client import IsolationError, Sandbox
 
 from .test_code import ADD, grade
 
@@ -24,8 +24,8 @@ NOBODY = 65534
 
 
 def before_the_worker_starts(monkeypatch, statement):
-    assert "main(int(" in pool._LAUNCH
-    monkeypatch.setattr(pool, "_LAUNCH", pool._LAUNCH.replace("main(int(", f"{statement}; main(int("))
+    assert "module.main(" in pool._LAUNCH
+    monkeypatch.setattr(pool, "_LAUNCH", pool._LAUNCH.replace("module.main(", f"{statement}; module.main("))
 
 
 @pytest.fixture(params=["this user", "an ordinary user"])
@@ -45,7 +45,7 @@ def sandbox(request, monkeypatch):
     assert sandbox.run_script("import os; print(os.getuid())").stdout == f"{uid}\n"
     sandbox.uid = uid
     yield sandbox
-    sandbox.close()
+    sandbox.pool.close()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from ..rollouts.tree import Text
 from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
-from ..sandbox.pool import Sandbox, SandboxError
+from ..sandbox.client import Sandbox, SandboxError
 from .execution import Result, run_suite
 from .faults import Fault, FaultCounter
 from .replies import extract_code, parse
@@ -70,7 +70,6 @@ class CodeReward:
         self._faults = FaultCounter(self.__name__, max_consecutive_faults)
         limits = Limits(timeout, total_timeout, memory_mb, output_mb, disk_mb)
         self._sandbox = Sandbox(limits, workers, allow_unisolated)
-        self._sandbox.isolation()  # fail now on a host that cannot isolate, before a model is loaded
 
     def __call__(
         self,
@@ -89,7 +88,7 @@ class CodeReward:
             _job(completion, {key: values[row] for key, values in columns.items()})
             for row, completion in enumerate(completions)
         ]
-        return self._faults.settle(self._sandbox.map(self._grade, jobs), log_metric)
+        return self._faults.settle(self._sandbox.pool.map(self._grade, jobs), log_metric)
 
     def check_task(self, task: Mapping[str, Any]) -> None:
         """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
@@ -97,7 +96,7 @@ class CodeReward:
 
     def close(self) -> None:
         """End the sandbox's workers now. They start again if they are needed."""
-        self._sandbox.close()
+        self._sandbox.pool.close()
 
     def __enter__(self) -> Self:
         return self

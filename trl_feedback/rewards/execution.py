@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass, field
 
 from ..sandbox.limits import MAX_THREADS, Limits
-from ..sandbox.pool import Outcome, Sandbox, SandboxError
+from ..sandbox.client import Outcome, Sandbox, SandboxError
 from .outputs import same_output
 from .suites import Suite
 

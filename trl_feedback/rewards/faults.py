@@ -20,15 +20,17 @@ class FaultCounter:
             raise ValueError(f"max_consecutive_faults must be a whole number of at least 1, but got {limit!r}.")
         self._name, self._limit = name, limit
         self._run = 0
+        self.latest: list[str] = []  # the causes of the last call's faults
 
     def settle(
         self, results: Sequence[Verdict | Fault], log_metric: Callable[[str, float], None] | None
     ) -> list[Verdict | None]:
         """Turn faults into `None`, which is unscorable."""
         faults = [result for result in results if isinstance(result, Fault)]
+        self.latest = [fault.cause for fault in faults]
         if log_metric and results:
             log_metric(f"rewards/{self._name}/fault_rate", len(faults) / len(results))
-        for cause in list(dict.fromkeys(fault.cause for fault in faults))[:3]:
+        for cause in list(dict.fromkeys(self.latest))[:3]:
             logger.warning(f"{self._name} could not score an attempt: {cause}")
         # One bad task faults a whole group, so only calls in which nothing at all was scored make a run.
         self._run = self._run + len(faults) if len(faults) == len(results) else 0

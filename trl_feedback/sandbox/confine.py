@@ -13,7 +13,7 @@ from .limits import MAX_DESCRIPTORS, MB, Limits
 class Confinement:
     """Built once per worker. `missing` says why files or the network cannot be isolated, if they cannot."""
 
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str | None) -> None:
         self.in_force = ["limits on time, memory, output and disk"]
         self.missing: list[str] = []
         self._ruleset = self._filter = None

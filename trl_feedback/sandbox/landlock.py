@@ -26,11 +26,12 @@ def abi() -> int:
         return 0
 
 
-def build_ruleset(scratch: str) -> int:
+def build_ruleset(scratch: str | None) -> int:
     """A ruleset under which a process can read Python and its libraries, and write only in `scratch`."""
     handled = (1 << {1: 13, 2: 14}.get(abi(), 15)) - 1
     ruleset = syscall(_CREATE_RULESET, struct.pack("Q", handled), 8, 0)
-    rules = [(Path(scratch), _SCRATCH | _REFER | _TRUNCATE), (Path(os.devnull), _READ_FILE | _WRITE_FILE | _TRUNCATE)]
+    rules = [(Path(os.devnull), _READ_FILE | _WRITE_FILE | _TRUNCATE)]
+    rules += [(Path(scratch), _SCRATCH | _REFER | _TRUNCATE)] if scratch else []
     for path, access in [*rules, *_readable()]:
         try:
             descriptor = os.open(path, os.O_PATH)
@@ -46,7 +47,7 @@ def enforce(ruleset: int) -> None:
 
 
 def _readable() -> Iterator[tuple[Path, int]]:
-    packages = site.getsitepackages([sys.prefix, sys.base_prefix])
+    packages = [*site.getsitepackages([sys.prefix, sys.base_prefix]), site.getusersitepackages()]
     libraries = [sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), f"{sys.base_prefix}/lib", *packages]
     hidden = {Path(folder, name).resolve() for folder in packages for name in _HOLD_ANSWERS}
     hidden = {path for path in hidden | {Path(__file__).resolve().parents[1]} if path.exists()}

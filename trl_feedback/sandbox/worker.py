@@ -24,8 +24,9 @@ from .watch import watch
 _COMMON_IMPORTS = "bisect cmath copy dataclasses functools hashlib heapq itertools math operator re string typing"
 
 
-def main(descriptor: int, scratch: str) -> None:
-    client = socket.socket(fileno=descriptor)
+def main(descriptor: int) -> None:
+    client, scratch = socket.socket(fileno=descriptor), os.environ["TMPDIR"]
+    del os.environ["PYTHONUSERBASE"]
     try:
         os.chdir(scratch)
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)

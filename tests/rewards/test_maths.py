@@ -1,0 +1,109 @@
+import asyncio
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from trl_feedback import load_tasks
+from trl_feedback.rewards import MathReward
+
+
+@pytest.fixture(scope="module")
+def reward():
+    with MathReward(timeout=3) as reward:
+        yield reward
+
+
+def grade(reward, reply, answer):
+    return reward(prompts=["task"], completions=[reply], answer=[answer])[0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "score"),
+    [
+        ("So \\boxed{\\sqrt{117}}", "3\\sqrt{13}", 1),
+        ("So \\boxed{3}", "3\\sqrt{13}", 0),
+        ("The answer is 0.5.", "$\\frac12$", 1),
+        ("It costs $1,000.", 1000, 1),
+        ("\\boxed{18}", 18.0, 1),
+        ("\\boxed{0.00001}", 1e-5, 1),
+        ("\\boxed{4.5 \\times 10^{33}}", "4.5e33", 1),
+        ("<think>\\boxed{4}</think> It is \\boxed{5}", "4", 0),
+        ("<think>It is \\boxed{4}, unless", "4", 0),
+        ("\\boxed{3} or \\boxed{4}", "4", 0),
+        ([{"role": "assistant", "content": "\\boxed{1}"}, {"role": "assistant", "content": "\\boxed{2}"}], "2", 1),
+        ("", "0", 0),
+    ],
+)
+def test_expressions(reward, reply, answer, score):
+    assert grade(reward, reply, answer) == score
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        ("B", "B"),
+        ("(B)", "B"),
+        ("B) Paris", "B"),
+        ("A is wrong, so \\boxed{\\text{(C)}}", "C"),
+        ("\\boxed{D. 12}", "D"),
+        ("The answer is A. No, the answer is **(I)**.", "I"),
+        ("Answer: B because of the above", "B"),
+        ("Let me think.\nJ", "J"),
+        ("The answer is A number that I cannot find", None),
+        ("The answer is A or B.", None),
+        ("\\boxed{A, B}", None),
+        ("\\boxed{A} or \\boxed{B}", None),
+        ("A) no\nB) no\nC) no", None),
+    ],
+)
+def test_multiple_choice(reward, reply, letter):
+    verdicts = reward(completions=[reply] * 10, answer=list("ABCDEFGHIJ"))
+    assert [gold for gold, verdict in zip("ABCDEFGHIJ", verdicts, strict=True) if verdict] == (
+        [letter] if letter else []
+    )
+
+
+def test_feedback_does_not_give_the_answer_away(reward):
+    assert grade(reward, "\\boxed{12}", "731").feedback == "The final answer, 12, is not correct."
+
+
+def test_threads_and_coroutines_get_the_main_threads_results(reward):
+    def run():
+        return reward(completions=["\\boxed{\\frac{2}{4}}", "\\boxed{2}"], answer=["0.5", "0.5"])
+
+    async def later():
+        return run()
+
+    with ThreadPoolExecutor(4) as threads:
+        results = [run(), asyncio.run(later()), *threads.map(lambda _: run(), range(4))]
+    assert results == [[1, 0]] * 6
+
+
+@pytest.mark.parametrize("tower", ["9^{9^{9^{9^{9}}}}", "(10^{10})!", "2^{2^{40}}"])
+def test_a_power_tower_ends_and_the_next_answer_is_graded(tower):
+    with MathReward(timeout=1, workers=1) as reward:
+        assert reward(completions=[f"\\boxed{{{tower}}}", "\\boxed{1+1}"], answer=["2", "2"]) == [0, 1]
+
+
+@pytest.mark.parametrize("gold", ["", None, "\\frac{", "}{", "\\frac{1}{}^^"])
+def test_unreadable_gold_is_reported_and_never_rewarded(reward, caplog, gold):
+    with caplog.at_level(logging.WARNING):
+        assert grade(reward, f"\\boxed{{{gold}}}", gold) is None
+    assert "cannot be read" in caplog.text
+
+
+def test_all_of_math_500_verifies(public_data):
+    tasks = load_tasks(public_data / "math500" / "test.jsonl")
+    with MathReward() as reward:
+        assert reward(completions=tasks["solution"], answer=tasks["answer"]) == [1] * 500
+        assert reward(completions=[f"\\boxed{{{a}}}" for a in tasks["answer"]], answer=tasks["answer"]) == [1] * 500
+
+
+def test_every_gsm8k_label_is_matched(reward, public_data):
+    rows = map(json.loads, (public_data / "gsm8k" / "labelled_solutions_first400.jsonl").read_text().splitlines())
+    answers = load_tasks(public_data / "gsm8k" / "test.jsonl", limit=400)["answer"]
+    cases = [(s, a) for row, a in zip(rows, answers, strict=True) for s in row.values() if isinstance(s, dict)]
+    verdicts = reward(completions=[s["solution"] for s, _ in cases], answer=[answer for _, answer in cases])
+    assert len(cases) == 1600 and verdicts == [solution["is_correct"] for solution, _ in cases]

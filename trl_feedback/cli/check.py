@@ -1,0 +1,95 @@
+"""Find the tasks in a dataset that cannot be passed, or that an empty program passes."""
+
+import argparse
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from . import options
+
+_BATCH = 64
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", help="a short name, a Hub id or a local file")
+    options.add_task_options(parser)
+    options.add_sandbox_options(parser)
+    parser.epilog = "The exit status is 0 if every task is sound, 1 if some are not, and 2 on an error."
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..rewards import CodeReward, MathReward
+    from ..tasks.load import load_tasks
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tasks = load_tasks(args.dataset, args.split, config=args.config, limit=args.limit)
+    left_out = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
+    logging.getLogger("trl_feedback.rewards.faults").setLevel(logging.ERROR)  # they are listed below
+    settings = {"timeout": args.timeout, "workers": args.workers, "max_consecutive_faults": sys.maxsize}
+    print(f"Tasks: {len(tasks)}")
+    reward: Any
+    if "tests" in tasks.column_names:
+        reward = CodeReward(**settings, allow_unisolated=args.allow_unisolated)
+        in_force, missing = reward._sandbox.isolation()
+        print(f"Isolation: {'; '.join(in_force)}", *(f"NOT isolated: {line}" for line in missing), sep="\n")
+        references = _grade(reward, tasks, lambda task: task.get("solution"), "Reference solutions")
+        empty = _grade(reward, tasks, _empty_program, "Empty programs")
+    else:
+        reward = MathReward(**settings)
+        references = _grade(reward, tasks, _worked_answer, "Reference solutions")
+        empty = {}
+
+    failing = {row: cause for row, (solved, cause) in references.items() if not solved}
+    trivial = {row: "" for row, (solved, _) in empty.items() if solved}
+    unreadable = {row: cause for row, (solved, cause) in empty.items() if solved is None}
+    print(f"Reference solutions that pass: {len(references) - len(failing)} of {len(references)}")
+    if len(references) < len(tasks):
+        print(f"Tasks with no reference solution: {len(tasks) - len(references)}")
+    _list("Tasks that cannot be passed", tasks, unreadable | failing)
+    if empty:
+        _list("Tasks that an empty program passes", tasks, trivial)
+    for line in left_out:
+        print(options.printable(line))
+    return int(bool(failing or trivial or unreadable or left_out))
+
+
+def _grade(
+    reward: Any, tasks: Any, write: Callable[[Mapping[str, Any]], str | None], label: str
+) -> dict[int, tuple[bool | None, str]]:
+    """Whether each row's program is solved (`None` for a fault) and why, for the rows that `write` gives one."""
+    from tqdm import tqdm
+
+    results: dict[int, tuple[bool | None, str]] = {}
+    for start in tqdm(range(0, len(tasks), _BATCH), label, unit="batch", leave=False, disable=None):
+        batch = {row: tasks[row] for row in range(start, min(start + _BATCH, len(tasks)))}
+        programs = {row: program for row, task in batch.items() if (program := write(task))}
+        columns = {name: [batch[row][name] for row in programs] for name in tasks.column_names}
+        verdicts = reward(prompts=columns.pop("prompt"), completions=list(programs.values()), **columns)
+        causes = iter(reward._faults.latest)
+        for row, verdict in zip(programs, verdicts, strict=True):
+            results[row] = (None, next(causes)) if verdict is None else (verdict.solved, verdict.feedback)
+    return results
+
+
+def _empty_program(task: Mapping[str, Any]) -> str:
+    """Defines the names that the tests use, as functions that do nothing."""
+    from ..rewards.code import read_suites
+
+    names = sorted({name for suite in read_suites(task) if suite for name in suite.names})
+    return "".join(f"def {name}(*args, **kwargs):\n    pass\n" for name in names) or "pass"
+
+
+def _worked_answer(task: Mapping[str, Any]) -> str:
+    solution = task.get("solution") or ""
+    return solution if "\\boxed" in solution else f"$\\boxed{{{task['answer'].strip('$')}}}$"
+
+
+def _list(title: str, tasks: Any, causes: Mapping[int, str]) -> None:
+    print(f"{title}: {len(causes)}")
+    for row, cause in sorted(causes.items()):
+        name = tasks[row].get("task_id")
+        label = f"task {row + 1}" + (f" ({name})" if name else "")
+        print(f"  {options.printable(f'{label}: {cause}' if cause else label):.300}")

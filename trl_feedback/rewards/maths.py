@@ -1,0 +1,135 @@
+"""The reward for maths and multiple choice."""
+
+import json
+import re
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any, Self
+
+from ..rollouts.tree import Text
+from ..rollouts.verdict import Verdict
+from ..sandbox.limits import Limits
+from ..sandbox.pool import Helper, Pool
+from .choices import as_letter, chosen_letter
+from .faults import Fault, FaultCounter
+from .replies import without_reasoning
+
+_MAX_REPLY = 20_000  # characters, from the end, in which the answer is looked for
+_NO_ANSWER = "No final answer was found. Put it in \\boxed{}."
+
+
+class MathReward:
+    """Compares each completion's final answer with the column `answer`, and returns a [`Verdict`] of 1 or 0.
+
+    Expressions are compared by math-verify, in processes that are killed at the limits, so it may be called from any
+    thread. An `answer` that is one of the letters A to J is graded as a multiple choice. One that cannot be read
+    gives `None`. Feedback never contains the gold answer.
+
+    Args:
+        timeout (`float`, *optional*, defaults to `5.0`):
+            CPU seconds for one comparison. An answer that takes longer scores 0.
+        memory_mb (`int`, *optional*, defaults to `1024`):
+            Address space of a worker.
+        workers (`int`, *optional*):
+            Comparisons run at once. If `None`, it is this rank's share of the available cores.
+        max_consecutive_faults (`int`, *optional*, defaults to `64`):
+            Faults in a row after which the reward raises an error.
+    """
+
+    def __init__(
+        self,
+        *,
+        timeout: float = 5.0,
+        memory_mb: int = 1024,
+        workers: int | None = None,
+        max_consecutive_faults: int = 64,
+    ) -> None:
+        self.__name__ = type(self).__name__
+        self._limits = Limits(timeout, memory_mb=memory_mb)
+        self._faults = FaultCounter(self.__name__, max_consecutive_faults)
+        self._pool = Pool(partial(_Worker, memory_mb), workers)
+
+    def __call__(
+        self,
+        prompts: Sequence[Text] | None = None,
+        completions: Sequence[Text] = (),
+        *,
+        answer: Sequence[Any],
+        log_metric: Callable[[str, float], None] | None = None,
+        **columns: Any,
+    ) -> list[Verdict | None]:
+        if isinstance(answer, str) or len(answer) != len(completions):
+            raise ValueError(f"answer must have one entry for each of the {len(completions)} completions.")
+        pairs = [(without_reasoning(c)[-_MAX_REPLY:], gold_text(a)) for c, a in zip(completions, answer, strict=True)]
+        distinct = list(dict.fromkeys(pairs))
+        results = dict(zip(distinct, self._pool.map(self._grade, distinct), strict=True))
+        return self._faults.settle([results[pair] for pair in pairs], log_metric)
+
+    def check_task(self, task: Mapping[str, Any]) -> None:
+        """Raise `ValueError` if a dataset row has no answer. The trainers call this before they sample."""
+        if not gold_text(task["answer"]):
+            raise ValueError(f"'answer' must be a number or non-empty text, but got {task['answer']!r}.")
+
+    def close(self) -> None:
+        """End the workers now. They start again if they are needed."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _grade(self, pair: tuple[str, str]) -> Verdict | Fault:
+        reply, gold = pair
+        if letter := as_letter(gold):
+            found = chosen_letter(reply)
+            return _verdict(found == letter, found)
+        try:
+            with self._pool.borrow() as worker:
+                worker.send({"gold": _boxed(gold), "reply": reply, "timeout": self._limits.timeout})
+                if not worker.receive().get("readable"):
+                    return Fault(f"the gold answer {gold!r:.100} cannot be read")
+                result = worker.receive()
+        except OSError as error:
+            return Fault(f"its worker failed: {error}")
+        if "died" in result:
+            return Verdict(0.0, "The final answer is too large to evaluate. Simplify it.", solved=False)
+        return _verdict(result["correct"], result["found"])
+
+
+def gold_text(answer: Any) -> str:
+    if isinstance(answer, float):
+        return format(Decimal(repr(answer)), "f").removesuffix(".0") if answer == answer else ""
+    return str(answer).strip() if isinstance(answer, str | int) else ""
+
+
+def _boxed(gold: str) -> str:
+    """Bare, `3\\sqrt{13}` would be read as 3."""
+    if "\\boxed" in gold:
+        return gold
+    gold = re.sub(r"(?<!\\)\$|^\\[(\[]|\\[)\]]$", "", gold)
+    gold = re.sub(r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\times 10^{\2}", gold)
+    return f"$\\boxed{{{gold}}}$" if gold.count("{") - gold.count("\\{") == gold.count("}") - gold.count("\\}") else ""
+
+
+def _verdict(correct: bool, found: str | None) -> Verdict:
+    if correct:
+        return Verdict(1.0, "The final answer is correct.", solved=True)
+    return Verdict(0.0, f"The final answer, {found}, is not correct." if found else _NO_ANSWER, solved=False)
+
+
+class _Worker(Helper):
+    def __init__(self, memory_mb: int) -> None:
+        super().__init__(f"{__package__}.maths_worker", socket.SOCK_STREAM, MEMORY_MB=str(int(memory_mb)))
+        self._lines = self.socket.makefile("rb")
+
+    def send(self, request: dict[str, Any]) -> None:
+        self.socket.sendall(json.dumps(request).encode() + b"\n")
+
+    def receive(self) -> dict[str, Any]:
+        if not (line := self._lines.readline()):
+            raise ConnectionError(f"it ended with status {self.process.wait()}")
+        return dict(json.loads(line))

@@ -1,0 +1,61 @@
+"""A helper process that compares answers with math-verify. A forked child does the work, and is replaced if it dies."""
+
+import json
+import logging
+import os
+import signal
+import socket
+from typing import Any
+
+from math_verify import parse, verify
+
+from ..sandbox.confine import Confinement
+from ..sandbox.limits import Limits
+
+_CHANNEL = 3
+_FOREVER = 10**8
+
+
+def main(descriptor: int) -> None:
+    logging.disable()
+    verify(_parse("\\boxed{\\frac{1}{2} + x}"), _parse("It is 0.5"), timeout_seconds=None)  # load what loads lazily
+    limits = Limits(_FOREVER, _FOREVER, memory_mb=int(os.environ["MEMORY_MB"]))
+    confinement = Confinement(scratch=None)  # answers are only parsed, so this is a precaution where the host allows it
+    null = os.open(os.devnull, os.O_RDWR)
+    while True:
+        if (pid := os.fork()) == 0:
+            try:
+                confinement.enter(limits, [null, null, null, descriptor])
+                _serve()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        if os.waitpid(pid, 0)[1] == 0:
+            return
+        try:
+            os.write(descriptor, b'{"died": true}\n')
+        except OSError:
+            return
+
+
+def _serve() -> None:
+    """Each request gets two replies: whether its gold answer can be read, and then, if so, the verdict."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, _CHANNEL).makefile("rw") as channel:
+        for line in channel:
+            request = json.loads(line)
+            # The timer counts CPU time, and its signal kills even in the middle of one long multiplication.
+            signal.setitimer(signal.ITIMER_PROF, request["timeout"])
+            gold = _parse(request["gold"])
+            readable = any(not isinstance(form, str) for form in gold)
+            print(json.dumps({"readable": readable}), file=channel, flush=True)
+            if readable:
+                answer = _parse(request["reply"])
+                correct = bool(verify(gold, answer, timeout_seconds=None))
+                found = next((form[:200] for form in answer if isinstance(form, str)), None)
+                signal.setitimer(signal.ITIMER_PROF, 0)
+                print(json.dumps({"correct": correct, "found": found}), file=channel, flush=True)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _parse(text: str) -> list[Any]:
+    return list(parse(text, parsing_timeout=None))

@@ -1,0 +1,122 @@
+"""The caller's side of the sandbox."""
+
+import json
+import os
+import re
+import shutil
+import site
+import socket
+import sys
+import tempfile
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from .limits import Limits
+from .pool import ROOT, Helper, Pool
+
+
+class SandboxError(RuntimeError):
+    """The sandbox itself failed. This says nothing about the program."""
+
+
+class IsolationError(RuntimeError):
+    """The host cannot isolate programs."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exceeded: str | None  # the limit that ended the run: "time", "output", "disk" or "thread"
+    status: int  # the program's exit status, or minus the signal that ended it
+    seconds: float
+    stdout: str
+    stderr: str
+    events: list[dict[str, Any]]  # what the test process reported
+
+
+class Sandbox:
+    """Raises `IsolationError` at once on a host that cannot isolate programs, unless the caller accepts that."""
+
+    def __init__(self, limits: Limits, workers: int | None = None, allow_unisolated: bool = False) -> None:
+        self.limits = limits
+        self.pool = Pool(_Worker, workers)
+        self._allow_unisolated = allow_unisolated
+        self.isolation()
+
+    def isolation(self) -> tuple[list[str], list[str]]:
+        """What is in force, and what the host could not provide."""
+        with self.pool.borrow() as worker:
+            self._require_isolation(worker)
+            return worker.in_force, worker.missing
+
+    def run_script(self, code: str, stdin: str = "", files: Mapping[str, str] | None = None) -> Outcome:
+        """Run `code` as a program, with `files` (names and texts) beside it."""
+        return self._run("script", {"code": code, "files": dict(files or {})}, stdin)
+
+    def run_tests(self, code: str, suite: Mapping[str, Any]) -> Outcome:
+        """Run `suite` in one process against `code` in another."""
+        return self._run(suite["kind"], {**suite, "code": code}, "")
+
+    def _run(self, kind: str, job: dict[str, Any], stdin: str, retry: bool = True) -> Outcome:
+        try:
+            with self.pool.borrow() as worker:
+                self._require_isolation(worker)
+                return worker.run(kind, self.limits, json.dumps(job).encode(), stdin.encode(errors="replace"))
+        except (SandboxError, OSError) as error:
+            if retry:  # a worker that was killed from outside has been replaced
+                return self._run(kind, job, stdin, retry=False)
+            raise SandboxError(f"the sandbox failed: {error}") from error
+
+    def _require_isolation(self, worker: "_Worker") -> None:
+        if worker.missing and not self._allow_unisolated:
+            raise IsolationError(
+                f"This host cannot isolate model-written code. Missing: {'; '.join(worker.missing)}. To run it anyway, "
+                "with access to your files and network, pass allow_unisolated=True (--allow_unisolated on a command "
+                "line)."
+            )
+
+
+class _Worker(Helper):
+    def __init__(self) -> None:
+        scratch = os.path.realpath(tempfile.mkdtemp(prefix="trl_feedback-"))
+        weakref.finalize(self, _remove, scratch, os.getpid())  # in case the worker is killed before it can tidy up
+        super().__init__(f"{__package__}.worker", socket.SOCK_SEQPACKET, HOME=scratch, TMPDIR=scratch)
+        folders = {scratch, ROOT, sys.prefix, sys.base_prefix, site.getuserbase(), *site.getsitepackages()} - {"/"}
+        self._host_paths = re.compile(f"(?:{'|'.join(map(re.escape, sorted(folders, key=len, reverse=True)))})/?")
+        hello = self._receive()
+        self.in_force: list[str] = hello["in_force"]
+        self.missing: list[str] = hello["missing"]
+
+    def run(self, kind: str, limits: Limits, job: bytes, stdin: bytes) -> Outcome:
+        with ExitStack() as stack:
+            files = [stack.enter_context(open(os.memfd_create("sandbox"), "r+b")) for _ in range(5)]
+            for file, content in ((files[0], stdin), (files[3], job)):
+                file.write(content)
+                file.seek(0)
+            request = json.dumps({"kind": kind, "limits": vars(limits)}).encode()
+            socket.send_fds(self.socket, [request], [file.fileno() for file in files])
+            reply = self._receive()
+            stdout, stderr, report = (_read(files[index].fileno()) for index in (1, 2, 4))
+        events = [json.loads(line) for line in report.split("\n")[:-1]]
+        if not events and not reply["exceeded"]:
+            raise SandboxError(f"a process ended before it started (status {reply['status']})")
+        for event in events:
+            event["detail"] = self._host_paths.sub("", event.get("detail", ""))
+        return Outcome(**reply, stdout=stdout, stderr=self._host_paths.sub("", stderr[-4000:]), events=events)
+
+    def _receive(self) -> dict[str, Any]:
+        message = self.socket.recv(65536)
+        if not message:
+            raise SandboxError(f"a worker ended with status {self.process.wait()}")
+        return dict(json.loads(message))
+
+
+def _read(descriptor: int) -> str:
+    return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+
+def _remove(scratch: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(scratch, ignore_errors=True)
