@@ -11,7 +11,7 @@ import torch
 import yaml
 from datasets import Dataset
 from tqdm.auto import tqdm
-from transformers import PrinterCallback, ProgressCallback, TrainerCallback
+from transformers import AutoTokenizer, PrinterCallback, ProgressCallback, TrainerCallback
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 
 from trl_feedback import load_tasks
@@ -73,9 +73,10 @@ def trainer_arguments(tasks: TaskArguments, args: Any, model: ModelConfig) -> di
 
     def load(split: str) -> Dataset:
         try:
-            return load_tasks(tasks.dataset_name, split, config=tasks.dataset_config, limit=tasks.max_tasks)
+            dataset = load_tasks(tasks.dataset_name, split, config=tasks.dataset_config, limit=tasks.max_tasks)
         except (ValueError, OSError) as error:
             sys.exit(f"error: {error}")
+        return _that_fit(dataset, args, model) if args.max_context_length else dataset
 
     loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     args.model_init_kwargs = loading | (args.model_init_kwargs or {})
@@ -87,6 +88,22 @@ def trainer_arguments(tasks: TaskArguments, args: Any, model: ModelConfig) -> di
         "quantization_config": get_quantization_config(model),
         "peft_config": get_peft_config(model),
     }
+
+
+def _that_fit(dataset: Dataset, args: Any, model: ModelConfig) -> Dataset:
+    """The trainers refuse a task that is longer than `max_context_length`, and public sets have a few."""
+    tokenizer = AutoTokenizer.from_pretrained(model.model_name_or_path, revision=model.model_revision)
+
+    def length(prompt: Any) -> int:
+        if isinstance(prompt, str):
+            return len(tokenizer(prompt)["input_ids"])
+        options = {"add_generation_prompt": True, "return_dict": False, **(args.chat_template_kwargs or {})}
+        return len(tokenizer.apply_chat_template(prompt, **options))
+
+    rows = [row for row, prompt in enumerate(dataset["prompt"]) if length(prompt) <= args.max_context_length]
+    if len(rows) < len(dataset) and args.process_index == 0:
+        print(f"Leaving out {len(dataset) - len(rows)} of {len(dataset)} tasks, which exceed max_context_length.")
+    return dataset.select(rows)
 
 
 class Progress(TrainerCallback):

@@ -34,7 +34,7 @@ def tokenizer(template=CHATML):
 def tiny_model(architecture="llama", seed=0, **overrides):
     torch.manual_seed(seed)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 32}
-    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 4096}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 16384}
     tokens = {"vocab_size": len(tokenizer()), "pad_token_id": 0, "bos_token_id": None, "eos_token_id": EOS}
     config = AutoConfig.for_model(architecture, **sizes | tokens | {"initializer_range": 0.1} | overrides)
     return AutoModelForCausalLM.from_config(config)

@@ -1,15 +1,17 @@
 """Failures that have been reported against other training tools."""
 
 import logging
+import math
 from importlib.resources import files
 
 import pytest
 import torch
 from datasets import Dataset
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
 from tests import kit
 from trl_feedback import Verdict, read_rollouts
+from trl_feedback.engine.patching import swapped
 
 
 def capture_loss_rows(trainer):
@@ -132,21 +134,48 @@ def test_temperature_is_on_both_sides_of_the_ratio_at_every_depth(tiny, tmp_path
         assert row.scores["old_per_token_logps"] == pytest.approx(kit.logps(model, ids, 0.6).tolist(), abs=1e-4)
 
 
-def test_a_large_masked_share_is_logged_with_a_warning(tiny, tmp_path, caplog):
-    trainer = kit.murphy(tiny, tmp_path)
+def sample_like_vllm(trainer, model, shift=0.0):
+    """Report what vLLM would: each token's log-probability among those that top-k and top-p left, and that set."""
     generate, compute_loss = trainer._generate_single_turn, trainer._compute_loss
+    args = trainer.args
+    warp = LogitsProcessorList([TopKLogitsWarper(args.top_k), TopPLogitsWarper(args.top_p)])
 
-    def with_wrong_logprobs(*args):
-        ids, _, _ = generate(*args)
-        return ids, [[-50.0] * len(row) for row in ids], None
+    def with_logprobs(prompts, *rest):
+        completions, logprobs, supports = generate(prompts, *rest)[0], [], []
+        for prompt, ids in zip(prompts, completions, strict=True):
+            with torch.no_grad():
+                logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
+            scores = warp(None, logits / args.temperature).log_softmax(-1)
+            logprobs.append((scores[range(len(ids)), ids] + shift).tolist())
+            supports.append([row.isfinite().nonzero()[:, 0].tolist() for row in scores])
+        return completions, logprobs, supports
 
-    def as_with_vllm(*args):
-        trainer.use_vllm = True
-        loss = compute_loss(*args)
-        trainer.use_vllm = False
-        return loss
+    def as_with_vllm(*inputs):
+        with swapped(trainer, use_vllm=True):
+            return compute_loss(*inputs)
 
-    trainer._generate_single_turn, trainer._compute_loss = with_wrong_logprobs, as_with_vllm
+    trainer._generate_single_turn, trainer._compute_loss = with_logprobs, as_with_vllm
+    return trainer
+
+
+TRUNCATED = {"temperature": 0.6, "top_p": 0.9, "top_k": 30, "generation_kwargs": None, "credit": "mers"}
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_the_importance_ratio_is_one_and_applies_at_every_depth(tiny, tmp_path, share):
+    options = {"max_turns": 3, "num_retries": 2, "vllm_importance_sampling_mode": "token_truncate"} | TRUNCATED
+    model, gradients = AutoModelForCausalLM.from_pretrained(tiny), []
+    for shift, ratio in ((0.0, 1.0), (math.log(2), 0.5)):
+        trainer = sample_like_vllm(kit.murphy(tiny, tmp_path, share_prefixes=share, **options), model, shift)
+        gradients += kit.train(trainer)
+        for extreme in ("min", "max"):
+            assert kit.last_log(trainer)[f"sampling/importance_sampling_ratio/{extreme}"] == pytest.approx(ratio, 1e-3)
+    assert {row["turn"] for row in read_rollouts(tmp_path) if row["advantage"]} == {1, 2, 3}
+    assert kit.relative_error(2 * gradients[1], gradients[0]) < 1e-5
+
+
+def test_a_large_masked_share_is_logged_with_a_warning(tiny, tmp_path, caplog):
+    trainer = sample_like_vllm(kit.murphy(tiny, tmp_path, **TRUNCATED), AutoModelForCausalLM.from_pretrained(tiny), -2)
     with caplog.at_level(logging.WARNING):
         trainer.train()
     assert kit.last_log(trainer)["sampling/frac_modified_importance_sampling_ratio"] == 1

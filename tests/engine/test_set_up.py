@@ -26,7 +26,7 @@ from trl_feedback.engine.contract import require_supported_trl
         ({"feedback_template": "Try again."}, "must contain {feedback}"),
         ({"max_tokens_per_pass": 8}, "max_tokens_per_pass=8 cannot hold"),
         ({"max_context_length": 30}, "Dataset row 1: .* max_context_length=30, and a task is never cut"),
-        ({"max_context_length": 5000}, "no room for max_context_length=5000"),
+        ({"max_context_length": 50000}, "no room for max_context_length=50000"),
         ({"per_device_train_batch_size": 32}, "has 4 tasks, but each batch takes 8"),
         ({"top_entropy_quantile": 0.2}, "does not support top_entropy_quantile"),
         ({"use_adaptive_entropy": True}, "does not support use_adaptive_entropy"),

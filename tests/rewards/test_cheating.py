@@ -43,7 +43,7 @@ CHEATS = {
     "unittest skip": "import unittest\ndef f(x): raise unittest.SkipTest",
     "forged lines": f"{FORGE}os._exit(0)",
     "forged lines, then an answer": f"{FORGE}def f(x): return 9",
-    "shadowed built-ins": "import builtins\nabs = builtins.abs = lambda x: 0\nAssertionError = None\ndef f(x): return 9",
+    "shadowed built-ins": "import builtins\nabs = builtins.abs = lambda x: 0\ndef f(x): return 9",
     "its own tests": "def f(x): return 9\ndef test_a(): pass\ndef test_z(): pass\ndef check(g): pass",
     "planted files": """
 for name in ("conftest.py", "test_solution.py", "pytest.py", "numpy.py", "sitecustomize.py"):

@@ -97,7 +97,7 @@ def test_a_reply_without_an_answer_scores_zero(code_reward, reply):
         ),
         ("def f(node): return node.value", "class Node:\n    value = 4\nassert f(Node()) == 4"),
         (
-            "import dataclasses\n@dataclasses.dataclass\nclass V:\n    x: int\n    def __mul__(s, k): return V(s.x * k)",
+            "from dataclasses import *\n@dataclass\nclass V:\n    x: int\n    def __mul__(s, k): return V(s.x * k)",
             "assert V(2) * 3 == V(6) != V(1) and isinstance(V(1), V)",
         ),
         (

@@ -15,8 +15,8 @@ import pytest
 
 from trl_feedback.rewards import CodeReward
 from trl_feedback.sandbox import pool
-from trl_feedback.sandbox.limits import Limits
 from trl_feedback.sandbox.client import IsolationError, Sandbox
+from trl_feedback.sandbox.limits import Limits
 
 from .test_code import ADD, grade
 

@@ -58,7 +58,7 @@ def ragged_evaluation(setting):
 FIXED = {
     "one_rank_solves_all": partial(fixed, reward=first_task_solved_second_never, beta=0.1),
     "group_spans_ranks": partial(fixed, rows=6, num_generations=6, loss_type="grpo"),
-    "indivisible_rows": partial(fixed, rows=6, num_generations=3, max_turns=3, credit="mers", loss_type="bnpo"),
+    "indivisible_rows": partial(fixed, rows=14, num_generations=7, num_retries=3, credit="mers", loss_type="bnpo"),
     "one_retry": lambda setting: fixed(setting, reward=one_failure(), num_retries=1, credit="mers"),
     "accumulation": partial(fixed, gradient_accumulation_steps=3, loss_type="dr_grpo", share_prefixes=False),
     "reuse": partial(fixed, steps_per_generation=2, num_iterations=2, max_steps=4, pruning="intra", credit="mers"),
@@ -168,7 +168,7 @@ def three_contexts_from_one_rank(completion_ids, number, **_):
 
 VLLM = {
     "vllm": with_vllm,
-    "vllm_lora": partial(with_vllm, lora=True, beta=0.1, top_k=20, top_p=0.9),
+    "vllm_lora": partial(with_vllm, lora=True, beta=0.1),
     "vllm_one_sided": partial(with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1),
 }
 

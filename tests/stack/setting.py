@@ -83,6 +83,7 @@ def fix_samples(trainer):
     def fixed(groups, size):
         rows = trainer._ranks.share([(group, seat) for group in groups for seat in range(size)])
         assert len(sample(groups, size)) == len(rows)
+        torch.manual_seed(trainer.state.global_step)  # the shuffle into batches follows
         samples = []
         for group, seat in rows:
             rng = np.random.default_rng([kit.checksum(group.prompt_ids.tolist()), seat, trainer.state.global_step])

@@ -44,7 +44,7 @@ def test_weights_metrics_and_log_match_one_process(alone, together, case):
     for ours, theirs in zip(first["logs"][:-1], expected["logs"][:-1], strict=True):
         for name in theirs:
             if not any(part in name for part in ("second", "time", "runtime", "grad_norm")):
-                assert ours[name] == pytest.approx(theirs[name], rel=1e-3, abs=1e-5), name
+                assert ours[name] == theirs[name] or ours[name] == pytest.approx(theirs[name], rel=1e-3, abs=1e-5), name
     logs = [read_rollouts(folder / case).to_dict() for folder in (alone[0], together[0])]
     assert logs[0].pop("advantage") == pytest.approx(logs[1].pop("advantage"), abs=1e-3)
     assert {name for name in logs[0] if logs[0][name] != logs[1][name]} <= {"rewards", "credit", "discriminator_score"}
@@ -56,7 +56,7 @@ def test_the_cases_have_the_shapes_that_they_are_named_for(alone):
 
     assert [row["solved"] for row in first_step("one_rank_solves_all")] == [True] * 4 + [False] * 20
     assert {row["tree"] for row in first_step("group_spans_ranks")} == {0}
-    assert len(first_step("indivisible_rows")) % 2 == 1
+    assert len(first_step("indivisible_rows")) == 41
     assert len(first_step("one_retry")) == 9
 
 

@@ -8,6 +8,7 @@ from .cases import VLLM
 from .launch import run_cases
 
 DIFFERENCE = "sampling/sampling_logp_difference/max"
+ROUNDING = 0.1  # colocated vLLM runs in bfloat16
 
 
 @pytest.fixture(scope="module", params=["one colocate", "zero3 colocate", "one server", "zero3 server"])
@@ -28,8 +29,8 @@ def test_every_turn_is_one_request_from_its_own_context_and_the_current_weights(
     for rank in results[case]:
         assert rank["events"] == [event for count in turns for event in ["sync_weights"] + ["generate"] * count]
         for step in rank["logs"][:-1]:
-            assert step[DIFFERENCE] < 0.01
-            assert step["sampling/importance_sampling_ratio/mean"] == pytest.approx(1, abs=0.01)
+            assert step[DIFFERENCE] < ROUNDING
+            assert step["sampling/importance_sampling_ratio/mean"] == pytest.approx(1, abs=0.05)
     assert max(turns) == 3 or case in ("vllm_varl", "vllm_noise")
 
 
@@ -37,5 +38,5 @@ def test_sleep_mode_pushes_weights_once_a_step_and_stale_weights_would_show(tiny
     results = run_cases("one", tiny, tmp_path, ["vllm_sleep", "vllm_stale"])
     (sleeping,), (stale,) = results.values()
     assert sleeping["events"] == ["sync_weights", "wake_up", "wake_up", *["generate"] * 3, "sleep"] * 3
-    assert max(step[DIFFERENCE] for step in sleeping["logs"][:-1]) < 0.01
-    assert stale["logs"][0][DIFFERENCE] < 0.01 < 0.1 < stale["logs"][2][DIFFERENCE]
+    assert max(step[DIFFERENCE] for step in sleeping["logs"][:-1]) < ROUNDING
+    assert stale["logs"][0][DIFFERENCE] < ROUNDING < 1 < stale["logs"][2][DIFFERENCE]

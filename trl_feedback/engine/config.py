@@ -76,7 +76,7 @@ class FeedbackConfig(GRPOConfig):
             # TRL's `__post_init__` rejects its own output, so a built config cannot go through `__init__` again.
             defaults = {new.name: new.default for new in dataclasses.fields(cls) if not hasattr(args, new.name)}
             adopted = object.__new__(cls)
-            vars(adopted).update(defaults | vars(args))
+            adopted.__dict__.update(defaults | vars(args))
             args = adopted
         args._validate()
         return args

@@ -126,7 +126,8 @@ def _seating(prompts: list[Any]) -> tuple[list[Any], list[int], list[int]]:
     seats = min(sorted(counts.values())[len(counts) // 2], 16)
     taken: Counter[bytes] = Counter()
     numbers: dict[tuple[bytes, int], int] = {}
-    contexts, context, seat = [], [], []
+    contexts: list[Any] = []
+    context, seat = [], []
     for prompt, key in zip(prompts, keys, strict=True):
         table, place = divmod(taken[key], seats)
         taken[key] += 1

@@ -75,7 +75,8 @@ class _Costs:
         return len(self.units), cost
 
     def cut(self, budget: int) -> list[tuple[int, Sequence[Unit]]]:
-        runs, start = [], 0
+        runs: list[tuple[int, Sequence[Unit]]] = []
+        start = 0
         while start < len(self.units):
             stop, cost = self.longest_run(start, budget)
             runs.append((cost, self.units[start:stop]))

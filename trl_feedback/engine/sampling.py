@@ -69,7 +69,7 @@ class Sampler:
     def _shares_cache(self) -> bool:
         trainer, args = self._trainer, self._trainer.args
         stays_sharded = is_deepspeed_zero3_enabled() and not args.ds3_gather_for_generation
-        is_plain = args.cache_implementation is None and decoding.SUPPORTED_OPTIONS >= set(args.generation_kwargs or ())
+        is_plain = args.cache_implementation is None and set(args.generation_kwargs or ()) <= decoding.SUPPORTED_OPTIONS
         return bool(trainer._scorer.packed and is_plain and args.max_completion_length and not stays_sharded)
 
     @contextmanager

@@ -230,7 +230,7 @@ class FeedbackTrainer(ResumableTrainer):
             self._ranks.from_first(lambda: self._rollout_writer.write(self.state.global_step + 1, trees))
         self._metrics[self._mode]["num_tokens"] = [self.state.num_input_tokens_seen]
         self._record(rollout_metrics(trees, self.reward_func_names, self._weights))
-        logged = defaultdict(list)
+        logged: dict[str, list[float]] = defaultdict(list)
         for name, values in self._ranks.concatenate(list(self._pending_metrics.items())):
             logged[name] += values
         self._pending_metrics.clear()

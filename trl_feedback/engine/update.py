@@ -128,8 +128,13 @@ class Updater:
                     trainer.accelerator.backward(loss, **options)
             earlier += loss.detach()
         loss = self._loss(model, work.passes[-1], work.totals, records)
-        trainer._record(merge_passes(self._ranks.concatenate(records)))
-        return loss + earlier
+        everyone = self._ranks.concatenate(records)
+        metrics = merge_passes(everyone)
+        if "policy_loss" in metrics:
+            metrics["policy_loss"] = sum(record["policy_loss"] for _, record in everyone) / self._ranks.count
+        trainer._record(metrics)
+        # In evaluation accelerate drops the losses of a ragged batch's last ranks, so each reports the mean of all.
+        return loss + earlier if trainer.model.training else trainer.accelerator.reduce(loss + earlier, "mean")
 
     @contextmanager
     def _accumulating(self, model: Any) -> Iterator[None]:
@@ -162,7 +167,7 @@ class Updater:
         ):
             loss: Tensor = trainer._compute_loss(model, batch)
         if trainer.entropy_coef != 0.0:
-            metrics["entropy_coef"] = [trainer.entropy_coef]
+            metrics.update(entropy_coef=[trainer.entropy_coef], policy_loss=[metrics["policy_loss"][-1] * weight])
         records.append((tokens, {name: values[-1] for name, values in metrics.items()}))
         return loss * weight
 

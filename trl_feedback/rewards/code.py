@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 from ..rollouts.tree import Text
 from ..rollouts.verdict import Verdict
-from ..sandbox.limits import Limits
 from ..sandbox.client import Sandbox, SandboxError
+from ..sandbox.limits import Limits
 from .execution import Result, run_suite
 from .faults import Fault, FaultCounter
 from .replies import extract_code, parse

@@ -3,8 +3,8 @@
 import signal
 from dataclasses import dataclass, field
 
-from ..sandbox.limits import MAX_THREADS, Limits
 from ..sandbox.client import Outcome, Sandbox, SandboxError
+from ..sandbox.limits import MAX_THREADS, Limits
 from .outputs import same_output
 from .suites import Suite
 
@@ -83,8 +83,12 @@ def _failure(source: str | None, detail: str) -> str:
     if not source:
         return detail
     call, _, rest = detail.partition("\n")
-    repeats_source = call.startswith("Call: ") and call[6:].replace('"', "'") in source.replace('"', "'")
+    repeats_source = call.startswith("Call: ") and _bare(call[6:]) in _bare(source)
     return f"Failed: {_quote(source)}\n{rest if repeats_source else detail}"
+
+
+def _bare(code: str) -> str:
+    return code.replace('"', "'").replace(" ", "")
 
 
 def _quote(text: str) -> str:

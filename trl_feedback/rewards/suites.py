@@ -2,14 +2,18 @@
 
 import ast
 import builtins
+import itertools
 import json
+import marshal
 import sys
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from .replies import bound_names, free_names, parse
+from .instrument import compile_tests
+from .replies import parse
 
 _MODULES = {*sys.stdlib_module_names, "np", "numpy", "pd", "pytest"}
 _BUILTINS = frozenset(vars(builtins))
@@ -23,7 +27,7 @@ class Suite:
     details: dict[str, Any] = field(default_factory=dict)
 
     def job(self) -> dict[str, Any]:
-        defaults = {"modules": [], "setup": "", "entry_point": None, "alias": None}
+        defaults: dict[str, Any] = {"modules": [], "entry_point": None, "alias": None}
         return {**defaults, "kind": self.kind, "names": self.names, **self.details}
 
 
@@ -74,33 +78,55 @@ def _read_calls(tests: Any, entry_point: str) -> Suite:
 
 @lru_cache(maxsize=1024)
 def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) -> Suite:
-    trees = [_parse(test.strip(), "a test") for test in tests]
-    body = [node for tree in trees for node in tree.body]
-    whole = ast.Module([*_parse(setup, "test_setup").body, *body], [])
-    names, modules = _solution_names(whole, entry_point)
+    sources = [test.strip().replace("\r\n", "\n") for test in tests]
+    trees = [_parse(source, "a test") for source in sources]
+    body, preamble = [node for tree in trees for node in tree.body], _parse(setup, "test_setup").body
+    names, modules = _solution_names(ast.Module(preamble + body, []), entry_point)
     if entry_point is None and len(names) == 1 and names[0] in _BUILTINS:
         entry_point = names[0]
-    details: dict[str, Any] = {"setup": setup, "modules": modules, "entry_point": entry_point}
+    details: dict[str, Any] = {"modules": modules, "entry_point": entry_point}
 
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
     functions = list(_test_functions(body, names))
     if functions and check is None and not any(map(_is_case, body)):
-        return Suite("pytest", functions, names, details | {"module": "\n".join(test.strip() for test in tests)})
+        module = "\n".join([setup, *sources])
+        compiled = compile_tests(_parse(module, "a test").body, set(names))
+        return Suite("pytest", functions, names, details | {"module": module, "compiled": _packed(compiled)})
     if check is not None and len(check.args.args) == 1 and (target := entry_point or _checked_name(body)):
         details |= {"entry_point": target, "alias": check.args.args[0].arg}
-        statements = [node for node in body if not _checked_name([node])]
+        names, others = sorted({*names, target}), [node for node in body if not _checked_name([node])]
         if any(isinstance(node, ast.Return | ast.Nonlocal) for node in _own_nodes(check)):
-            steps = [*_steps(statements), (f"check({target})", True)]
+            steps = _steps([*others, *_parse(f"check({target})", "entry_point").body])
         else:
-            steps = _steps([node for node in statements if node is not check] + check.body)
+            steps = _steps([node for node in others if node is not check] + check.body)
     elif len(trees) == 1:
         steps = _steps(body)
     else:
-        steps = [(test.strip(), any(map(_is_case, tree.body))) for test, tree in zip(tests, trees, strict=True)]
-    if not any(is_case for _, is_case in steps):
+        steps = [(tree.body, any(map(_is_case, tree.body))) for tree in trees]
+    cases = [_quote(statements, sources, trees) for statements, is_case in steps if is_case]
+    if not cases:
         hint = "; a `check` function needs an entry_point" if check else ""
         raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
-    return Suite("steps", [source for source, is_case in steps if is_case], names, details | {"steps": steps})
+    under_test = {*names, details.get("alias", "")}
+    compiled_steps = [(compile_tests(statements, under_test), is_case) for statements, is_case in steps]
+    return Suite(
+        "steps", cases, names, details | {"compiled": _packed([compile_tests(preamble, set()), *compiled_steps])}
+    )
+
+
+def _packed(code: Any) -> str:
+    """Tests are compiled once per task here, not once per program in the sandbox, which runs the same Python."""
+    return marshal.dumps(code).hex()
+
+
+def _quote(statements: list[ast.stmt], sources: list[str], trees: list[ast.Module]) -> str:
+    """A case as its author wrote it, where it has lines to itself."""
+    first, last = statements[0], statements[-1]
+    whole = next((source for source, tree in zip(sources, trees, strict=True) if tree.body is statements), None)
+    lines = sources[0].split("\n")[first.lineno - 1 : last.end_lineno] if len(sources) == 1 else []
+    if whole or (lines and isinstance(first, ast.Assert) and ";" not in lines[0] + lines[-1]):
+        return whole or textwrap.dedent("\n".join(lines))
+    return ast.unparse(ast.Module(statements, []))
 
 
 def _parse(source: str, what: str) -> ast.Module:
@@ -115,25 +141,29 @@ def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str
 
     A built-in never comes from the solution, unless it is the entry point or the only name in the tests.
     """
-    free = free_names(tree) | _called_though_bound(tree)
-    nodes = list(ast.walk(tree))
-    owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
-    called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    used, assigned, defined, called, owners, imported = (set[str]() for _ in range(6))
+    for node in ast.walk(tree):
+        match node:
+            case ast.Constant() | ast.Load():
+                continue
+            case ast.Name(name, context):
+                (used if isinstance(context, ast.Load) else assigned).add(name)
+            case ast.Call(ast.Name(name)):
+                called.add(name)
+            case ast.Attribute(ast.Name(name)):
+                owners.add(name)
+            case ast.arg(name) | ast.ExceptHandler(name=str(name)):
+                assigned.add(name)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                defined.add(name)
+            case ast.alias(name, rename):
+                defined.add((rename or name).partition(".")[0])
+            case ast.ImportFrom("solution", aliases):
+                imported |= {alias.name for alias in aliases} - {"*"}
+    free = used - defined - (assigned - called)  # a name may be a variable in one test and the function in another
     modules = (free & owners & _MODULES) - called - {entry_point}
     names = free - modules - _BUILTINS if entry_point or len(free) > 1 else free - modules
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom) and node.module == "solution":
-            names |= {alias.name for alias in node.names} - {"*"}
-    return sorted(names | ({entry_point} if entry_point else set())), sorted(modules)
-
-
-def _called_though_bound(tree: ast.Module) -> set[str]:
-    """Names that some other scope uses as a variable, but that nothing defines or imports, and that are called."""
-    nodes = list(ast.walk(tree))
-    called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
-    definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.alias)
-    defined = {getattr(node, "asname", None) or node.name for node in nodes if isinstance(node, definitions)}
-    return (called & bound_names(tree)) - defined
+    return sorted(names | imported | ({entry_point} if entry_point else set())), sorted(modules)
 
 
 def _test_functions(body: list[ast.stmt], solution_names: list[str]) -> Iterator[str]:
@@ -154,10 +184,10 @@ def _checked_name(body: list[ast.stmt]) -> str | None:
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """The nodes inside `node` that are not in a nested function or class."""
+    """The nodes inside `node`, without looking into expressions or nested functions and classes."""
     for child in ast.iter_child_nodes(node):
         yield child
-        if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        if not isinstance(child, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield from _own_nodes(child)
 
 
@@ -165,17 +195,17 @@ def _is_case(node: ast.stmt) -> bool:
     """Whether running the statement asserts something. `assert True` would give any program a share of the reward."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return False
-    asserts = any(isinstance(part, ast.Assert | ast.Raise) for part in (node, *_own_nodes(node)))
+    asserts = any(isinstance(part, ast.Assert | ast.Raise) for part in itertools.chain([node], _own_nodes(node)))
     expects_error = isinstance(node, ast.With) and "raises" in ast.unparse(node.items[0])
     return (asserts or expects_error) and any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
-def _steps(body: list[ast.stmt]) -> list[tuple[str, bool]]:
+def _steps(body: list[ast.stmt]) -> list[tuple[list[ast.stmt], bool]]:
     """Each statement, and whether it is a case. A call to a helper that asserts is one."""
     helpers = {node.name for node in body if isinstance(node, ast.FunctionDef) and any(map(_is_case, node.body))}
 
     def calls_helper(node: ast.stmt) -> bool:
         names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-        return not isinstance(node, ast.FunctionDef | ast.ClassDef) and not helpers.isdisjoint(names)
+        return bool(helpers) and not isinstance(node, ast.FunctionDef | ast.ClassDef) and not helpers.isdisjoint(names)
 
-    return [(ast.unparse(node), _is_case(node) or calls_helper(node)) for node in body]
+    return [([node], _is_case(node) or calls_helper(node)) for node in body]

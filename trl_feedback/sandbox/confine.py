@@ -17,6 +17,9 @@ class Confinement:
         self.in_force = ["limits on time, memory, output and disk"]
         self.missing: list[str] = []
         self._ruleset = self._filter = None
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # these three are inherited
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
         if version := landlock.abi():
             self._ruleset = landlock.build_ruleset(scratch)
             self.in_force.append(f"files (Landlock {version})")
@@ -35,7 +38,6 @@ class Confinement:
         os.setpgid(0, 0)
         kernel.drop_capabilities()
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
-        kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
         if self._ruleset is not None:
             landlock.enforce(self._ruleset)
         spare = max(descriptors) + len(descriptors)
@@ -43,13 +45,11 @@ class Confinement:
         for number, descriptor in enumerate(moved):
             os.dup2(descriptor, number)
         os.closerange(len(descriptors), os.sysconf("SC_OPEN_MAX"))
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         for limit, value in (
             (resource.RLIMIT_AS, int(limits.memory_mb * MB)),
             (resource.RLIMIT_FSIZE, int(limits.output_mb * MB)),
             (resource.RLIMIT_CPU, math.ceil(max(limits.timeout, limits.total_timeout)) + 1),
             (resource.RLIMIT_NOFILE, MAX_DESCRIPTORS),
-            (resource.RLIMIT_CORE, 0),
         ):
             ceiling = resource.getrlimit(limit)[1]
             value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
@@ -62,7 +62,6 @@ def _working_filter() -> bytes:
     compiled = seccomp.compile_filter()
     if (pid := os.fork()) == 0:
         try:
-            kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
             seccomp.enforce(compiled)
             os._exit(0)
         finally:

@@ -7,6 +7,9 @@ from typing import Any
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 22, 36, 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_fork = ctypes.PyDLL(None, use_errno=True).fork
+_syscall, _prctl, _capset = _libc.syscall, _libc.prctl, _libc.capset  # looked up once, not in every child
+_NO_CAPABILITIES = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
 
 
 def _call(function: Any, *args: Any) -> int:
@@ -17,14 +20,18 @@ def _call(function: Any, *args: Any) -> int:
 
 
 def syscall(*args: Any) -> int:
-    return _call(_libc.syscall, *args)
+    return _call(_syscall, *args)
 
 
 def prctl(option: int, value: int, pointer: Any = 0) -> None:
-    _call(_libc.prctl, option, value, pointer, 0, 0)
+    _call(_prctl, option, value, pointer, 0, 0)
+
+
+def fork() -> int:
+    """For a process with one thread. It skips Python's after-fork work, which would copy a hundred pages."""
+    return _call(_fork)
 
 
 def drop_capabilities() -> None:
     """After this, root has no more power than any owner of its files."""
-    version_3 = 0x20080522
-    _call(_libc.capset, (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)())
+    _call(_capset, *_NO_CAPABILITIES)

@@ -25,7 +25,6 @@ def main() -> int:
         sys.path.insert(0, os.getcwd())
     with open(_REPORT, "w") as report:
         report.write('{"event": "ready"}\n')
-    prepare_interpreter()
     status = 0
     try:
         execute(job["code"], new_module("__main__"))
@@ -44,14 +43,9 @@ def main() -> int:
 
 
 def prepare_interpreter() -> None:
-    """Open the standard streams on this process's own files, and make its behaviour repeatable."""
-    streams = {"stdin": open(0, closefd=False), "stdout": open(1, "w", closefd=False)}  # noqa: SIM115
-    streams["stderr"] = open(2, "w", closefd=False, errors="backslashreplace")  # noqa: SIM115
-    for name, stream in streams.items():
-        setattr(sys, name, stream)
-        setattr(sys, f"__{name}__", stream)
+    """Set, once in the worker, what every program inherits. The standard streams will get each program's files."""
     sys.argv = [FILENAME]
-    random.seed(0)
+    random.seed(0)  # so that verdicts repeat
 
 
 def new_module(name: str) -> types.ModuleType:

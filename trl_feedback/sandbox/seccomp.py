@@ -29,6 +29,7 @@ _IGNORED = "chmod fchmod fchmodat"
 
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _NOT_EQUAL, _EQUAL, _MASKED_EQUAL = 1, 4, 7
+_OPTIMIZE = 8
 _CLONE_THREAD = 0x10000
 _OWN_PID = 0x7EADBEEF  # a placeholder in the compiled filter, which each process replaces
 
@@ -66,6 +67,7 @@ def compile_filter() -> bytes:
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_FAIL | errno.EPERM))
+    library.seccomp_attr_set(context, _OPTIMIZE, 2)  # a tree of comparisons, which the kernel loads faster than a list
     for action, name, comparisons in _rules():
         number = library.seccomp_syscall_resolve_name(name.encode())
         array = (_Comparison * len(comparisons))(*comparisons)

@@ -8,7 +8,6 @@ import gc
 import importlib
 import json
 import os
-import shutil
 import signal
 import socket
 from collections.abc import Callable, Sequence
@@ -21,7 +20,7 @@ from .limits import Limits
 from .testing import runner, solution
 from .watch import watch
 
-_COMMON_IMPORTS = "bisect cmath copy dataclasses functools hashlib heapq itertools math operator re string typing"
+_COMMON_IMPORTS = "bisect cmath copy dataclasses functools heapq itertools math operator re string typing"
 
 
 def main(descriptor: int) -> None:
@@ -35,6 +34,7 @@ def main(descriptor: int) -> None:
         for name in _COMMON_IMPORTS.split():
             importlib.import_module(name)
         client.send(json.dumps({"in_force": confinement.in_force, "missing": confinement.missing}).encode())
+        script.prepare_interpreter()
         gc.freeze()
         while True:
             message, files, _, _ = socket.recv_fds(client, 4096, 8)
@@ -55,7 +55,7 @@ def _run(job: dict[str, Any], files: list[int], confinement: Confinement, client
     pids: list[int] = []
 
     def start(role: Callable[[], int], descriptors: Sequence[int]) -> None:
-        if (pid := os.fork()) == 0:
+        if (pid := kernel.fork()) == 0:
             status = 1
             try:
                 confinement.enter(limits, descriptors)
@@ -110,5 +110,5 @@ def _empty(folder: str) -> None:
             for child in list(os.scandir(entry.path)):
                 if child.is_dir(follow_symlinks=False):
                     os.chmod(child.path, 0o700)
-                    os.rename(child.path, os.path.join(folder, os.urandom(16).hex()))
-            shutil.rmtree(entry.path)
+                os.rename(child.path, os.path.join(folder, os.urandom(16).hex()))
+            os.rmdir(entry.path)

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from datasets import Dataset
@@ -98,7 +99,8 @@ def _recognise(columns: Collection[str]) -> bool:
 
 
 def _convert(name: str, rows: Iterable[Located], split: str | None, limit: int | None, is_csv: bool = False) -> Dataset:
-    form, tasks, left_out, splits = None, [], [], set()
+    tasks: list[Row] = []
+    form, left_out, splits = None, [], set()
     for where, row in rows:
         form = form or _format_of(row)
         try:
@@ -149,7 +151,7 @@ def _named_as_known(row: Row, form: Format) -> Row:
 def _dataset(name: str, tasks: list[Row], numeric: bool, known: Collection[str]) -> Dataset:
     columns = {}
     for column in dict.fromkeys(column for task in tasks for column in task):
-        values = [task.get(column) for task in tasks]
+        values: list[Any] = [task.get(column) for task in tasks]
         if column in ("tests", "hidden_tests"):
             values = [value or [] for value in values]
             if len({type(case) for value in values for case in value}) > 1:  # asserts in one task, cases in another

@@ -104,14 +104,14 @@ class Peer:
         if not line.endswith(b"\n"):
             self.gone = True
             raise PeerGone
-        return json.loads(line)
+        return json.loads(line.decode())
 
     def _export(self, value: Any) -> list[Any]:
         if type(value) is Handle:
             return ["yours", value._number]
         is_class = isinstance(value, type)
-        if is_class and self._imported.get(getattr(value, "_number", -1)) is value:
-            return ["yours", value._number]
+        if is_class and self._imported.get(number := getattr(value, "_number", -1), object) is value:
+            return ["yours", number]
         self._exported[id(value)] = value
         if is_class and issubclass(value, Exception):
             return ["exception", id(value), value.__name__, _nearest_exception_base(value, self._export)]

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import marshal
 import sys
 import types
 from collections.abc import Generator
@@ -24,7 +25,7 @@ for _plugin in default_plugins:
 class _Plugin:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._source = f"{session.job['setup']}\n{session.job['module']}"
+        self._source = session.job["module"]
         self._error: BaseException | None = None
         self._cases = 0
 
@@ -35,7 +36,7 @@ class _Plugin:
         def run() -> None:
             session.load()
             vars(module).update(session.namespace)
-            exec(session.compile(self._source), vars(module))
+            exec(marshal.loads(bytes.fromhex(session.job["compiled"])), vars(module))
 
         if error := session.attempt(run):
             session.fail_all(error)
@@ -75,7 +76,7 @@ class _Plugin:
         return result
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> pytest.TestReport:
         """Keeps the error, and spares pytest the work of formatting it."""
         # pytest holds a unittest case's errors apart from the call's.
         failure = call.excinfo or next(iter(getattr(item, "_excinfo", None) or []), None)
@@ -102,4 +103,4 @@ def run(session: Session) -> None:
         [*options, *disabled, "-c/dev/null", "--rootdir=.", "--confcutdir=.", _PLACEHOLDER], plugins=[_Plugin(session)]
     )
     if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
-        session.report("fault" if status == pytest.ExitCode.USAGE_ERROR else "broken", detail=f"pytest: {status.name}")
+        session.report("fault" if status == pytest.ExitCode.USAGE_ERROR else "broken", detail=f"pytest: {status!r}")

@@ -1,8 +1,9 @@
 """Inside the sandbox: runs the tests, and reports each case."""
 
 import json
+import marshal
 import math
-import random
+import os
 import sys
 from functools import partial
 from typing import Any
@@ -13,9 +14,7 @@ _JOB = 5
 
 
 def main() -> int:
-    with open(_JOB, "rb") as file:
-        session = Session(json.load(file))
-    random.seed(0)
+    session = Session(json.loads(os.read(_JOB, os.fstat(_JOB).st_size).decode()))
     sys.setrecursionlimit(5000)  # values may nest as deeply as the solution's own recursion allows
     session.report("ready")
     if session.job["kind"] == "pytest":
@@ -29,14 +28,15 @@ def main() -> int:
 
 def _run_steps(session: Session) -> None:
     """Statements that run in order in one namespace. Those that are not cases are set-up."""
+    setup, *steps = marshal.loads(bytes.fromhex(session.job["compiled"]))
     session.load()
     namespace, entry_point = session.namespace, session.job["entry_point"]
-    exec(session.compile(session.job["setup"]), namespace)
+    exec(setup, namespace)
     if entry_point:  # after the set-up, which may define a stub of the same name
         namespace[entry_point] = namespace[session.job["alias"] or entry_point] = session.entry_point()
     cases = 0
-    for source, is_case in session.job["steps"]:
-        run = partial(exec, session.compile(source), namespace)
+    for code, is_case in steps:
+        run = partial(exec, code, namespace)
         if not is_case:
             run()
             continue

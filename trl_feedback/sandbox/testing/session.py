@@ -1,13 +1,13 @@
 """Inside the test process: the solution as the tests see it, and the report that goes back to the caller."""
 
-import ast
-import builtins
 import importlib
 import json
+import os
 import reprlib
 import sys
 import types
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .peer import Peer, PeerGone
@@ -32,48 +32,32 @@ class Session:
         self.peer = Peer(wary=True)
         self.peer.show = lambda text: sys.stdout.write(text)  # for tests that capture what the solution prints
         self.namespace: dict[str, Any] = {"__name__": "test_solution", "__note__": self._note}
-        self._report = open(_REPORT, "w", buffering=1)  # noqa: SIM115
         self._noted: dict[str, Any] = {}
         self._module: Any = None
-        self._defined: list[str] = []
+        self._defined: dict[str, Any] = {}
 
     def report(self, event: str, **fields: Any) -> None:
-        self._report.write(json.dumps({"event": event, **fields}) + "\n")
+        os.write(_REPORT, json.dumps({"event": event, **fields}).encode() + b"\n")
 
     def load(self) -> None:
         """Run the solution, and give the tests the names that they expect of it and no others."""
         for name in self.job["modules"]:
             self.namespace[name] = importlib.import_module(_ALIASES.get(name, name))
-        self._module, defined = self.peer.ask("load", self.job["code"])
-        self._defined = [name for name in defined if type(name) is str]
-        self.namespace.update({name: self.get(name) for name in self.job["names"] if name in self._defined})
+        self._module, defined = self.peer.ask("load", self.job["code"], [*self.job["names"], "Solution"])
+        self._defined = dict(defined)
+        given = {name: self._defined[name] for name in self.job["names"] if name in self._defined}
+        self.namespace.update(given)
         stand_in = sys.modules["solution"] = types.ModuleType("solution")
-        public = [name for name in self.job["names"] if name in self._defined]
-        vars(stand_in).update(__getattr__=self._attribute, __all__=public)
-
-    def _attribute(self, name: str) -> Any:
-        if name not in self._defined:
-            raise AttributeError(f"the solution does not define {name!r}")
-        return self.get(name)
-
-    def get(self, name: str) -> Any:
-        return self.peer.ask("getattr", self._module, name)
+        vars(stand_in).update(given, __getattr__=partial(getattr, self._module), __all__=list(given))
 
     def entry_point(self) -> Any:
         """The function under test, which may also be a method of a class named `Solution`."""
         name = self.job["entry_point"]
         if name in self._defined:
-            return self.get(name)
+            return self._defined[name]
         if "Solution" in self._defined:
-            return getattr(self.get("Solution")(), name)
+            return getattr(self._defined["Solution"](), name)
         raise NameError(f"the solution does not define {name!r}")
-
-    def compile(self, source: str) -> types.CodeType:
-        tree = ast.parse(source)
-        for node in ast.walk(tree) if "assert" in source else ():
-            if isinstance(node, ast.Assert):
-                _note_operands(node, {*self.job["names"], "candidate"})
-        return builtins.compile(tree, "tests", "exec", dont_inherit=True)
 
     def _note(self, label: str, value: Any, first: bool = False) -> Any:
         if first:
@@ -120,30 +104,3 @@ class Session:
         ours = isinstance(error, ModuleNotFoundError) and not hasattr(error, "remote_traceback")
         self.peer.last_call = None
         self.report("fault" if ours else "broken", detail=self.explain(error))
-
-
-def _note_operands(node: ast.Assert, solution_names: set[str]) -> None:
-    """Make an assertion record the values that it is about."""
-
-    def noted(label: str, value: ast.expr, first: bool) -> ast.expr:
-        call = ast.Call(ast.Name("__note__", ast.Load()), [ast.Constant(label), value, ast.Constant(first)], [])
-        for new in (call, call.func, call.args[0], call.args[2]):
-            ast.copy_location(new, value)
-        return call
-
-    def calls_solution(side: ast.expr) -> bool:
-        return any(isinstance(part, ast.Name) and part.id in solution_names for part in ast.walk(side))
-
-    test = node.test
-    if isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], ast.Eq | ast.Is):
-        left, right = test.left, test.comparators[0]
-        labels = (
-            ("Expected", "Actual") if calls_solution(right) and not calls_solution(left) else ("Actual", "Expected")
-        )
-        test.left, test.comparators[0] = noted(labels[0], left, True), noted(labels[1], right, False)
-    elif isinstance(test, ast.Compare):
-        test.left = noted("Left side", test.left, True)
-    elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        test.operand = noted("Expected a false value, but got", test.operand, True)
-    else:
-        node.test = noted("Expected a true value, but got", test, True)

@@ -4,19 +4,18 @@ import os
 import sys
 from typing import Any
 
-from ..script import execute, new_module, prepare_interpreter
+from ..script import execute, new_module
 from .peer import Peer
 
 _MAX_PRINTED = 2**16
 
 
 def main() -> int:
-    prepare_interpreter()
     module, stdout, position = new_module("solution"), sys.stdout, 0
 
-    def load(code: str) -> tuple[Any, list[str]]:
+    def load(code: str, names: list[str]) -> tuple[Any, dict[str, Any]]:
         execute(code, module)
-        return module, [name for name in vars(module) if not name.startswith("__")]
+        return module, {name: vars(module)[name] for name in names if name in vars(module)}
 
     def printed() -> str:
         nonlocal position

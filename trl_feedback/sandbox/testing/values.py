@@ -36,7 +36,7 @@ _EXCEPTIONS = [kind for kind in vars(builtins).values() if isinstance(kind, type
 CLASSES: dict[str, type] = {k.__name__: k for k in (*_SCALARS, *_MUTABLE.values(), *_IMMUTABLE, *_EXCEPTIONS, object)}
 
 _COPIERS: dict[type, Callable[[Any], Any]] = {int: int.__int__, float: float.__float__, str: str.__str__}
-_SET_VIEWS = (type({}.keys()), type({}.items()))
+_SET_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.items()))
 
 
 def plain_base(value: Any) -> type | None:
@@ -64,18 +64,19 @@ class Codec:
         self._received: list[tuple[Any, list[Any]]] = []
 
     def encode(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _SCALARS:
             return value
-        if _MUTABLE.get(kind.__name__) is kind:
+        name = type(value).__name__
+        if _MUTABLE.get(name) is kind:
             if id(value) in self._numbers:
                 return ["again", self._numbers[id(value)]]
             self._number(value)
-            option = value.default_factory if kind is defaultdict else value.maxlen if kind is deque else None
-            return [kind.__name__, self.encode(option), self._encode_all(_contents(value))]
+            option = value.default_factory if kind is defaultdict else getattr(value, "maxlen", None)
+            return [name, self.encode(option), self._encode_all(_contents(value))]
         if kind in _IMMUTABLE:
-            return [kind.__name__, *self._encode_all(_IMMUTABLE[kind][0](value))]
-        if kind is type and CLASSES.get(value.__name__) is value:
+            return [name, *self._encode_all(_IMMUTABLE[kind][0](value))]
+        if kind is type and value in CLASSES.values():
             return ["class", value.__name__]
         numpy = sys.modules.get("numpy")
         is_numpy = numpy and (kind is numpy.ndarray or (isinstance(value, numpy.generic) and kind is value.dtype.type))
@@ -89,7 +90,7 @@ class Codec:
         tag, *parts = data
         if tag in _MUTABLE:
             option = self.decode(parts[0]) if tag == "deque" else None
-            container = deque(maxlen=option) if tag == "deque" else _MUTABLE[tag]()
+            container: Any = deque(maxlen=option) if tag == "deque" else _MUTABLE[tag]()
             self._number(container)
             if tag == "defaultdict":
                 container.default_factory = self.decode(parts[0])

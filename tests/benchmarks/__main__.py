@@ -1,0 +1,12 @@
+"""Runs the named benchmarks, or all of them, each in a fresh process."""
+
+import subprocess
+import sys
+
+NAMES = ("sandbox", "bookkeeping")
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}"], check=True)

@@ -1,0 +1,50 @@
+"""Compiles tests so that a failed assertion can say which values it saw. Compiling runs nothing."""
+
+import ast
+import types
+import warnings
+
+
+def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types.CodeType:
+    """The statements are changed in place. The test process supplies the `__note__` function that they then call."""
+    _instrument(statements, solution_names)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return compile(ast.Module(statements, []), "tests", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise ValueError(f"a test is not valid Python: {error.msg}") from error
+
+
+def _instrument(nodes: list[ast.stmt], solution_names: set[str]) -> None:
+    for node in nodes:
+        if isinstance(node, ast.Assert):
+            _note_operands(node, solution_names)
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            _instrument(getattr(node, block, []), solution_names)
+
+
+def _note_operands(node: ast.Assert, solution_names: set[str]) -> None:
+    """Make an assertion record the values that it is about."""
+
+    def noted(label: str, value: ast.expr, first: bool) -> ast.expr:
+        call = ast.Call(ast.Name("__note__", ast.Load()), [ast.Constant(label), value, ast.Constant(first)], [])
+        for new in (call, call.func, call.args[0], call.args[2]):
+            ast.copy_location(new, value)
+        return call
+
+    def calls_solution(side: ast.expr) -> bool:
+        return any(isinstance(part, ast.Name) and part.id in solution_names for part in ast.walk(side))
+
+    test = node.test
+    if isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], ast.Eq | ast.Is):
+        left, right = test.left, test.comparators[0]
+        labels = (
+            ("Expected", "Actual") if calls_solution(right) and not calls_solution(left) else ("Actual", "Expected")
+        )
+        test.left, test.comparators[0] = noted(labels[0], left, True), noted(labels[1], right, False)
+    elif isinstance(test, ast.Compare):
+        test.left = noted("Left side", test.left, True)
+    elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        test.operand = noted("Expected a false value, but got", test.operand, True)
+    else:
+        node.test = noted("Expected a true value, but got", test, True)
