@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,14 +69,18 @@ def _hardware_defaults() -> dict[str, Any]:
     return {"bf16": False, "use_cpu": os.environ.get("ACCELERATE_USE_DEEPSPEED") != "true"}
 
 
-def trainer_arguments(tasks: TaskArguments, args: Any, model: ModelConfig) -> dict[str, Any]:
-    """Everything that a trainer takes, except its rewards."""
+def trainer_arguments(
+    tasks: TaskArguments, args: Any, model: ModelConfig, render: Callable[[Any], Any] | None = None
+) -> dict[str, Any]:
+    """Everything that a trainer takes, except its rewards. `render` rewrites each prompt."""
 
     def load(split: str) -> Dataset:
         try:
             dataset = load_tasks(tasks.dataset_name, split, config=tasks.dataset_config, limit=tasks.max_tasks)
         except (ValueError, OSError) as error:
             sys.exit(f"error: {error}")
+        if render:
+            dataset = dataset.remove_columns("prompt").add_column("prompt", [render(p) for p in dataset["prompt"]])
         return _that_fit(dataset, args, model) if args.max_context_length else dataset
 
     loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}

@@ -4,16 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .mulferl.config import MulFeRLConfig
+    from .mulferl.trainer import MulFeRLTrainer
     from .murphy.config import MurphyConfig
     from .murphy.trainer import MurphyTrainer
     from .rollouts.log import read_rollouts
     from .rollouts.verdict import Verdict
     from .tasks.load import load_tasks
 
-__all__ = ["MurphyConfig", "MurphyTrainer", "Verdict", "load_tasks", "read_rollouts"]
+__all__ = ["MulFeRLConfig", "MulFeRLTrainer", "MurphyConfig", "MurphyTrainer", "Verdict", "load_tasks", "read_rollouts"]
 
 # Names load on first use, so that the sandbox's workers and the command line start without torch.
 _MODULES = {
+    "MulFeRLConfig": ".mulferl.config",
+    "MulFeRLTrainer": ".mulferl.trainer",
     "MurphyConfig": ".murphy.config",
     "MurphyTrainer": ".murphy.trainer",
     "Verdict": ".rollouts.verdict",

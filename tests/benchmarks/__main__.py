@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("sandbox", "bookkeeping")
+NAMES = ("sandbox", "bookkeeping", "fco")
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -31,7 +31,7 @@ def run(tiny, tmp_path, monkeypatch):
     return run
 
 
-LOCAL_COPIES = {"kodcode": "kodcode/sample.jsonl"}
+LOCAL_COPIES = {"kodcode": "kodcode/sample.jsonl", "openr1-math": "math500/test.jsonl"}
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -42,7 +42,7 @@ def test_each_config(run, config, public_data):
     arguments = ["--dataset_name", public_data / copy] if copy else []
     output = run(config.parent.name, "--config", config, *arguments)
     rows = read_rollouts(output)
-    assert set(rows["step"]) == {1} and max(rows["turn"]) == settings.get("max_turns", 1)
+    assert set(rows["step"]) == {1} and 2 <= max(rows["turn"]) <= settings["max_turns"]
     AutoModelForCausalLM.from_pretrained(output)
     assert AutoTokenizer.from_pretrained(output).chat_template
 

@@ -8,7 +8,10 @@ from functools import partial
 import torch
 
 from tests import kit
-from trl_feedback import Verdict
+from tests.mulferl.common import by_plan, planned
+from trl_feedback import MulFeRLConfig, MulFeRLTrainer, Verdict
+from trl_feedback.chat import LocalChat
+from trl_feedback.mulferl import CriticFeedback
 
 from .setting import fix_samples
 
@@ -54,6 +57,29 @@ def ragged_evaluation(setting):
     return fixed(setting, reward=counting, beta=0.1, num_retries=3, **evaluation) | {"graded": Counter(graded)}
 
 
+def mulferl(plans, provider=None, **options):
+    def hint(prompts, log_metric, **_):
+        log_metric("feedback/groups_seen", len(prompts))
+        return ["Look again!"] * len(prompts)
+
+    arguments = {"train_dataset": planned(*plans * 6), "feedback_provider": provider or hint}
+    return {"method": (MulFeRLTrainer, MulFeRLConfig), "reward": by_plan, "trainer": arguments} | options
+
+
+def with_local_critic(setting):
+    """The critic is loaded after ZeRO-3 has been configured, and only one rank has a group to ask it about."""
+    trainer = setting.build(**mulferl(["F", "C"], CriticFeedback(len), max_steps=2, max_turns=2, learning_rate=0.1))
+    trainer._source._provider.chat = LocalChat(setting.model, max_tokens=4)
+    return setting.train(fix_samples(trainer))
+
+
+def with_pairs_on_one_rank(setting):
+    trainer = setting.build(**mulferl(["FS", "C"], max_steps=2, learning_rate=0.1, max_tokens_per_pass=1000))
+    pairs, pair_loss = [], trainer._pair_loss
+    trainer._pair_loss = lambda a, b: (pairs.extend([trainer.state.global_step] * len(a)), pair_loss(a, b))[1]
+    return setting.train(fix_samples(trainer)) | {"pairs_in_first_step": pairs.count(0)}
+
+
 # With fixed samples, these must give the same weights on any number of ranks.
 FIXED = {
     "one_rank_solves_all": partial(fixed, reward=first_task_solved_second_never, beta=0.1),
@@ -67,10 +93,16 @@ FIXED = {
     "reward_model": with_reward_model,
     "stays_sharded": partial(fixed, ds3_gather_for_generation=False, num_retries=3),
     "ragged_evaluation": ragged_evaluation,
+    "mulferl": lambda setting: fixed(
+        setting, **mulferl(["FS", "FC", "S", "FS"], beta=0.1, gradient_accumulation_steps=2)
+    ),
+    "mulferl_lora": lambda setting: fixed(setting, **mulferl(["FS", "F"], lora=True)),
+    "mulferl_pairs_on_one_rank": with_pairs_on_one_rank,
+    "mulferl_local_critic": with_local_critic,
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
 }
 
-RESUMABLE = {"murphy": lambda setting: {"num_retries": 2}}
+RESUMABLE = {"murphy": lambda setting: {"num_retries": 2}, "mulferl": lambda setting: mulferl(["FS", "FC"])}
 
 
 def resumable(setting, method, folder):
@@ -169,6 +201,7 @@ def three_contexts_from_one_rank(completion_ids, number, **_):
 VLLM = {
     "vllm": with_vllm,
     "vllm_lora": partial(with_vllm, lora=True, beta=0.1),
+    "vllm_mulferl": lambda setting: with_vllm(setting, **mulferl(["FC", "FS", "F", "C"], rows=16)),
     "vllm_one_sided": partial(with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1),
 }
 
@@ -176,6 +209,7 @@ CASES = {
     **FIXED,
     **VLLM,
     "vllm_sleep": partial(with_vllm, sleep=True),
+    "vllm_policy_critic": lambda s: with_vllm(s, **mulferl(["F", "C"], CriticFeedback(), max_turns=2)),
     "vllm_stale": partial(with_vllm, stale=True),
     **{f"{run.__name__}_{m}": partial(run, method=m) for run in (uninterrupted, stopped, resumed) for m in RESUMABLE},
     "killed_while_saving": killed_while_saving,

@@ -47,7 +47,7 @@ def test_weights_metrics_and_log_match_one_process(alone, together, case):
                 assert ours[name] == theirs[name] or ours[name] == pytest.approx(theirs[name], rel=1e-3, abs=1e-5), name
     logs = [read_rollouts(folder / case).to_dict() for folder in (alone[0], together[0])]
     assert logs[0].pop("advantage") == pytest.approx(logs[1].pop("advantage"), abs=1e-3)
-    assert {name for name in logs[0] if logs[0][name] != logs[1][name]} <= {"rewards", "credit", "discriminator_score"}
+    assert {name for name in logs[0] if logs[0][name] != logs[1][name]} <= {"rewards", "credit"}
 
 
 def test_the_cases_have_the_shapes_that_they_are_named_for(alone):
@@ -58,6 +58,13 @@ def test_the_cases_have_the_shapes_that_they_are_named_for(alone):
     assert {row["tree"] for row in first_step("group_spans_ranks")} == {0}
     assert len(first_step("indivisible_rows")) == 41
     assert len(first_step("one_retry")) == 9
+
+
+def test_mulferl_asks_once_per_failed_group_and_survives_pairs_on_one_rank(together):
+    for step in together[1]["mulferl"][0]["logs"][:-1]:
+        assert step["feedback/groups_seen"] == step["groups/turn_1/failed"] + step["groups/turn_2/failed"] > 0
+    assert sorted(rank["pairs_in_first_step"] for rank in together[1]["mulferl_pairs_on_one_rank"]) == [0, 4]
+    assert together[1]["mulferl_local_critic"][0]["logs"][0]["groups/turn_2/failed"] == 1
 
 
 def test_a_ragged_evaluation_grades_each_attempt_once(alone, together):

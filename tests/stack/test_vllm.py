@@ -3,6 +3,8 @@
 import pytest
 
 from trl_feedback import read_rollouts
+from trl_feedback.chat import ChatEndpoint
+from trl_feedback.mulferl import CriticFeedback
 
 from .cases import VLLM
 from .launch import run_cases
@@ -31,12 +33,23 @@ def test_every_turn_is_one_request_from_its_own_context_and_the_current_weights(
         for step in rank["logs"][:-1]:
             assert step[DIFFERENCE] < ROUNDING
             assert step["sampling/importance_sampling_ratio/mean"] == pytest.approx(1, abs=0.05)
-    assert max(turns) == 3 or case in ("vllm_varl", "vllm_noise")
+    assert max(turns) == 3
 
 
 def test_sleep_mode_pushes_weights_once_a_step_and_stale_weights_would_show(tiny, tmp_path):
-    results = run_cases("one", tiny, tmp_path, ["vllm_sleep", "vllm_stale"])
-    (sleeping,), (stale,) = results.values()
+    results = run_cases("one", tiny, tmp_path, ["vllm_sleep", "vllm_stale", "vllm_policy_critic"])
+    (sleeping,), (stale,), (critic,) = results.values()
+    assert critic["events"] == ["sync_weights", *["generate"] * 4] * 3  # attempts, critiques, merges, regenerations
     assert sleeping["events"] == ["sync_weights", "wake_up", "wake_up", *["generate"] * 3, "sleep"] * 3
     assert max(step[DIFFERENCE] for step in sleeping["logs"][:-1]) < ROUNDING
     assert stale["logs"][0][DIFFERENCE] < ROUNDING < 1 < stale["logs"][2][DIFFERENCE]
+
+
+def test_the_endpoint_provider_against_a_real_server(tiny, vllm_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    chat, metrics = ChatEndpoint(tiny, f"{vllm_server}/v1", api_key="EMPTY", max_tokens=8, cache_dir=tmp_path), {}
+    groups = {"prompts": ["1 + 1?", "2 + 2?"], "completions": [list("3456"), list("5678")]}
+    feedback = CriticFeedback(chat)(**groups, log_metric=metrics.__setitem__)
+    assert all(feedback) and 6 <= metrics["feedback/completion_tokens"] <= 6 * 8 < metrics["feedback/prompt_tokens"]
+    assert CriticFeedback(chat)(**groups, log_metric=metrics.__setitem__) == feedback
+    assert (metrics["feedback/cache_hits"], metrics["feedback/prompt_tokens"]) == (6, 0)

@@ -58,6 +58,8 @@ def test_numbers_as_answers_and_tests_as_json_text(tmp_path):
     path = tmp_path / "tasks.jsonl"
     path.write_text(jsonl([MATHS[0] | {"answer": 4.0}, MATHS[1] | {"answer": 0.5}]))
     assert load_tasks(path).to_list() == MATHS
+    path.write_text(jsonl([MATHS[0] | {"answer": "12\xa0000"}, MATHS[1] | {"answer": "\uff14"}]))
+    assert load_tasks(path)["answer"] == ["12000", "4"]
     path.write_text(jsonl([CODE[0] | {"tests": json.dumps(CODE[0]["tests"])}, CODE[1]]))
     assert load_tasks(path, split="train").to_list() == CODE
 
@@ -85,6 +87,7 @@ def test_styles_of_test_may_be_mixed(tmp_path, code_reward):
         ("a.csv", 'prompt,answer\n"A,1\nB,2\n', "line 2 is not valid CSV"),
         ("a.csv", "prompt,answer,answer\nA,1,2\n", "'answer' appears twice"),
         ("a.csv", "prompt,answer\ncaf\xe9,1\n", "line 2 is not UTF-8"),
+        ("a.csv", "prompt;answer\nHalf?;0,5\n", "line 2: '0,5' may have a decimal comma"),
         ("a.parquet", "not parquet", "a.parquet cannot be read"),
         ("a.xlsx", "", "cannot read .xlsx files"),
     ],

@@ -58,6 +58,10 @@ class FeedbackConfig(GRPOConfig):
                 f"max_completion_length={self.max_completion_length}. Raise it, or leave it unset."
             )
 
+    def _needs_reference(self) -> bool:
+        """Whether the method needs a reference policy even when `beta` is 0."""
+        return False
+
     def _require_count(self, name: str, least: int, optional: bool = False) -> None:
         value = getattr(self, name)
         if not (optional and value is None) and (type(value) is not int or value < least):

@@ -45,7 +45,7 @@ class Grader:
         functions = [recorder.wrap(index, function) for index, function in enumerate(trainer.reward_funcs)]
         with swapped(trainer, reward_funcs=functions):
             tensor = trainer._calculate_rewards(
-                [group.task for group, _ in padded],
+                [group.task | group.columns for group, _ in padded],
                 [copy.deepcopy(group.task["prompt"]) for group, _ in padded],
                 [copy.deepcopy(sample.completion) for _, sample in padded],
                 [sample.ids.tolist() for _, sample in padded],

@@ -15,6 +15,7 @@ class Totals:
     batch_tokens: int
     generation_tokens: int
     ranks: int
+    pairs_per_batch: float = 0.0
 
     def token_share(self, tokens: int) -> float:
         """What turns a mean over one pass's tokens into its part of the mean over the batch, once ranks average."""
@@ -22,6 +23,9 @@ class Totals:
 
     def row_share(self, rows: int) -> float:
         return self.ranks * rows / self.rows_per_batch
+
+    def pair_share(self, pairs: int) -> float:
+        return self.ranks * pairs / self.pairs_per_batch
 
     def weight(self, loss_type: str, rows: int, tokens: int) -> float:
         """The factor on TRL's loss for a pass with this many rows and trained tokens."""

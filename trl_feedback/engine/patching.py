@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from transformers.integrations import deepspeed
+
 
 @contextmanager
 def swapped(target: Any, **attributes: Any) -> Iterator[None]:
@@ -16,3 +18,10 @@ def swapped(target: Any, **attributes: Any) -> Iterator[None]:
     finally:
         for name, value in saved.items():
             setattr(target, name, value)
+
+
+@contextmanager
+def unsharded() -> Iterator[None]:
+    """Once ZeRO-3 is configured, transformers shards every model that it loads. Inside this block it does not."""
+    with swapped(deepspeed, _hf_deepspeed_config_weak_ref=None):
+        yield

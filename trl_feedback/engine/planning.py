@@ -11,7 +11,7 @@ from ..rollouts.tree import Attempt, Ids
 from .trie import shared_nodes
 
 T = TypeVar("T")
-Unit = tuple[Attempt, ...]  # rows that a loss needs in one pass: one for GRPO
+Unit = tuple[Attempt, ...]  # rows that a loss needs in one pass: one for GRPO, or a preferred one and its rival
 
 
 def split_evenly(items: Sequence[T], parts: int) -> list[Sequence[T]]:

@@ -22,15 +22,23 @@ class ResumableTrainer(GRPOTrainer):
         if resume_from_checkpoint is True:
             resume_from_checkpoint = self._ranks.from_first(lambda: checkpoints.last_whole(Path(self.args.output_dir)))
         checkpoint = Path(resume_from_checkpoint) if resume_from_checkpoint else None
-        state = {"global_step": 0, "finished_epochs": 0, "batches_seen": 0}
+        state: dict[str, Any] = {"global_step": 0, "finished_epochs": 0, "batches_seen": 0}
         if checkpoint:
             state = self._ranks.gather(lambda: checkpoints.read_state(checkpoint, self._name))[self._ranks.index]
+            self._load_method_state(state["method_state"])
         self._finished_epochs = state["finished_epochs"]
         self._step = 0 if self.args.ignore_data_skip else state["batches_seen"]
         self._buffered_inputs = None
         self._last_loaded_step = -1  # vLLM may hold the weights from before the checkpoint was loaded
         self._ranks.from_first(lambda: self._rollout_writer.rewind(state["global_step"]))
         return super().train(str(checkpoint) if checkpoint else None, *args, **kwargs)
+
+    def _method_state(self) -> dict[str, Any]:
+        """What the method must remember across a resume, as JSON."""
+        return {}
+
+    def _load_method_state(self, state: dict[str, Any]) -> None:
+        """Restore what `_method_state` gave."""
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         # TRL's sampler draws each epoch's order from its own generator, which a checkpoint does not hold.
@@ -55,6 +63,7 @@ class ResumableTrainer(GRPOTrainer):
                     "global_step": self.state.global_step,
                     "finished_epochs": int(self.state.epoch or 0),
                     "batches_seen": self._step,
+                    "method_state": self._method_state(),
                 }
                 checkpoints.write_state(Path(output_dir), self._name, state)
 

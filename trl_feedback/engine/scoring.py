@@ -53,7 +53,7 @@ class Scorer:
 
     def store_reference(self, rows: Sequence[Attempt], budget: int) -> None:
         trainer = self._trainer
-        if trainer.ref_model is not None:
+        if trainer.ref_model is not None or not rows:
             self._store("ref_per_token_logps", trainer.ref_model, rows, budget)
             return
         model = trainer.accelerator.unwrap_model(trainer.model)

@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ..rollouts.tree import Text
+
 _CUT = "\n[...]\n"
+_TEMPLATE_TOKENS = 64  # an allowance for what a chat template adds
 
 
 class TextTools:
@@ -35,6 +38,14 @@ class TextTools:
         if half <= 0:
             return ""
         return str(self._tokenizer.decode(ids[:half]) + _CUT + self._tokenizer.decode(ids[-half:]))
+
+    def as_prompt(self, conversation: list[dict[str, str]], max_tokens: int) -> Text:
+        """A request made of untrusted text, as a prompt of about `max_tokens` at most, for a chat or a base model."""
+        share = max(max_tokens - _TEMPLATE_TOKENS, 1) // len(conversation)
+        messages = [turn | {"content": self.shorten(self.defuse(turn["content"]), share)} for turn in conversation]
+        if self._tokenizer.chat_template:
+            return messages
+        return "\n\n".join([*(message["content"] for message in messages), "Reply:\n"])
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

@@ -1,10 +1,11 @@
 """The base of all methods: sample trees, let the method assign credit, and train on them through TRL's loss."""
 
+import inspect
 import logging
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
@@ -16,7 +17,7 @@ from trl.trainer.utils import get_config_model_id, redact_secrets
 
 from ..rollouts.advantages import Array, group_advantages
 from ..rollouts.log import RolloutWriter
-from ..rollouts.tree import Attempt, Group, Task, attempts_of
+from ..rollouts.tree import Attempt, Group, Task, as_text, attempts_of
 from . import checks
 from .config import FeedbackConfig
 from .grading import Grader
@@ -73,19 +74,22 @@ class FeedbackTrainer(ResumableTrainer):
                 raise checks.refuse(f"{name} in {type(self).__name__}", "it samples its own turns", "Leave it unset")
         if reward_funcs is None or reward_funcs == []:
             raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
-        super().__init__(
-            model,
-            list(reward_funcs) if isinstance(reward_funcs, list | tuple) else reward_funcs,
-            args,
-            train_dataset,
-            eval_dataset,
-            processing_class,
-            reward_processing_classes,
-            callbacks,
-            optimizers,
-            quantization_config,
-            peft_config,
-        )
+        # TRL builds a reference policy only for a KL term.
+        with swapped(args, beta=args.beta or float(args._needs_reference())):
+            super().__init__(
+                model,
+                list(reward_funcs) if isinstance(reward_funcs, list | tuple) else reward_funcs,
+                args,
+                train_dataset,
+                eval_dataset,
+                processing_class,
+                reward_processing_classes,
+                callbacks,
+                optimizers,
+                quantization_config,
+                peft_config,
+            )
+        self.beta = args.beta
         checks.check_built_trainer(self)
         self._ranks = Ranks(self.accelerator.process_index, self.accelerator.num_processes)
         self._text = TextTools(self._tokenizer)
@@ -102,6 +106,13 @@ class FeedbackTrainer(ResumableTrainer):
         self._warned_of_ratios = False
         self._check_datasets()
 
+    @classmethod
+    def _signature_with(cls, init: Callable[..., None]) -> inspect.Signature:
+        """For a subclass's `__init__(*args, option=..., **kwargs)`: TRL's arguments, then its own."""
+        own = [p for p in inspect.signature(init).parameters.values() if p.kind is p.KEYWORD_ONLY]
+        shared = inspect.signature(cls.__init__)
+        return shared.replace(parameters=[*shared.parameters.values(), *own])
+
     # What a method implements
 
     def _grow(self, trees: list[Group]) -> None:
@@ -111,7 +122,21 @@ class FeedbackTrainer(ResumableTrainer):
         """Set `credit`, `advantage` and `objective` on the attempts, and record the method's metrics."""
         raise NotImplementedError
 
+    def _pair_loss(self, preferred: Tensor, rival: Tensor) -> tuple[Tensor, dict[str, float]]:
+        """For a method that sets `rival`: the mean loss, and metrics, of pairs with these scores.
+
+        A score is the mean over an attempt's tokens of `log pi - log pi_ref`. Both have the shape (pairs,).
+        """
+        raise NotImplementedError
+
     # What a method calls
+
+    def _ask_policy(self, conversations: Sequence[list[dict[str, str]]]) -> list[str | None]:
+        """One ungraded reply from the policy to each conversation, in one round across all ranks."""
+        prompts = [self._text.as_prompt(conversation, self._context_limit) for conversation in conversations]
+        groups = [Group({}, p, ids) for p, ids in zip(prompts, self._sampler.tokenize(prompts), strict=True)]
+        samples = self._ranks.concatenate(self._sampler.sample(groups, 1))
+        return [as_text(sample.completion).strip() or None for sample in samples]
 
     def _sample(self, groups: Sequence[Group], size: int) -> None:
         """Fill each group with `size` graded attempts, in one round across all ranks."""

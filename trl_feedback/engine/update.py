@@ -54,10 +54,13 @@ class Updater:
         cycle = args.steps_per_generation * args.num_iterations
         if training and args.gradient_accumulation_steps % cycle != 0:
             self._scorer.store_old(needed, budget)
-        if trainer.beta != 0.0:
-            self._scorer.store_reference(needed, budget)
-        units: list[Unit] = [(row,) for row in rows]
-        return Generation(self._deal(units) if training else [units], budget)
+        pairs: list[Unit] = [(attempt, attempt.rival) for attempt in attempts_of(trees) if attempt.rival]
+        paired = [row for pair in pairs for row in pair]
+        self._scorer.store_reference((needed if trainer.beta != 0.0 else []) + paired, budget)
+        singles: list[Unit] = [(row,) for row in rows]
+        if not training:
+            return Generation([singles + pairs], budget)
+        return Generation([a + b for a, b in zip(self._deal(singles), self._deal(pairs), strict=True)], budget)
 
     def _budget(self, trees: Sequence[Group], rows: Sequence[Attempt]) -> int:
         args = self._trainer.args
@@ -103,16 +106,17 @@ class Updater:
         trainer = self._trainer
         is_mean_per_batch = trainer.loss_type == "bnpo" or trainer.entropy_coef != 0.0
         batches = generation.batches[first : first + (1 if is_mean_per_batch else most)]
-        everything = [unit for batch in generation.batches for unit in batch]
-        pool = [unit for batch in batches for unit in batch]
+        everything, all_pairs = _by_kind(generation.batches)
+        pool, pairs = _by_kind(batches)
         totals = Totals(
             rows_per_batch=len(everything) / len(generation.batches),
             batch_tokens=self._tokens(pool),
             generation_tokens=self._tokens(everything),
             ranks=self._ranks.count,
+            pairs_per_batch=len(all_pairs) / len(generation.batches),
         )
         needed = [unit for unit in pool if self._is_needed(unit[0])]
-        plan = plan_passes([needed], generation.budget, self._scorer.packed, self._ranks.count, len(batches))
+        plan = plan_passes([needed, pairs], generation.budget, self._scorer.packed, self._ranks.count, len(batches))
         return [Work(passes, totals) for passes in split_evenly(plan[self._ranks.index], len(batches))]
 
     def run(self, model: Any, work: Work) -> Tensor:
@@ -131,7 +135,7 @@ class Updater:
         everyone = self._ranks.concatenate(records)
         metrics = merge_passes(everyone)
         if "policy_loss" in metrics:
-            metrics["policy_loss"] = sum(record["policy_loss"] for _, record in everyone) / self._ranks.count
+            metrics["policy_loss"] = sum(record.get("policy_loss", 0.0) for _, record in everyone) / self._ranks.count
         trainer._record(metrics)
         # In evaluation accelerate drops the losses of a ragged batch's last ranks, so each reports the mean of all.
         return loss + earlier if trainer.model.training else trainer.accelerator.reduce(loss + earlier, "mean")
@@ -154,6 +158,10 @@ class Updater:
         batch = self._scorer.batch([row for unit in units for row in unit])
         if not units:
             return self._scorer.logps(model, batch).sum() * 0.0
+        if len(units[0]) == 2:
+            loss, pair_metrics = self._pair_loss(model, batch)
+            records.append((len(units), pair_metrics))
+            return loss * totals.pair_share(len(units))
         tokens = self._tokens(units)
         batch["num_items_in_batch"] = torch.tensor(totals.generation_tokens, device=trainer.accelerator.device)
         weight = totals.weight(trainer.loss_type, len(units), tokens)
@@ -165,11 +173,24 @@ class Updater:
             # The entropy bonus is a mean over tokens whatever the loss type, so it needs a weight of its own.
             entropy_coef=trainer.entropy_coef * totals.token_share(tokens) / weight,
         ):
-            loss: Tensor = trainer._compute_loss(model, batch)
+            loss = trainer._compute_loss(model, batch)
         if trainer.entropy_coef != 0.0:
             metrics.update(entropy_coef=[trainer.entropy_coef], policy_loss=[metrics["policy_loss"][-1] * weight])
         records.append((tokens, {name: values[-1] for name, values in metrics.items()}))
         return loss * weight
+
+    def _pair_loss(self, model: Any, batch: dict[str, Tensor]) -> tuple[Tensor, dict[str, float]]:
+        """Rows alternate between preferred attempts and their rivals."""
+        trainer, mask = self._trainer, batch["completion_mask"]
+        scores = ((self._scorer.logps(model, batch) - batch["ref_per_token_logps"]) * mask).sum(1) / mask.sum(1)
+        loss, metrics = trainer._pair_loss(scores[0::2], scores[1::2])
+        return loss / (trainer.current_gradient_accumulation_steps if trainer.model.training else 1), metrics
+
+
+def _by_kind(batches: Sequence[Sequence[Unit]]) -> tuple[list[Unit], list[Unit]]:
+    """GRPO's rows, and the pairs. Each kind has its own normaliser."""
+    units = [unit for batch in batches for unit in batch]
+    return [unit for unit in units if len(unit) == 1], [unit for unit in units if len(unit) == 2]
 
 
 class _LocalAccelerator:

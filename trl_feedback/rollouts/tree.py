@@ -45,6 +45,7 @@ class Attempt:
     credit: float | None = None
     advantage: float = 0.0
     objective: str | None = "grpo"  # None when pruned or dropped
+    rival: "Attempt | None" = field(default=None, repr=False)  # the attempt that a pair loss prefers this one to
     scores: dict[str, Floats] = field(default_factory=dict)  # old and reference log-probabilities, by TRL's keys
 
     @property
@@ -79,6 +80,7 @@ class Group:
     prompt_ids: Ids
     parent: Attempt | None = field(default=None, repr=False)
     attempts: list[Attempt] = field(default_factory=list)
+    columns: Task = field(default_factory=dict)  # what reward functions get besides the task's own columns
 
     @property
     def turn(self) -> int:

@@ -22,6 +22,7 @@ SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_FILE_BYTES = 2 * 2**30
 MAX_LINE_CHARACTERS = 512 * 2**20
 _HEADER_SEARCH_ROWS = 20
+_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,\d+")
 
 
 def suffix_of(path: Path) -> str:
@@ -138,6 +139,11 @@ def _csv(path: Path, is_header: Callable[[Collection[str]], bool]) -> Iterator[L
                 raise ValueError(
                     f"{path}, line {line} has {len(cells)} cells, but the header has {len(header)}. Put quotes around "
                     f"text that contains {delimiter!r}."
+                )
+            if delimiter == ";" and (number := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
+                raise ValueError(
+                    f"{path}, line {line}: {number!r} may have a decimal comma. Write a decimal with a point, a large "
+                    "number with no separator, and a list with a space after each comma."
                 )
             if any(cell.strip() for cell in cells) and [cell.strip() for cell in cells] != header:
                 pairs = itertools.zip_longest(header, cells[: len(header)])

@@ -2,6 +2,8 @@
 
 import ast
 import json
+import re
+import unicodedata
 from typing import Any
 
 from ..rewards.code import read_suites
@@ -57,7 +59,10 @@ def _code(row: Row) -> Row:
 
 
 def _maths(row: Row) -> Row:
-    return row | {"prompt": _prompt(row), "answer": text(row, "answer").strip()}
+    answer = text(row, "answer").strip()
+    if re.fullmatch(r"-?(\d{1,3}(\s\d{3})+|\d+)(\.\d+)?", answer):  # spaces between thousands, or full-width digits
+        answer = "".join(unicodedata.normalize("NFKC", answer).split())
+    return row | {"prompt": _prompt(row), "answer": answer}
 
 
 _CODE_COLUMNS = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", "demonstration", "split")

@@ -1,0 +1,21 @@
+# The settings of `recipes/mulferl.py` when no config names a model: a few minutes on two CPU cores. All values are ours.
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+dataset_name: tiny-python
+output_dir: outputs/mulferl
+
+max_turns: 2
+num_generations: 4
+max_completion_length: 48
+max_feedback_length: 48
+slot_prompt: none  # a model this small cannot follow the slot's instructions
+temperature: 0.7
+test_timeout: 2
+
+per_device_train_batch_size: 16
+max_steps: 5
+learning_rate: 1.0e-5
+activation_checkpointing: false
+
+logging_steps: 1
+save_strategy: "no"
+report_to: none

@@ -1,0 +1,139 @@
+"""Any OpenAI-compatible endpoint."""
+
+import hashlib
+import json
+import logging
+import os
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+Conversation = list[dict[str, str]]
+_CACHE_VERSION = 1
+
+
+class ChatEndpoint:
+    """Calls an OpenAI-compatible endpoint through the official `openai` client.
+
+    Calling it with a list of conversations gives one reply each, or `None` where the request failed or the reply was
+    empty. If none succeeds, it raises `ConnectionError` with the cause.
+
+    Args:
+        model (`str`):
+            The model's name at the endpoint.
+        base_url (`str`, *optional*):
+            Such as `"http://127.0.0.1:8000/v1"`. If `None`, it is `OPENAI_BASE_URL`, or OpenAI's own.
+        api_key (`str`, *optional*):
+            If `None`, it is `OPENAI_API_KEY`. It is never logged, cached or saved.
+        temperature (`float`, *optional*, defaults to `0.0`):
+            Sampling temperature.
+        max_tokens (`int`, *optional*, defaults to `1024`):
+            Most tokens in a reply.
+        max_concurrency (`int`, *optional*, defaults to `8`):
+            Requests in flight from each process.
+        timeout (`float`, *optional*, defaults to `120.0`):
+            Seconds for one try.
+        max_retries (`int`, *optional*, defaults to `4`):
+            Further tries after a timeout, a rate limit or a server error. They back off, and honour `Retry-After`.
+        cache_dir (`str` or `os.PathLike`, *optional*, defaults to `"~/.cache/trl_feedback/replies"`):
+            Where replies are kept, so that no request is paid for twice. `None` turns the cache off.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None = None,
+        *,
+        api_key: str | None = None,
+        temperature: float = 0.0,
+        max_tokens: int = 1024,
+        max_concurrency: int = 8,
+        timeout: float = 120.0,
+        max_retries: int = 4,
+        cache_dir: str | os.PathLike[str] | None = "~/.cache/trl_feedback/replies",
+    ) -> None:
+        import openai
+
+        if max_concurrency < 1:
+            raise ValueError(f"max_concurrency must be at least 1, but got {max_concurrency}.")
+        key = (api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
+        if not (key or base_url or os.environ.get("OPENAI_BASE_URL")):
+            raise ValueError("ChatEndpoint needs a key for OpenAI (set OPENAI_API_KEY), or another server's base_url.")
+        self._client = openai.OpenAI(
+            base_url=base_url, api_key=key or "no-key", timeout=timeout, max_retries=max_retries
+        )
+        self._request: dict[str, Any] = {"model": model, "temperature": temperature, "max_tokens": max_tokens}
+        self._max_concurrency = max_concurrency
+        self._cache = None if cache_dir is None else Path(cache_dir).expanduser()
+        self._lock = threading.Lock()
+        self.usage: Counter[str] = Counter(prompt_tokens=0, completion_tokens=0, cache_hits=0, failed_requests=0)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A ChatEndpoint holds a key, so it cannot be pickled. Build one in each process.")
+
+    def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
+        keys = [json.dumps(conversation) for conversation in conversations]
+        distinct = dict(zip(keys, conversations, strict=True))
+        with ThreadPoolExecutor(self._max_concurrency) as threads:
+            results = dict(zip(distinct, threads.map(self._reply, distinct.values()), strict=True))
+        if causes := [cause for reply, cause in results.values() if reply is None]:
+            message = f"{len(causes)} of {len(results)} requests for {self._request['model']} failed: {causes[-1]}"
+            if len(causes) == len(results):
+                raise ConnectionError(message)
+            logger.warning(message)
+        return [results[key][0] for key in keys]
+
+    def _reply(self, conversation: Conversation) -> tuple[str | None, str]:
+        """The reply, or the reason that there is none."""
+        request = self._request | {"messages": conversation}
+        digest = hashlib.sha256(json.dumps([str(self._client.base_url), request], sort_keys=True).encode()).hexdigest()
+        path = self._cache and self._cache / digest[:2] / f"{digest}.json"
+        if path and (cached := _read(path)):
+            self._count(cache_hits=1)
+            return cached, ""
+        try:
+            response = self._client.chat.completions.create(**request)
+            if usage := response.usage:
+                self._count(prompt_tokens=usage.prompt_tokens or 0, completion_tokens=usage.completion_tokens or 0)
+            reply = self._without_key((response.choices[0].message.content or "").strip() if response.choices else "")
+            cause = "the reply was empty"
+        except Exception as error:  # only its text is kept, since servers quote the key in their errors
+            reply, cause = "", self._without_key(f"{type(error).__name__}: {error}")[:500]
+        if not reply:
+            self._count(failed_requests=1)
+            return None, cause
+        if path:
+            _write(path, reply)
+        return reply, ""
+
+    def _without_key(self, text: str) -> str:
+        key = self._client.api_key
+        return text.replace(key, "[key]") if len(key) > 6 else text  # shorter ones are placeholders, such as EMPTY
+
+    def _count(self, **counts: int) -> None:
+        with self._lock:
+            self.usage.update(counts)
+
+
+def _read(path: Path) -> str | None:
+    try:
+        entry = json.loads(path.read_text())
+        return str(entry["reply"]) if entry["version"] == _CACHE_VERSION else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _write(path: Path, reply: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+            json.dump({"version": _CACHE_VERSION, "reply": reply}, file)
+        os.replace(file.name, path)
+    except OSError as error:
+        logger.warning(f"A reply could not be cached: {error}")

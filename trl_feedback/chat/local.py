@@ -1,0 +1,57 @@
+"""A model in this process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .endpoint import Conversation
+
+
+class LocalChat:
+    """Replies greedily with a local model, of which each rank holds a whole copy, also under ZeRO-3.
+
+    Args:
+        model (`str`):
+            A Hub id or a path.
+        max_tokens (`int`, *optional*, defaults to `512`):
+            Most tokens in a reply.
+        batch_size (`int`, *optional*, defaults to `8`):
+            Conversations per batch.
+        device (`str`, *optional*):
+            If `None`, it is this process's accelerator when it is called, or the CPU.
+        **model_kwargs:
+            Passed to `from_pretrained`.
+    """
+
+    def __init__(
+        self, model: str, *, max_tokens: int = 512, batch_size: int = 8, device: str | None = None, **model_kwargs: Any
+    ) -> None:
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        from ..engine.patching import unsharded
+        from ..engine.text import TextTools
+
+        self._tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        with unsharded():
+            self._model = AutoModelForCausalLM.from_pretrained(model, **model_kwargs).eval().requires_grad_(False)
+        self._text = TextTools(self._tokenizer)
+        self._max_tokens, self._batch_size, self._device = max_tokens, batch_size, device
+
+    def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
+        import torch
+
+        model, tokenizer = self._model, self._tokenizer
+        model.to(self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        room = getattr(model.config, "max_position_embeddings", 2**20) - self._max_tokens
+        replies: list[str] = []
+        for start in range(0, len(conversations), self._batch_size):
+            prompts = [self._text.as_prompt(turns, room) for turns in conversations[start : start + self._batch_size]]
+            options = {"padding": True, "return_tensors": "pt"}
+            if tokenizer.chat_template:
+                inputs = tokenizer.apply_chat_template(prompts, add_generation_prompt=True, return_dict=True, **options)
+            else:
+                inputs = tokenizer(prompts, **options)
+            settings = {"do_sample": False, "max_new_tokens": self._max_tokens, "pad_token_id": tokenizer.pad_token_id}
+            ids = model.generate(**inputs.to(model.device), **settings, synced_gpus=False)
+            replies += tokenizer.batch_decode(ids[:, inputs["input_ids"].size(1) :], skip_special_tokens=True)
+        return [reply.strip() or None for reply in replies]

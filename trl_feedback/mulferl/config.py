@@ -1,0 +1,70 @@
+"""MulFeRL's options."""
+
+import math
+from dataclasses import dataclass
+
+from ..engine.config import FeedbackConfig, option
+from .slot import SlotTemplate
+
+NEGATIVES = ("previous", "first")
+PLACEMENTS = ("slot", "prompt")
+
+
+@dataclass
+class MulFeRLConfig(FeedbackConfig):
+    """Configuration for [`MulFeRLTrainer`]. It has every option of [`~trl.GRPOConfig`], with TRL's defaults.
+
+    Args:
+        max_turns (`int`, *optional*, defaults to `3`):
+            Most groups sampled for one task. With `1`, nothing is regenerated.
+        fco_weight (`float`, *optional*, defaults to `1.0`):
+            Weight of the FCO loss. With `0`, there is none, and no reference model unless `beta` needs one.
+        fco_temperature (`float`, *optional*, defaults to `1.0`):
+            Factor on the difference between a pair's scores.
+        fco_margin (`float`, *optional*, defaults to `0.0`):
+            Subtracted from that difference.
+        fco_negatives (`str`, *optional*, defaults to `"previous"`):
+            Whether a solved group is paired with the `"previous"` failed group or the `"first"`.
+        feedback_placement (`str`, *optional*, defaults to `"slot"`):
+            Whether feedback is prefilled into the reply's `"slot"` or appended to the `"prompt"`.
+        thinking_tag (`str`, *optional*, defaults to `"thinking"`):
+            The tag around the reasoning. Use `"think"` for Qwen3.
+        feedback_tag (`str`, *optional*, defaults to `"feedback"`):
+            The tag around the slot.
+        max_feedback_length (`int`, *optional*, defaults to `512`):
+            Most tokens of feedback.
+        answer_column (`str`, *optional*, defaults to `"answer"`):
+            The column of gold answers. Feedback that gives one away is dropped.
+        max_provider_failures (`int`, *optional*, defaults to `3`):
+            Rounds in a row in which the provider raises an error and gives nothing, after which training stops.
+    """
+
+    max_turns: int = option(3, "Most groups sampled for one task. With 1, nothing is regenerated.")
+    fco_weight: float = option(1.0, "Weight of the FCO loss. With 0, there is none.")
+    fco_temperature: float = option(1.0, "Factor on the difference between a pair's scores.")
+    fco_margin: float = option(0.0, "Subtracted from the difference between a pair's scores.")
+    fco_negatives: str = option("previous", "The failed group that a solved one is paired with.", choices=NEGATIVES)
+    feedback_placement: str = option("slot", "Where a retry sees its feedback.", choices=PLACEMENTS)
+    thinking_tag: str = option("thinking", "The tag around the reasoning. Use 'think' for Qwen3.")
+    feedback_tag: str = option("feedback", "The tag around the slot.")
+    max_feedback_length: int = option(512, "Most tokens of feedback.")
+    answer_column: str = option("answer", "The column of gold answers, which feedback must not give away.")
+    max_provider_failures: int = option(3, "Rounds of provider errors in a row after which training stops.")
+
+    def _validate(self) -> None:
+        super()._validate()
+        for name in ("max_turns", "max_feedback_length", "max_provider_failures"):
+            self._require_count(name, 1)
+        self._require_choice("fco_negatives", NEGATIVES)
+        self._require_choice("feedback_placement", PLACEMENTS)
+        if not (
+            0 <= self.fco_weight < math.inf and 0 < self.fco_temperature < math.inf and math.isfinite(self.fco_margin)
+        ):
+            raise ValueError(
+                "fco_weight must be at least 0, fco_temperature above 0, and all of FCO's options finite, but got "
+                f"fco_weight={self.fco_weight}, fco_temperature={self.fco_temperature}, fco_margin={self.fco_margin}."
+            )
+        SlotTemplate(self.thinking_tag, self.feedback_tag)
+
+    def _needs_reference(self) -> bool:
+        return self.fco_weight > 0 and self.max_turns > 1

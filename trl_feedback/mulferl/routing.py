@@ -1,0 +1,57 @@
+"""What becomes of each group, and the FCO loss on the pairs that this gives. Pure."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from ..engine.metrics import mean
+from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
+
+FAILED, CONTRASTIVE, SOLVED = STATES = ("failed", "contrastive", "solved")
+
+
+def state(group: Group) -> str | None:
+    """Decided by the scorable attempts alone. `None` if there are none."""
+    outcomes = {attempt.grade.solved for attempt in group.attempts if attempt.reward is not None}
+    if not outcomes:
+        return None
+    return CONTRASTIVE if len(outcomes) == 2 else SOLVED if True in outcomes else FAILED
+
+
+def route(tree: Group, negatives: str | None, can_pair: Callable[[Attempt], bool], rng: random.Random) -> None:
+    """Set each attempt's objective. Only the last group of a tree can be other than failed.
+
+    Args:
+        negatives: Which failed group a group that is solved after feedback is paired with. `None` turns FCO off.
+    """
+    for attempt in attempts_of([tree]):
+        attempt.credit, attempt.objective = attempt.reward, None
+    *earlier, last = tree.walk()
+    if state(last) == CONTRASTIVE:
+        for attempt in last.attempts:
+            attempt.objective = "grpo"
+    elif state(last) == SOLVED and earlier and negatives:
+        failures = list(filter(can_pair, earlier[0 if negatives == "first" else -1].attempts))
+        rng.shuffle(failures)
+        for solved, failed in zip(filter(can_pair, last.attempts), failures, strict=False):
+            solved.objective, failed.objective, solved.rival = "fco", "fco", failed
+
+
+def fco_losses(solved: Tensor, failed: Tensor, temperature: float, margin: float) -> Tensor:
+    """`-log sigmoid(tau * (s+ - s- - margin))`, all of shape (pairs,).
+
+    A score `s` is the mean over an attempt's tokens of `log pi - log pi_ref`, under the context it was sampled from.
+    """
+    return -logsigmoid(temperature * (solved - failed - margin))
+
+
+def routing_metrics(trees: Sequence[Group], turns: int) -> dict[str, float]:
+    groups = Counter((group.turn, state(group)) for group in groups_of(trees))
+    metrics = {f"groups/turn_{t}/{name}": float(groups[t, name]) for t in range(1, turns + 1) for name in STATES}
+    retries = [group for group in groups_of(trees) if group.parent]
+    metrics |= {f"transitions/failed_to_{name}": mean(state(group) == name for group in retries) for name in STATES}
+    endings = [state(list(tree.walk())[-1]) for tree in trees if state(tree) == FAILED]
+    return metrics | {"rescue_rate": mean(ending in (CONTRASTIVE, SOLVED) for ending in endings)}

@@ -1,0 +1,116 @@
+"""The MulFeRL trainer."""
+
+import inspect
+import random
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from ..engine.metrics import solve_rates
+from ..engine.trainer import FeedbackTrainer
+from ..rollouts.tree import Attempt, Group, groups_of
+from . import routing
+from .config import MulFeRLConfig
+from .context import ContextBuilder
+from .feedback import FeedbackSource
+from .leaks import gives_away
+from .providers import VerifierFeedback, question_of
+from .slot import SlotTemplate
+
+_COUNTS = ("feedback/requested", "feedback/missing", "feedback/leaked", "contexts/shortened", "contexts/no_room")
+
+
+class MulFeRLTrainer(FeedbackTrainer):
+    """GRPO with verbal feedback for failed groups, from [MulFeRL](https://huggingface.co/papers/2601.22900).
+
+    A group in which every attempt failed is sampled again with feedback. If the new group is mixed, GRPO trains on
+    it; if it is all solved, FCO prefers its attempts to the failed ones. The arguments are those of
+    [`~trl.GRPOTrainer`], and:
+
+    Args:
+        feedback_provider (`Callable`, *optional*):
+            Called like a reward function, synchronous or not, with one item per failed group:
+            `f(prompts=[...], completions=[[...], ...], **columns) -> list[str | None]`. If `None`, the feedback is
+            the verifier's own.
+    """
+
+    _config_class = MulFeRLConfig
+    _name = "MulFeRL"
+    _tag_names: ClassVar[list[str]] = ["trl", "trl_feedback", "grpo", "mulferl"]
+    _paper: ClassVar[dict[str, str]] = {"title": "MulFeRL", "id": "2601.22900"}
+
+    def __init__(self, *args: Any, feedback_provider: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+        provider = VerifierFeedback() if feedback_provider is None else feedback_provider
+        if not callable(provider):
+            raise TypeError(f"feedback_provider must be callable, but got {provider!r:.100}.")
+        if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(provider).parameters.values()):
+            raise TypeError("feedback_provider must accept **kwargs, as a reward function does. Add **kwargs to it.")
+        super().__init__(*args, **kwargs)
+        self._source = FeedbackSource(provider, self._ranks, self._ask_policy, self.args.max_provider_failures)
+
+    __init__.__signature__ = FeedbackTrainer._signature_with(__init__)  # type: ignore[attr-defined]
+
+    def _grow(self, trees: list[Group]) -> None:
+        groups, counts = trees, Counter(dict.fromkeys(_COUNTS, 0))
+        for _ in range(self.args.max_turns - 1):
+            failed = [group for group in groups if routing.state(group) == routing.FAILED]
+            groups = self._regenerations(failed, counts) if failed else []
+            self._sample(groups, len(trees[0].attempts))
+        self._record({name: float(count) for name, count in counts.items()})
+
+    def _regenerations(self, failed: list[Group], counts: Counter[str]) -> list[Group]:
+        args = self.args
+        with self._timed("grading"):
+            replies = self._source.ask(failed, self.state)
+        counts.update(replies.metrics)
+        counts["feedback/requested"] += len(failed)
+        slot = SlotTemplate(args.thinking_tag, args.feedback_tag)
+        limits = (args.max_feedback_length, self._context_limit)
+        builder = ContextBuilder(
+            self._tokenizer, self._sampler.tokenize, self._text, slot, args.feedback_placement, *limits
+        )
+        groups = []
+        for group, feedback in zip(failed, replies.texts, strict=True):
+            if feedback is None:
+                counts["feedback/missing"] += 1
+            elif gives_away(feedback, group.task.get(args.answer_column), question_of(group.task["prompt"])):
+                counts["feedback/leaked"] += 1
+            elif (built := builder.build(group, feedback)) is None:
+                counts["contexts/no_room"] += 1
+            else:
+                regeneration, shown, shortened = built
+                counts["contexts/shortened"] += shortened
+                groups.append(regeneration)
+                for attempt in group.attempts:
+                    attempt.grade.feedback = shown
+        return groups
+
+    def _assign_credit(self, trees: list[Group]) -> None:
+        args = self.args
+        rng = random.Random(f"{args.seed}-{self._step}")
+        for tree in trees:
+            routing.route(tree, args.fco_negatives if args.fco_weight else None, self._can_pair, rng)
+        self._compare([group.attempts for group in groups_of(trees) if routing.state(group) == routing.CONTRASTIVE])
+        self._record(solve_rates(trees, args.max_turns) | routing.routing_metrics(trees, args.max_turns))
+
+    def _can_pair(self, attempt: Attempt) -> bool:
+        is_masked = self.mask_truncated_completions and attempt.sample.truncated
+        return attempt.reward is not None and len(attempt.sample.ids) > 0 and not is_masked
+
+    def _pair_loss(self, preferred: Tensor, rival: Tensor) -> tuple[Tensor, dict[str, float]]:
+        losses = routing.fco_losses(preferred, rival, self.args.fco_temperature, self.args.fco_margin)
+        lead = (preferred - rival).detach()
+        metrics = {
+            "fco/loss": losses.detach().mean(),
+            "fco/margin": lead.mean(),
+            "fco/accuracy": (lead > 0).float().mean(),
+        }
+        return self.args.fco_weight * losses.mean(), {name: value.item() for name, value in metrics.items()}
+
+    def _method_state(self) -> dict[str, Any]:
+        return {"provider_failures_in_a_row": self._source.failures_in_a_row}
+
+    def _load_method_state(self, state: dict[str, Any]) -> None:
+        self._source.failures_in_a_row = state["provider_failures_in_a_row"]
