@@ -11,8 +11,20 @@ if TYPE_CHECKING:
     from .rollouts.log import read_rollouts
     from .rollouts.verdict import Verdict
     from .tasks.load import load_tasks
+    from .varl.config import VARLConfig
+    from .varl.trainer import VARLTrainer
 
-__all__ = ["MulFeRLConfig", "MulFeRLTrainer", "MurphyConfig", "MurphyTrainer", "Verdict", "load_tasks", "read_rollouts"]
+__all__ = [
+    "MulFeRLConfig",
+    "MulFeRLTrainer",
+    "MurphyConfig",
+    "MurphyTrainer",
+    "VARLConfig",
+    "VARLTrainer",
+    "Verdict",
+    "load_tasks",
+    "read_rollouts",
+]
 
 # Names load on first use, so that the sandbox's workers and the command line start without torch.
 _MODULES = {
@@ -20,6 +32,8 @@ _MODULES = {
     "MulFeRLTrainer": ".mulferl.trainer",
     "MurphyConfig": ".murphy.config",
     "MurphyTrainer": ".murphy.trainer",
+    "VARLConfig": ".varl.config",
+    "VARLTrainer": ".varl.trainer",
     "Verdict": ".rollouts.verdict",
     "load_tasks": ".tasks.load",
     "read_rollouts": ".rollouts.log",

@@ -32,17 +32,23 @@ def run(tiny, tmp_path, monkeypatch):
 
 
 LOCAL_COPIES = {"kodcode": "kodcode/sample.jsonl", "openr1-math": "math500/test.jsonl"}
+LOCAL_COPIES |= {name: name for name in ("humanevalfix", "math500", "apps", "gsm8k")}
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_each_config(run, config, public_data):
+def test_each_config(run, config, public_data, tiny, tmp_path):
     settings = yaml.safe_load(config.read_text())
     assert settings["report_to"] == "none" and not settings.get("push_to_hub")
-    copy = LOCAL_COPIES.get(settings["dataset_name"])
+    (tmp_path / "stories.csv").write_text("prompt,story\nA cat.,It slept.\n")
+    copy = LOCAL_COPIES.get(
+        settings["dataset_name"], "writingprompts" in settings["dataset_name"] and tmp_path / "stories.csv"
+    )
     arguments = ["--dataset_name", public_data / copy] if copy else []
+    for option in {"discriminator", "judge_model", "reward_model"}.intersection(settings):
+        arguments += [f"--{option}", tiny]
     output = run(config.parent.name, "--config", config, *arguments)
-    rows = read_rollouts(output)
-    assert set(rows["step"]) == {1} and 2 <= max(rows["turn"]) <= settings["max_turns"]
+    rows, turns = read_rollouts(output), settings.get("max_turns", 1)
+    assert set(rows["step"]) == {1} and min(turns, 2) <= max(rows["turn"]) <= turns
     AutoModelForCausalLM.from_pretrained(output)
     assert AutoTokenizer.from_pretrained(output).chat_template
 

@@ -6,10 +6,11 @@ from collections import Counter
 from functools import partial
 
 import torch
+from transformers import AutoModelForSequenceClassification
 
 from tests import kit
 from tests.mulferl.common import by_plan, planned
-from trl_feedback import MulFeRLConfig, MulFeRLTrainer, Verdict
+from trl_feedback import MulFeRLConfig, MulFeRLTrainer, VARLConfig, VARLTrainer, Verdict
 from trl_feedback.chat import LocalChat
 from trl_feedback.mulferl import CriticFeedback
 
@@ -80,6 +81,28 @@ def with_pairs_on_one_rank(setting):
     return setting.train(fix_samples(trainer)) | {"pairs_in_first_step": pairs.count(0)}
 
 
+def first_rank_solves(completion_ids, number, trainer_state, **_):
+    """Only the first of a step's two tasks can be solved, and in the second step neither."""
+    is_solvable = [n % 2 == 0 and trainer_state.global_step != 1 for n in number]
+    return [
+        float(solvable and kit.checksum(ids) % 4 > 0) for ids, solvable in zip(completion_ids, is_solvable, strict=True)
+    ]
+
+
+def varl(discriminator=None, **options):
+    arguments = {"train_dataset": kit.tasks(12, demonstration=["Dear reader."] * 12), "discriminator": discriminator}
+    defaults = {"discriminator_warmup_steps": 1, "discriminator_batch_size": 6, "discriminator_accuracy_threshold": 2.0}
+    return {"method": (VARLTrainer, VARLConfig), "reward": first_rank_solves, "trainer": arguments} | defaults | options
+
+
+def with_discriminator_object(setting):
+    """Under ZeRO-3, this one is sharded as it loads."""
+    keeps_zero3_configured = setting.build()
+    model = AutoModelForSequenceClassification.from_pretrained(os.environ["REWARD_MODEL"])
+    assert keeps_zero3_configured and hasattr(model.score.weight, "ds_id") == (setting.backend == "zero3")
+    return fixed(setting, **varl(model, max_steps=3, discriminator_lora_rank=2))
+
+
 # With fixed samples, these must give the same weights on any number of ranks.
 FIXED = {
     "one_rank_solves_all": partial(fixed, reward=first_task_solved_second_never, beta=0.1),
@@ -99,10 +122,16 @@ FIXED = {
     "mulferl_lora": lambda setting: fixed(setting, **mulferl(["FS", "F"], lora=True)),
     "mulferl_pairs_on_one_rank": with_pairs_on_one_rank,
     "mulferl_local_critic": with_local_critic,
+    "varl": lambda setting: fixed(setting, **varl(max_steps=3, weight_decay=0.1)),
+    "varl_object": with_discriminator_object,
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
 }
 
-RESUMABLE = {"murphy": lambda setting: {"num_retries": 2}, "mulferl": lambda setting: mulferl(["FS", "FC"])}
+RESUMABLE = {
+    "varl": lambda setting: varl(discriminator_warmup_steps=3, weight_decay=0.1),
+    "murphy": lambda setting: {"num_retries": 2},
+    "mulferl": lambda setting: mulferl(["FS", "FC"]),
+}
 
 
 def resumable(setting, method, folder):
@@ -202,6 +231,7 @@ VLLM = {
     "vllm": with_vllm,
     "vllm_lora": partial(with_vllm, lora=True, beta=0.1),
     "vllm_mulferl": lambda setting: with_vllm(setting, **mulferl(["FC", "FS", "F", "C"], rows=16)),
+    "vllm_varl": lambda setting: with_vllm(setting, **varl(discriminator_warmup_steps=0)),
     "vllm_one_sided": partial(with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1),
 }
 

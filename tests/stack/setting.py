@@ -73,7 +73,8 @@ class Setting:
         if self.backend == "ddp":
             assert isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
         after = self.weights(trainer.model)
-        return {"weights": after, "change": after - before, "logs": trainer.state.log_history}
+        critic = kit.flat(trainer.discriminator.parameters()) if hasattr(trainer, "discriminator") else torch.zeros(1)
+        return {"discriminator": critic, "weights": after, "change": after - before, "logs": trainer.state.log_history}
 
 
 def fix_samples(trainer):

@@ -35,7 +35,8 @@ def together(request, tiny, reward_model, tmp_path_factory):
 @pytest.mark.parametrize("case", FIXED)
 def test_weights_metrics_and_log_match_one_process(alone, together, case):
     (expected,), (first, second) = alone[1][case], together[1][case]
-    assert first["weights"].equal(second["weights"])
+    assert first["weights"].equal(second["weights"]) and first["discriminator"].equal(second["discriminator"])
+    assert first["discriminator"].allclose(expected["discriminator"], atol=1e-4)
     if case == "nothing_to_learn":
         assert first["change"].norm() == expected["change"].norm() == 0
     else:

@@ -22,4 +22,5 @@ def test_four_steps_equal_two_and_two_under_zero3(runs, method):
     folder, results = runs
     whole, stopped, resumed = (results[f"{run}_{method}"][0] for run in ("uninterrupted", "stopped", "resumed"))
     assert resumed["weights"].equal(whole["weights"]) and not stopped["weights"].equal(whole["weights"])
+    assert resumed["discriminator"].equal(whole["discriminator"])
     assert read_rollouts(folder / f"{method}-parts").to_list() == read_rollouts(folder / f"{method}-whole").to_list()

@@ -37,6 +37,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"Isolation: {'; '.join(in_force)}", *(f"NOT isolated: {line}" for line in missing), sep="\n")
         references = _grade(reward, tasks, lambda task: task.get("solution"), "Reference solutions")
         empty = _grade(reward, tasks, _empty_program, "Empty programs")
+    elif "answer" not in tasks.column_names:
+        raise ValueError(f"{args.dataset} has neither tests nor answers, so there is nothing to check.")
     else:
         reward = MathReward(**settings)
         references = _grade(reward, tasks, _worked_answer, "Reference solutions")

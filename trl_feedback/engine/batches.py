@@ -31,6 +31,8 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
             batch[key] = stack(row.scores[key] for row in rows)
     if samples[0].logprobs is not None:
         batch["sampling_per_token_logps"] = stack(sample.logprobs for sample in samples)
+    if samples[0].written is not None:
+        batch["tool_mask"] = stack((sample.written for sample in samples), 1)
     if samples[0].support is not None:
         batch["sampling_mask"] = stack((_rectangle(*sample.support) for sample in samples if sample.support), -1)
     return batch

@@ -27,7 +27,8 @@ class Grader:
         mine, width = self._ranks.share(rows), self._ranks.largest_share(rows)
         # A reward model scores a call's rows in one forward pass, so calls are no larger than TRL's own.
         has_model = any(isinstance(function, nn.Module) for function in trainer.reward_funcs)
-        batch = trainer.args.generation_batch_size // self._ranks.count if has_model else width
+        is_bounded = has_model and trainer.environments is None  # TRL passes all of a rank's environments to a call
+        batch = trainer.args.generation_batch_size // self._ranks.count if is_bounded else width
         grades: list[list[Grade]] = [[] for _ in range(self._ranks.count)]
         for start in range(0, width, batch):
             parts = self._grade_batch(mine[start : start + batch], min(batch, width - start), spare=rows[0])

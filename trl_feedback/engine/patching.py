@@ -1,5 +1,6 @@
 """Temporary changes to TRL's objects, which let the engine call TRL's methods instead of copying them."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ from transformers.integrations import deepspeed
 def swapped(target: Any, **attributes: Any) -> Iterator[None]:
     """Give `target` other attribute values inside the block."""
     saved = {name: getattr(target, name) for name in attributes}
+    methods = [name for name in saved if inspect.ismethod(saved[name]) and name not in vars(target)]
     try:
         for name, value in attributes.items():
             setattr(target, name, value)
@@ -18,6 +20,8 @@ def swapped(target: Any, **attributes: Any) -> Iterator[None]:
     finally:
         for name, value in saved.items():
             setattr(target, name, value)
+        for name in methods:  # leave no bound method on the instance, where it would hide the class's
+            delattr(target, name)
 
 
 @contextmanager

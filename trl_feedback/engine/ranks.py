@@ -3,8 +3,9 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import torch
 from accelerate.utils import gather_object
 
 T = TypeVar("T")
@@ -50,3 +51,12 @@ class Ranks:
     def from_first(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0 alone and give its result to all."""
         return self.gather(lambda: work() if self.index == 0 else None)[0]  # type: ignore[return-value]
+
+    def add_up(self, tensors: Sequence[Any]) -> None:
+        """Replace each tensor with its sum over all ranks."""
+        for tensor in tensors if self.count > 1 else ():
+            torch.distributed.all_reduce(tensor)
+
+    def copy_from_first(self, tensors: Sequence[Any]) -> None:
+        for tensor in tensors if self.count > 1 else ():
+            torch.distributed.broadcast(tensor.data, 0)

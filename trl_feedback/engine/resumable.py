@@ -25,7 +25,7 @@ class ResumableTrainer(GRPOTrainer):
         state: dict[str, Any] = {"global_step": 0, "finished_epochs": 0, "batches_seen": 0}
         if checkpoint:
             state = self._ranks.gather(lambda: checkpoints.read_state(checkpoint, self._name))[self._ranks.index]
-            self._load_method_state(state["method_state"])
+            self._load_method_state(state["method_state"], checkpoint)
         self._finished_epochs = state["finished_epochs"]
         self._step = 0 if self.args.ignore_data_skip else state["batches_seen"]
         self._buffered_inputs = None
@@ -33,11 +33,11 @@ class ResumableTrainer(GRPOTrainer):
         self._ranks.from_first(lambda: self._rollout_writer.rewind(state["global_step"]))
         return super().train(str(checkpoint) if checkpoint else None, *args, **kwargs)
 
-    def _method_state(self) -> dict[str, Any]:
-        """What the method must remember across a resume, as JSON."""
+    def _method_state(self, folder: Path) -> dict[str, Any]:
+        """What the method must remember across a resume, as JSON. Tensors go in its own files in `folder`."""
         return {}
 
-    def _load_method_state(self, state: dict[str, Any]) -> None:
+    def _load_method_state(self, state: dict[str, Any], folder: Path) -> None:
         """Restore what `_method_state` gave."""
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
@@ -63,7 +63,7 @@ class ResumableTrainer(GRPOTrainer):
                     "global_step": self.state.global_step,
                     "finished_epochs": int(self.state.epoch or 0),
                     "batches_seen": self._step,
-                    "method_state": self._method_state(),
+                    "method_state": self._method_state(Path(output_dir)),
                 }
                 checkpoints.write_state(Path(output_dir), self._name, state)
 

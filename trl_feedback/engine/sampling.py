@@ -105,7 +105,7 @@ class Sampler:
                 completion=self._decode(group, contexts[group], list(ids[row])),
                 truncated=not ids[row] or ids[row][-1] not in endings,
                 logprobs=None if logprobs is None else np.asarray(logprobs[row], dtype=np.float32),
-                support=None if supports is None else _flatten(supports[row]),
+                support=None if supports is None else flatten_support(supports[row]),
             )
             for row, group in enumerate(rows)
         ]
@@ -126,5 +126,5 @@ def _cache_bytes_per_token(model: Any) -> int:
     return int(2 * config.num_hidden_layers * heads * features * model.dtype.itemsize)
 
 
-def _flatten(support: Sequence[Sequence[int]]) -> tuple[Ids, Ids]:
+def flatten_support(support: Sequence[Sequence[int]]) -> tuple[Ids, Ids]:
     return np.fromiter(itertools.chain(*support), np.int32), np.fromiter(map(len, support), np.int32)

@@ -44,6 +44,7 @@ class FeedbackTrainer(ResumableTrainer):
     """
 
     _config_class: ClassVar[type[FeedbackConfig]]
+    _samples_own_turns: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -70,9 +71,10 @@ class FeedbackTrainer(ResumableTrainer):
         args._require_choice("loss_type", LOSS_TYPES)
         own_loops = {"tools": tools or None, "rollout_func": rollout_func, "environment_factory": environment_factory}
         for name, value in own_loops.items():
-            if value is not None:
+            if value is not None and self._samples_own_turns:
                 raise checks.refuse(f"{name} in {type(self).__name__}", "it samples its own turns", "Leave it unset")
-        if reward_funcs is None or reward_funcs == []:
+        self._trl_samples = any(value is not None for value in own_loops.values())
+        if (reward_funcs is None or reward_funcs == []) and environment_factory is None:
             raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
         # TRL builds a reference policy only for a KL term.
         with swapped(args, beta=args.beta or float(args._needs_reference())):
@@ -88,6 +90,7 @@ class FeedbackTrainer(ResumableTrainer):
                 optimizers,
                 quantization_config,
                 peft_config,
+                **own_loops,
             )
         self.beta = args.beta
         checks.check_built_trainer(self)
@@ -104,7 +107,8 @@ class FeedbackTrainer(ResumableTrainer):
         self._eval_rows_left = sys.maxsize
         self._seconds: dict[str, dict[str, float]] = {"train": defaultdict(float), "eval": defaultdict(float)}
         self._warned_of_ratios = False
-        self._check_datasets()
+        if not self._trl_samples:  # environments and a `rollout_func` supply prompts and columns of their own
+            self._check_datasets()
 
     @classmethod
     def _signature_with(cls, init: Callable[..., None]) -> inspect.Signature:
@@ -185,15 +189,19 @@ class FeedbackTrainer(ResumableTrainer):
 
     def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Any]:
         size = self.num_generations if self.model.training else self.num_generations_eval
-        trees = self._plant(self._gather_tasks(inputs, size))
         self._scorer.decide_packing()
-        with self._sampler.awake():
-            self._sample(trees, size)
-            self._grow(trees)
+        trees = self._sample_trees(inputs, size)
         self._assign_credit(trees)
         self._report(trees)
         with self._timed("updating"):
             return {"generation": self._updater.prepare(trees)}
+
+    def _sample_trees(self, inputs: list[Task], size: int) -> list[Group]:
+        trees = self._plant(self._gather_tasks(inputs, size))
+        with self._sampler.awake():
+            self._sample(trees, size)
+            self._grow(trees)
+        return trees
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         is_sized = isinstance(dataloader.dataset, Dataset)
@@ -201,8 +209,8 @@ class FeedbackTrainer(ResumableTrainer):
         with swapped(self, _eval_rows_left=rows):
             return super().evaluation_loop(dataloader, *args, **kwargs)
 
-    def _gather_tasks(self, inputs: list[Task], size: int) -> list[Task]:
-        """TRL repeats each task `size` times and deals the copies to ranks. Recover each task once, on all ranks."""
+    def _real_rows(self, inputs: list[Task], size: int) -> int:
+        """How many of all ranks' rows are not padding. Call it once per batch."""
         rows = len(inputs) * self._ranks.count
         if not self.model.training:
             rows = min(rows, self._eval_rows_left)  # accelerate pads the last batch with rows from the first
@@ -212,7 +220,11 @@ class FeedbackTrainer(ResumableTrainer):
                 f"A batch of {rows} rows over all processes does not divide into groups of {size}. Change "
                 "per_device_eval_batch_size or num_generations_eval."
             )
-        first = self._ranks.index * len(inputs)
+        return rows
+
+    def _gather_tasks(self, inputs: list[Task], size: int) -> list[Task]:
+        """TRL repeats each task `size` times and deals the copies to ranks. Recover each task once, on all ranks."""
+        rows, first = self._real_rows(inputs, size), self._ranks.index * len(inputs)
         return self._ranks.concatenate([task for i, task in enumerate(inputs, first) if i % size == 0 and i < rows])
 
     def _plant(self, tasks: list[Task]) -> list[Group]:

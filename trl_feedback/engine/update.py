@@ -88,7 +88,9 @@ class Updater:
         return deal_batches(shuffled, [self._tokens([unit]) for unit in shuffled], steps)
 
     def _trained_tokens(self, row: Attempt) -> int:
-        return 0 if self._trainer.mask_truncated_completions and row.sample.truncated else len(row.sample.ids)
+        if self._trainer.mask_truncated_completions and row.sample.truncated:
+            return 0
+        return len(row.sample.ids) if row.sample.written is None else int(row.sample.written.sum())
 
     def _tokens(self, units: Sequence[Unit]) -> int:
         return sum(self._trained_tokens(row) for unit in units for row in unit)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..chat.endpoint import Conversation
+from ..chat.quoting import request
 from ..rewards.replies import without_reasoning
-from ..rollouts.tree import Text, as_text
+from ..rollouts.tree import Text, as_text, question_of
 
 Chat = Callable[[Sequence[Conversation]], Sequence[str | None]]
 
@@ -75,7 +76,7 @@ class CriticFeedback:
             for i in range(0, len(group), size)
         ]
         critiques: dict[int, list[str]] = {}
-        for (index, _), reply in zip(requests, chat([request for _, request in requests]), strict=True):
+        for (index, _), reply in zip(requests, chat([message for _, message in requests]), strict=True):
             if critique := without_reasoning(reply or "").strip():
                 critiques.setdefault(index, []).append(critique)
         merges = [self._request(_MERGE, questions[index], "Critique", texts) for index, texts in critiques.items()]
@@ -83,17 +84,5 @@ class CriticFeedback:
         return [without_reasoning(merged.get(index) or "").strip() or None for index in range(len(questions))]
 
     def _request(self, instruction: str, question: str, label: str, texts: Sequence[str]) -> Conversation:
-        sections = [("Problem", question), *((f"{label} {number}", text) for number, text in enumerate(texts, 1))]
-        quoted = (f"{title}:\n{self._quote(text)}" for title, text in sections)
-        return [{"role": "user", "content": "\n\n".join([instruction, *quoted])}]
-
-    def _quote(self, text: str) -> str:
-        half = self._max_characters // 2
-        text = text if len(text) <= self._max_characters else f"{text[:half]}\n[...]\n{text[-half:]}"
-        return "\n".join(f"> {line}" for line in text.replace("<|", "< |").splitlines() or [""])
-
-
-def question_of(prompt: Text) -> str:
-    if isinstance(prompt, str):
-        return prompt
-    return "\n\n".join(str(message["content"]) for message in prompt if message["role"] != "system")
+        sections = {"Problem": question} | {f"{label} {number}": text for number, text in enumerate(texts, 1)}
+        return request(instruction, sections, self._max_characters)

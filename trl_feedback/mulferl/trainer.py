@@ -4,19 +4,20 @@ import inspect
 import random
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import Tensor
 
 from ..engine.metrics import solve_rates
 from ..engine.trainer import FeedbackTrainer
-from ..rollouts.tree import Attempt, Group, groups_of
+from ..rollouts.tree import Attempt, Group, groups_of, question_of
 from . import routing
 from .config import MulFeRLConfig
 from .context import ContextBuilder
 from .feedback import FeedbackSource
 from .leaks import gives_away
-from .providers import VerifierFeedback, question_of
+from .providers import VerifierFeedback
 from .slot import SlotTemplate
 
 _COUNTS = ("feedback/requested", "feedback/missing", "feedback/leaked", "contexts/shortened", "contexts/no_room")
@@ -109,8 +110,8 @@ class MulFeRLTrainer(FeedbackTrainer):
         }
         return self.args.fco_weight * losses.mean(), {name: value.item() for name, value in metrics.items()}
 
-    def _method_state(self) -> dict[str, Any]:
+    def _method_state(self, folder: Path) -> dict[str, Any]:
         return {"provider_failures_in_a_row": self._source.failures_in_a_row}
 
-    def _load_method_state(self, state: dict[str, Any]) -> None:
+    def _load_method_state(self, state: dict[str, Any], folder: Path) -> None:
         self._source.failures_in_a_row = state["provider_failures_in_a_row"]

@@ -22,6 +22,7 @@ class Sample:
     truncated: bool = False
     logprobs: Floats | None = None  # the generator's own, for vLLM's importance correction
     support: tuple[Ids, Ids] | None = None  # tokens that top-k and top-p left at each position: (all ids, counts)
+    written: Ids | None = None  # 0 for tokens that came from a tool or an environment, which are not trained on
 
 
 @dataclass(slots=True)
@@ -109,3 +110,10 @@ def as_text(completion: Text) -> str:
     replies = [message for message in completion if message.get("role", "assistant") == "assistant"]
     content = (replies[-1].get("content") if replies else None) or ""
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+
+
+def question_of(prompt: Text) -> str:
+    """The text of a prompt, without its system message."""
+    if isinstance(prompt, str):
+        return prompt
+    return "\n\n".join(str(message["content"]) for message in prompt if message["role"] != "system")

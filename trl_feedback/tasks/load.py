@@ -11,13 +11,14 @@ from typing import Any
 import pyarrow as pa
 from datasets import Dataset
 
-from . import bundled, contest_sets, function_sets, maths_sets, own
+from . import bundled, contest_sets, demonstration_sets, function_sets, maths_sets, own
 from .files import SUFFIXES, Located, Row, canonical, read_rows, suffix_of
 from .format import Format, NotGradable
 from .hub import SOURCES, find_source, hub_rows
 
 # The first format whose columns are all present wins.
 FORMATS = (
+    demonstration_sets.BUG_FIXES,
     own.CODE,
     function_sets.HUMANEVALFIX,
     function_sets.HUMANEVAL,
@@ -28,6 +29,8 @@ FORMATS = (
     own.MATHS,
     maths_sets.MATH,
     maths_sets.GSM8K,
+    demonstration_sets.STORIES,
+    demonstration_sets.DEMONSTRATED,
 )
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 

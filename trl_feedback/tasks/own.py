@@ -23,7 +23,7 @@ def structured(value: Any) -> Any:
     return value
 
 
-def _prompt(row: Row) -> Any:
+def prompt_of(row: Row) -> Any:
     prompt = structured(row["prompt"])
     if (
         isinstance(prompt, list)
@@ -53,7 +53,7 @@ def _case_text(value: Any, row: Row) -> Any:
 
 
 def _code(row: Row) -> Row:
-    task = row | {"prompt": _prompt(row)} | {c: _tests(row, c) for c in ("tests", "hidden_tests") if c in row}
+    task = row | {"prompt": prompt_of(row)} | {c: _tests(row, c) for c in ("tests", "hidden_tests") if c in row}
     read_suites(task)
     return task
 
@@ -62,7 +62,7 @@ def _maths(row: Row) -> Row:
     answer = text(row, "answer").strip()
     if re.fullmatch(r"-?(\d{1,3}(\s\d{3})+|\d+)(\.\d+)?", answer):  # spaces between thousands, or full-width digits
         answer = "".join(unicodedata.normalize("NFKC", answer).split())
-    return row | {"prompt": _prompt(row), "answer": answer}
+    return row | {"prompt": prompt_of(row), "answer": answer}
 
 
 _CODE_COLUMNS = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", "demonstration", "split")

@@ -1,0 +1,74 @@
+"""Feature maps: what the discriminator sees of a reply."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..rewards.replies import without_reasoning
+from ..rollouts.tree import Task, Text, as_text
+
+SUMMARY_REQUEST = (
+    "Describe how the quoted text is written, not what happens in it. Reply with exactly these five lines, each with "
+    "one or two lower-case words:\ntone:\npoint of view:\npace:\ndialogue:\nending:"
+)
+
+
+def raw_text(text: str) -> str:
+    """The ablation with no feature map: the whole reply, reasoning included."""
+    return text
+
+
+class SummaryFeatures:
+    """Has a language model summarise each reply's tone and structure.
+
+    Args:
+        chat (`Callable`):
+            A `ChatEndpoint`, a `LocalChat`, or any function from conversations to replies.
+        request (`str`, *optional*):
+            What to ask about the text.
+    """
+
+    def __init__(self, chat: Callable[..., Sequence[str | None]], request: str = SUMMARY_REQUEST) -> None:
+        self._chat, self._request = chat, request
+
+    def __call__(self, completions: Sequence[str], **columns: Any) -> list[str | None]:
+        from ..chat.quoting import request
+
+        replies = self._chat([request(self._request, {"Text": text}) for text in completions])
+        return [without_reasoning(reply or "").strip() or None for reply in replies]
+
+
+def apply(feature_map: Callable[..., Any] | None, items: Sequence[tuple[Text, Task]]) -> list[str | None]:
+    """Map each (reply, task). A map takes one text and the columns that it names, or, like a reward, `completions`."""
+    texts = [as_text(reply) if feature_map is raw_text else without_reasoning(reply).strip() for reply, _ in items]
+    if feature_map is None:
+        return list(texts)
+    # Neither side may be told apart by a column that only demonstrations have in common with their text.
+    tasks = [{name: value for name, value in task.items() if name != "demonstration"} for _, task in items]
+    names, takes_all = _parameters(feature_map)
+    if "completions" in names:
+        columns = {"prompts" if name == "prompt" else name: [task.get(name) for task in tasks] for name in tasks[0]}
+        features = list(feature_map(completions=texts, **{k: v for k, v in columns.items() if takes_all or k in names}))
+    else:
+        wanted = [{k: v for k, v in task.items() if k not in names[:1] and (takes_all or k in names)} for task in tasks]
+        features = [feature_map(text, **columns) for text, columns in zip(texts, wanted, strict=True)]
+    if len(features) != len(items) or not all(text is None or isinstance(text, str) for text in features):
+        raise ValueError(f"feature_map must give a string or None for each reply, but gave {features!r:.200}.")
+    return features
+
+
+def required_columns(feature_map: Callable[..., Any] | None) -> list[str]:
+    try:
+        parameters = list(inspect.signature(feature_map).parameters.values()) if feature_map else []
+    except ValueError:
+        return []
+    named = [p for p in parameters[1:] if p.default is p.empty and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    return [p.name for p in named if p.name not in ("prompts", "completions")]
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[list[str], bool]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # a built-in
+        return [], False
+    return list(parameters), any(p.kind is p.VAR_KEYWORD for p in parameters.values())
