@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from .mulferl.trainer import MulFeRLTrainer
     from .murphy.config import MurphyConfig
     from .murphy.trainer import MurphyTrainer
+    from .noise.config import NoiseCorrectedGRPOConfig
+    from .noise.trainer import NoiseCorrectedGRPOTrainer
     from .rollouts.log import read_rollouts
     from .rollouts.verdict import Verdict
     from .tasks.load import load_tasks
@@ -19,6 +21,8 @@ __all__ = [
     "MulFeRLTrainer",
     "MurphyConfig",
     "MurphyTrainer",
+    "NoiseCorrectedGRPOConfig",
+    "NoiseCorrectedGRPOTrainer",
     "VARLConfig",
     "VARLTrainer",
     "Verdict",
@@ -32,6 +36,8 @@ _MODULES = {
     "MulFeRLTrainer": ".mulferl.trainer",
     "MurphyConfig": ".murphy.config",
     "MurphyTrainer": ".murphy.trainer",
+    "NoiseCorrectedGRPOConfig": ".noise.config",
+    "NoiseCorrectedGRPOTrainer": ".noise.trainer",
     "VARLConfig": ".varl.config",
     "VARLTrainer": ".varl.trainer",
     "Verdict": ".rollouts.verdict",

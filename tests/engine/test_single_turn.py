@@ -7,7 +7,7 @@ import torch
 from trl import GRPOConfig, GRPOTrainer
 
 from tests import kit
-from trl_feedback import VARLConfig, VARLTrainer, read_rollouts
+from trl_feedback import NoiseCorrectedGRPOConfig, NoiseCorrectedGRPOTrainer, VARLConfig, VARLTrainer, read_rollouts
 
 
 def varl(model, reward, options, dataset, **kwargs):
@@ -17,7 +17,11 @@ def varl(model, reward, options, dataset, **kwargs):
     return trainer
 
 
-METHODS = [varl]
+def noise_corrected(model, reward, options, dataset, **kwargs):
+    return NoiseCorrectedGRPOTrainer(model, reward, NoiseCorrectedGRPOConfig(**options), dataset, **kwargs)
+
+
+METHODS = [varl, noise_corrected]
 
 
 def binary(completion_ids, **_):

@@ -15,7 +15,7 @@ from trl_feedback import read_rollouts
 RECIPES = Path(__file__).parents[2] / "recipes"
 CONFIGS = sorted((RECIPES / "configs").glob("*/*.yaml"))
 SMALL = "--max_steps 1 --max_completion_length 8 --num_generations 2 --per_device_train_batch_size 2 "
-SMALL += "--gradient_accumulation_steps 1 --use_vllm false --max_tokens_per_pass 4096"
+SMALL += "--gradient_accumulation_steps 1 --use_vllm false --max_tokens_per_pass 4096 --max_context_length 8000"
 
 
 @pytest.fixture
@@ -32,7 +32,8 @@ def run(tiny, tmp_path, monkeypatch):
 
 
 LOCAL_COPIES = {"kodcode": "kodcode/sample.jsonl", "openr1-math": "math500/test.jsonl"}
-LOCAL_COPIES |= {name: name for name in ("humanevalfix", "math500", "apps", "gsm8k")}
+LOCAL_COPIES |= {name: name for name in ("humanevalfix", "apps")}
+LOCAL_COPIES |= {"gsm8k": "gsm8k/test.jsonl", "nlile/hendrycks-MATH-benchmark": "math500/test.jsonl"}
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -44,8 +45,19 @@ def test_each_config(run, config, public_data, tiny, tmp_path):
         settings["dataset_name"], "writingprompts" in settings["dataset_name"] and tmp_path / "stories.csv"
     )
     arguments = ["--dataset_name", public_data / copy] if copy else []
-    for option in {"discriminator", "judge_model", "reward_model"}.intersection(settings):
+    for option in {"discriminator", "judge_model"}.intersection(settings):
         arguments += [f"--{option}", tiny]
+    if "calibration_tasks" in settings:  # a random reward model cannot be calibrated, so a flipped grader stands in
+        arguments += [
+            "--reward_model",
+            "",
+            "--calibration_tasks",
+            30,
+            "--max_tasks",
+            40,
+            "--flip_false_positive_rate",
+            0.1,
+        ]
     output = run(config.parent.name, "--config", config, *arguments)
     rows, turns = read_rollouts(output), settings.get("max_turns", 1)
     assert set(rows["step"]) == {1} and min(turns, 2) <= max(rows["turn"]) <= turns

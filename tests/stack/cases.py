@@ -10,7 +10,15 @@ from transformers import AutoModelForSequenceClassification
 
 from tests import kit
 from tests.mulferl.common import by_plan, planned
-from trl_feedback import MulFeRLConfig, MulFeRLTrainer, VARLConfig, VARLTrainer, Verdict
+from trl_feedback import (
+    MulFeRLConfig,
+    MulFeRLTrainer,
+    NoiseCorrectedGRPOConfig,
+    NoiseCorrectedGRPOTrainer,
+    VARLConfig,
+    VARLTrainer,
+    Verdict,
+)
 from trl_feedback.chat import LocalChat
 from trl_feedback.mulferl import CriticFeedback
 
@@ -103,6 +111,22 @@ def with_discriminator_object(setting):
     return fixed(setting, **varl(model, max_steps=3, discriminator_lora_rank=2))
 
 
+def noise(calibration_dataset=None, **options):
+    def auditor(completion_ids, **_):
+        return [float(kit.checksum(ids) % 8 > 2) for ids in completion_ids]
+
+    arguments = {"auditor": auditor, "calibration_dataset": calibration_dataset}
+    defaults = {"audit_share": 0.4, "reward_threshold": 0.5, "false_positive_rate": 0.0 if calibration_dataset else 0.2}
+    return {"method": (NoiseCorrectedGRPOTrainer, NoiseCorrectedGRPOConfig), "trainer": arguments} | defaults | options
+
+
+def with_calibration(setting):
+    texts = ["x" * length for length in range(1, 42)]
+    scores = kit.verifier([kit.tokenizer().encode(text) for text in texts])
+    rows = [{"prompt": "Q", "completion": t, "label": s >= 0.25} for t, s in zip(texts, scores, strict=True)]
+    return fixed(setting, **noise(rows, scale_rewards="none"))
+
+
 # With fixed samples, these must give the same weights on any number of ranks.
 FIXED = {
     "one_rank_solves_all": partial(fixed, reward=first_task_solved_second_never, beta=0.1),
@@ -124,10 +148,13 @@ FIXED = {
     "mulferl_local_critic": with_local_critic,
     "varl": lambda setting: fixed(setting, **varl(max_steps=3, weight_decay=0.1)),
     "varl_object": with_discriminator_object,
+    "noise": lambda setting: fixed(setting, **noise(max_steps=3, beta=0.1, stratum_column="number")),
+    "noise_calibrated": with_calibration,
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
 }
 
 RESUMABLE = {
+    "noise": lambda setting: noise(),
     "varl": lambda setting: varl(discriminator_warmup_steps=3, weight_decay=0.1),
     "murphy": lambda setting: {"num_retries": 2},
     "mulferl": lambda setting: mulferl(["FS", "FC"]),
@@ -232,6 +259,7 @@ VLLM = {
     "vllm_lora": partial(with_vllm, lora=True, beta=0.1),
     "vllm_mulferl": lambda setting: with_vllm(setting, **mulferl(["FC", "FS", "F", "C"], rows=16)),
     "vllm_varl": lambda setting: with_vllm(setting, **varl(discriminator_warmup_steps=0)),
+    "vllm_noise": lambda setting: with_vllm(setting, **noise()),
     "vllm_one_sided": partial(with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1),
 }
 

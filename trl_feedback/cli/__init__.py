@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from . import check
+from . import calibrate, check
 
-_COMMANDS = {"check": check}
+_COMMANDS = {"calibrate": calibrate, "check": check}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

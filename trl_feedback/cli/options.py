@@ -10,7 +10,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add(parser: argparse.ArgumentParser, name: str, help: str, **options: Any) -> None:
+def add(parser: Any, name: str, help: str, **options: Any) -> None:
     """Add `--some_option`, as TRL spells its own, and `--some-option`."""
     parser.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]), help=help, **options)
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,6 +36,13 @@ class Grader:
             for so_far, part in zip(grades, parts, strict=True):
                 so_far += part
         return [grade for part in grades for grade in part]
+
+    def verifier_scores(self, rows: Sequence[tuple[Group, Sample]]) -> list[float | None]:
+        """The first reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""
+        names = ("reward_funcs", "reward_func_names", "reward_processing_classes")
+        first = {name: getattr(self._trainer, name)[:1] for name in names}
+        with swapped(self._trainer, **first, _pending_metrics=defaultdict(list)):
+            return [grade.rewards[0] for grade in self.grade(rows)]
 
     def _grade_batch(
         self, rows: Sequence[tuple[Group, Sample]], width: int, spare: tuple[Group, Sample]

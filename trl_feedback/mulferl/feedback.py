@@ -1,16 +1,13 @@
 """Asks the provider about failed groups, once for each across all ranks, and keeps count of its failures."""
 
-import asyncio
 import copy
-import inspect
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from trl.trainer.utils import start_event_loop_in_daemon
-
+from ..awaiting import resolve
 from ..engine.ranks import Ranks
 from ..rollouts.tree import Group
 from .providers import Chat, CriticFeedback
@@ -28,7 +25,6 @@ class Replies:
 class FeedbackSource:
     def __init__(self, provider: Callable[..., Any], ranks: Ranks, policy_chat: Chat, max_failures: int) -> None:
         self._provider, self._ranks, self._policy_chat, self._max_failures = provider, ranks, policy_chat, max_failures
-        self._loop: asyncio.AbstractEventLoop | None = None
         self._warned_of_silence = False
         self.failures_in_a_row = 0
 
@@ -67,9 +63,7 @@ class FeedbackSource:
             replies.metrics.update({name: value})  # type: ignore[dict-item]
 
         try:
-            output = self._provider(**_arguments(groups), trainer_state=trainer_state, log_metric=log_metric)
-            if inspect.iscoroutine(output):
-                output = asyncio.run_coroutine_threadsafe(output, self._event_loop()).result()
+            output = resolve(self._provider(**_arguments(groups), trainer_state=trainer_state, log_metric=log_metric))
         except Exception as error:
             replies.errors.append(f"{type(error).__name__}: {error}")
             return replies
@@ -81,13 +75,6 @@ class FeedbackSource:
             )
         replies.texts = [(text or "").encode(errors="replace").decode().strip() or None for text in output]
         return replies
-
-    def _event_loop(self) -> asyncio.AbstractEventLoop:
-        """One loop for the whole run, since asynchronous clients are bound to the loop that first used them."""
-        if self._loop is None:
-            _, self._loop, ready = start_event_loop_in_daemon(name="feedback-provider")
-            ready.wait()
-        return self._loop
 
 
 def _arguments(groups: Sequence[Group]) -> dict[str, Any]:

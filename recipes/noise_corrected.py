@@ -1,0 +1,54 @@
+"""Train with noise-corrected GRPO, under a reward model or under a verifier that is flipped on purpose.
+
+accelerate launch recipes/noise_corrected.py
+accelerate launch recipes/noise_corrected.py --dataset_name gsm8k --flip_false_positive_rate 0.2 --max_steps 100
+accelerate launch recipes/noise_corrected.py --config recipes/configs/noise_corrected/gsm8k.yaml
+"""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from common import TaskArguments, average, parse, train_and_save, trainer_arguments
+
+from trl_feedback import NoiseCorrectedGRPOConfig, NoiseCorrectedGRPOTrainer
+from trl_feedback.noise import FlippedVerifier
+from trl_feedback.rewards import CodeReward, MathReward
+
+
+@dataclass
+class Arguments(TaskArguments):
+    reward_model: str | None = field(default=None, metadata={"help": "The noisy verifier. Default: a flipped grader."})
+    flip_false_positive_rate: float = field(default=0.0, metadata={"help": "Without a reward model: flips to pass."})
+    flip_false_negative_rate: float = field(default=0.0, metadata={"help": "Without a reward model: flips to fail."})
+    calibration_tasks: int = field(default=0, metadata={"help": "Calibrate on this many tasks, kept from training."})
+    audit: bool = field(default=False, metadata={"help": "Have the clean grader audit a share of the attempts."})
+    test_timeout: float = field(default=6.0, metadata={"help": "Seconds for one test case."})
+
+
+def main() -> None:
+    script, args, model = parse("noise_corrected/demo.yaml", Arguments, NoiseCorrectedGRPOConfig)
+    arguments = trainer_arguments(script, args, model)
+    tasks = arguments["train_dataset"]
+    clean: Any = MathReward()
+    if "tests" in tasks.column_names:
+        clean = CodeReward(timeout=script.test_timeout, all_or_nothing=True, allow_unisolated=script.allow_unisolated)
+    flips = (script.flip_false_positive_rate, script.flip_false_negative_rate)
+    if held := script.calibration_tasks:
+        if held >= len(tasks):
+            sys.exit(f"error: --calibration_tasks {held} leaves none of the {len(tasks)} tasks to train on.")
+        arguments |= {"calibration_dataset": tasks.take(held), "train_dataset": tasks.skip(held)}
+    elif not (script.reward_model or args.calibration_file or args.false_positive_rate or args.false_negative_rate):
+        args.false_positive_rate, args.false_negative_rate = flips
+    args.reward_weights = [1.0, 0.0]  # the clean grader is only a measure
+    verifier = script.reward_model or FlippedVerifier(clean, *flips, seed=args.seed)
+    auditor = clean if script.audit else None
+    trainer = NoiseCorrectedGRPOTrainer(reward_funcs=[verifier, clean], auditor=auditor, **arguments)
+    true_reward = f"rewards/{clean.__name__}/mean"
+    train_and_save(trainer, "noise/", true_reward)
+    for label, metric in {"Raw": "noise/raw_reward", "Debiased": "noise/debiased_reward", "True": true_reward}.items():
+        trainer.accelerator.print(f"{label} reward (mean over the logged steps): {average(trainer, metric)}")
+
+
+if __name__ == "__main__":
+    main()

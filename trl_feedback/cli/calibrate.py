@@ -1,0 +1,93 @@
+"""Measure how often a verifier passes wrong answers and fails right ones."""
+
+import argparse
+import importlib
+import os
+import runpy
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", help="a file of prompt, completion and label; or tasks with gold answers to corrupt")
+    which = parser.add_mutually_exclusive_group(required=True)
+    options.add(which, "verifier", "'math', 'code', or a reward function as FILE.py:NAME or MODULE:NAME")
+    options.add(which, "reward_model", "a reward model's id or path")
+    options.add(which, "judge_model", "an LLM judge: a local model, or one at --judge_base_url")
+    options.add(parser, "judge_base_url", "an OpenAI-compatible endpoint, whose key is OPENAI_API_KEY")
+    options.add(parser, "output", "where to save the result (default: calibration.json)", default="calibration.json")
+    options.add(parser, "split", "the split to load")
+    options.add(parser, "limit", "use only the first LIMIT examples", type=options.positive)
+    options.add(parser, "threshold", "the score that passes (default: chosen on a third of the prompts)", type=float)
+    options.add(parser, "stratum_column", "also count errors for each value of this column")
+    options.add(parser, "confidence", "of the intervals (default: 0.95)", type=float, default=0.95)
+    options.add(parser, "precision", "the wanted half-width of the intervals (default: 0.02)", type=float, default=0.02)
+    options.add(parser, "seed", "for the corruptions and the split (default: 0)", type=int, default=0)
+    options.add_sandbox_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..noise.calibrate import check_examples, measure, score
+    from ..noise.examples import read_examples
+
+    if not 0 < args.precision < 1:
+        raise ValueError(f"--precision must be between 0 and 1, but got {args.precision}.")
+    if Path(args.output).is_dir() or Path(args.output).resolve() == Path(args.dataset).resolve():
+        raise ValueError(f"--output {args.output} is a folder, or the dataset itself. Name another file.")
+    examples, source = read_examples(args.dataset, args.seed, args.split)
+    examples = examples[: args.limit]
+    check_examples(examples, args.stratum_column, args.confidence)
+    scores = score(_verifier(args), examples)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = measure(examples, scores, source, args.threshold, args.stratum_column, args.confidence, args.seed)
+    result.save(args.output)
+
+    def line(name: str, value: float, interval: tuple[float, float]) -> str:
+        return f"{name}: {value:.3f} ({args.confidence:.0%} interval {interval[0]:.3f} to {interval[1]:.3f})"
+
+    print(f"Measured on {result.counts.right} right and {result.counts.wrong} wrong answers ({source})")
+    if result.unscorable:
+        print(f"Unscorable, and left out: {result.unscorable}")
+    if result.threshold is not None:
+        print(f"Threshold: {result.threshold:.6g}")
+    print(line("False-positive rate", result.false_positive_rate, result.false_positive_interval))
+    print(line("False-negative rate", result.false_negative_rate, result.false_negative_interval))
+    print(line("1 - fp - fn", 1 - result.false_positive_rate - result.false_negative_rate, result.signal_interval))
+    for stratum in sorted(result.strata):
+        fp, fn = result._estimates().rates(stratum)
+        print(f"  {options.printable(stratum)}: fp {fp:.3f}, fn {fn:.3f}, shrunk toward the overall rates")
+    wrong, right = result.examples_needed(args.precision)
+    print(f"To be within {args.precision:g}, add about {right} right and {wrong} wrong answers")
+    print(f"Saved to {args.output}")
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
+    return 0
+
+
+def _verifier(args: argparse.Namespace) -> Any:
+    from ..chat import ChatEndpoint, LocalChat
+    from ..rewards import CodeReward, JudgeReward, MathReward
+
+    if args.reward_model:
+        return args.reward_model
+    if args.judge_model:
+        url = args.judge_base_url
+        return JudgeReward(ChatEndpoint(args.judge_model, url) if url else LocalChat(args.judge_model))
+    limits = {"timeout": args.timeout, "workers": args.workers}
+    if args.verifier == "math":
+        return MathReward(**limits)
+    if args.verifier == "code":
+        return CodeReward(**limits, all_or_nothing=True, allow_unisolated=args.allow_unisolated)
+    place, _, name = args.verifier.rpartition(":")
+    if not place:
+        raise ValueError(f"--verifier must be math, code, FILE.py:NAME or MODULE:NAME, but got {args.verifier!r}.")
+    sys.path.append(os.getcwd())
+    names = runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))
+    if name not in names:
+        raise ValueError(f"{place} does not define {name!r}.")
+    return names[name]

@@ -1,0 +1,58 @@
+"""Noise-corrected GRPO's options."""
+
+import math
+from dataclasses import dataclass
+
+from ..engine.checks import refuse
+from ..engine.config import FeedbackConfig, option
+from .correction import Rates
+
+
+@dataclass
+class NoiseCorrectedGRPOConfig(FeedbackConfig):
+    """Configuration for [`NoiseCorrectedGRPOTrainer`]. `scale_rewards="none"` selects the Dr.GRPO form.
+
+    Args:
+        false_positive_rate (`float`, *optional*, defaults to `0.0`):
+            How often the verifier passes a wrong answer. A dataset column of this name overrides it per task.
+        false_negative_rate (`float`, *optional*, defaults to `0.0`):
+            How often it fails a right one. Likewise.
+        variance_floor (`float`, *optional*):
+            The least clean variance that a group is divided by. If `None`, it is one over the group's size.
+        reward_threshold (`float`, *optional*):
+            The score at which a continuous verifier passes an answer. If `None`, it is the calibration's, or else
+            `solved_threshold` if that is not 1.
+        calibration_file (`str`, *optional*):
+            A saved calibration, which gives the rates, the threshold and the strata.
+        stratum_column (`str`, *optional*):
+            Estimate rates for each value of this column, from calibration and audits.
+        audit_share (`float`, *optional*, defaults to `0.05`):
+            The chance that the trainer's `auditor` checks an attempt.
+        audit_decay (`float`, *optional*, defaults to `0.98`):
+            With an auditor, the factor by which earlier evidence fades at each batch.
+    """
+
+    false_positive_rate: float = option(0.0, "How often the verifier passes a wrong answer.")
+    false_negative_rate: float = option(0.0, "How often the verifier fails a right answer.")
+    variance_floor: float | None = option(None, "The least clean variance. Default: one over the group's size.")
+    reward_threshold: float | None = option(None, "The score at which a continuous verifier passes an answer.")
+    calibration_file: str | None = option(None, "A saved calibration, from `trl-feedback calibrate`.")
+    stratum_column: str | None = option(None, "Estimate rates for each value of this column.")
+    audit_share: float = option(0.05, "The chance that the auditor checks an attempt.")
+    audit_decay: float = option(0.98, "The factor by which earlier evidence fades at each audited batch.")
+
+    def _validate(self) -> None:
+        super()._validate()
+        Rates(self.false_positive_rate, self.false_negative_rate).checked()
+        if self.variance_floor is not None and not 0 < self.variance_floor < math.inf:
+            raise ValueError(f"variance_floor must be above 0, but got {self.variance_floor}.")
+        for name in ("audit_share", "audit_decay"):
+            if not 0 < getattr(self, name) <= 1:
+                raise ValueError(f"{name} must be above 0 and at most 1, but got {getattr(self, name)}.")
+        reason = "ordinary scaling cancels the correction"
+        if self.scale_rewards == "batch":
+            raise refuse("scale_rewards='batch' here", reason, "Use 'group' or 'none'")
+        if self.multi_objective_aggregation != "sum_then_normalize":
+            raise refuse(
+                f"multi_objective_aggregation={self.multi_objective_aggregation!r} here", reason, "Leave it unset"
+            )

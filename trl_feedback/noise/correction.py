@@ -1,0 +1,60 @@
+"""The corrected advantages. Pure."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..rollouts.advantages import EPSILON, Array, centre, deviation, weighted_total
+
+
+class Rates(NamedTuple):
+    false_positive: float
+    false_negative: float
+
+    @property
+    def signal(self) -> float:
+        """`J = 1 - fp - fn`: how much more often a right answer passes than a wrong one."""
+        return 1.0 - self.false_positive - self.false_negative
+
+    def checked(self) -> "Rates":
+        if not (self.false_positive >= 0 and self.false_negative >= 0 and self.signal > 1e-9):
+            raise ValueError(
+                f"false_positive_rate={self.false_positive} and false_negative_rate={self.false_negative} must be at "
+                "least 0 and sum to less than 1. A verifier whose rates sum to 1 or more carries no usable signal."
+            )
+        return self
+
+
+def debias(verdicts: Array, rates: Rates) -> Array:
+    """`r^ = (r - fp) / J`, whose expectation is the true reward."""
+    return (verdicts - rates.false_positive) / rates.signal
+
+
+def noise_variance(mean: float, rates: Rates) -> float:
+    """What the flips add to the variance of `r^`, at a true success rate of `mean`."""
+    fp, fn = rates
+    return (mean * fn * (1 - fn) + (1 - mean) * fp * (1 - fp)) / rates.signal**2
+
+
+def clean_variance(signals: Array, weights: Array, rates: Rates) -> float:
+    """`Z = s2 - noise`, from (attempts, signals) with `r^` in column 0. Without shaping, `E[Z] = p(1 - p)`."""
+    noise = weights[0] ** 2 * noise_variance(float(np.nanmean(signals[:, 0])), rates)
+    return float(deviation(weighted_total(signals, weights)) ** 2 - noise)
+
+
+def advantages(signals: Array, weights: Array, rates: Rates, scaled: bool, floor: float | None) -> tuple[Array, bool]:
+    """One group's advantages, of shape (attempts,), and whether its variance was below the floor.
+
+    Dr.GRPO's form is `r^ - m`. GRPO's divides that by `sqrt(max(Z, floor)) + 1e-4`, the last term being TRL's.
+
+    Args:
+        signals: (attempts, signals): `r^`, which is NaN for an unscorable attempt, then any shaping rewards.
+        floor: If `None`, one over the number of scorable attempts, or none at all when both rates are 0.
+    """
+    centred = np.nan_to_num(centre(weighted_total(signals, weights)))
+    if not scaled or not centred.any():
+        return centred, False
+    if floor is None:
+        floor = 1 / np.count_nonzero(~np.isnan(signals[:, 0])) if any(rates) else 0.0
+    variance, least = clean_variance(signals, weights, rates), floor * weights[0] ** 2
+    return centred / (np.sqrt(max(variance, least)) + EPSILON), bool(variance < least)

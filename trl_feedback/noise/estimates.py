@@ -1,0 +1,62 @@
+"""Error rates from counts of a verifier's mistakes, overall and by stratum. Pure."""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+from .correction import Rates
+
+SHRINKAGE = 20.0  # a prior rate counts as this many examples
+MIN_SIGNAL = 0.05  # estimates are scaled back to keep `1 - fp - fn` at least this
+
+
+@dataclass
+class Counts:
+    false_positives: float = 0
+    wrong: float = 0
+    false_negatives: float = 0
+    right: float = 0
+
+    def add(self, passed: bool, is_right: bool) -> None:
+        self.false_positives += passed and not is_right
+        self.false_negatives += is_right and not passed
+        self.wrong += not is_right
+        self.right += is_right
+
+    def toward(self, prior: Rates) -> Rates:
+        fp = (self.false_positives + SHRINKAGE * prior.false_positive) / (self.wrong + SHRINKAGE)
+        fn = (self.false_negatives + SHRINKAGE * prior.false_negative) / (self.right + SHRINKAGE)
+        limit = max(1 - MIN_SIGNAL, sum(prior))
+        scale = limit / (fp + fn) if fp + fn > limit else 1.0
+        return Rates(fp * scale, fn * scale)
+
+
+@dataclass
+class Estimates:
+    """Overall counts are shrunk toward the starting rates, and each stratum's toward the overall rates."""
+
+    start: Rates
+    overall: Counts = field(default_factory=Counts)
+    strata: dict[str, Counts] = field(default_factory=dict)
+
+    def rates(self, stratum: str | None = None) -> Rates:
+        overall = self.overall.toward(self.start) if any(astuple(self.overall)) else self.start
+        return self.strata[stratum].toward(overall) if stratum in self.strata else overall
+
+    def observe(self, checks: Iterable[tuple[str | None, bool, bool]], decay: float) -> None:
+        """Fade all earlier evidence by `decay`, and add (stratum, whether it passed, whether it was right)."""
+        self.overall = Counts(*(decay * count for count in astuple(self.overall)))
+        self.strata = {name: Counts(*(decay * n for n in astuple(counts))) for name, counts in self.strata.items()}
+        for stratum, passed, is_right in checks:
+            self.overall.add(passed, is_right)
+            if stratum is not None:
+                self.strata.setdefault(stratum, Counts()).add(passed, is_right)
+
+    def state(self) -> dict[str, Any]:
+        strata = {name: astuple(counts) for name, counts in self.strata.items()}
+        return {"start": self.start, "overall": astuple(self.overall), "strata": strata}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Estimates":
+        strata = {name: Counts(*counts) for name, counts in state["strata"].items()}
+        return cls(Rates(*state["start"]), Counts(*state["overall"]), strata)

@@ -1,0 +1,37 @@
+"""A noisy verifier made from a clean one, for experiments."""
+
+import os
+import random
+from typing import Any
+
+from .correction import Rates
+
+
+class FlippedVerifier:
+    """Flips a synchronous verifier's verdicts at random. An attempt passes the clean one if its reward reaches 1.
+
+    The flips depend on `seed`, the step, the rank and the call, so a resumed run repeats them. Dataset columns named
+    like the two rates override them per task.
+    """
+
+    def __init__(self, verifier: Any, false_positive_rate: float, false_negative_rate: float, *, seed: int = 0) -> None:
+        self.__name__ = f"flipped_{getattr(verifier, '__name__', type(verifier).__name__)}"
+        self._verifier, self._seed = verifier, seed
+        self._rates = Rates(false_positive_rate, false_negative_rate).checked()
+        self._step, self._calls = None, 0
+
+    def __call__(self, **kwargs: Any) -> list[float | None]:
+        step = getattr(kwargs.get("trainer_state"), "global_step", None)
+        self._step, self._calls = step, self._calls + 1 if step == self._step else 1
+        rng = random.Random(f"{self._seed}-{step}-{os.environ.get('RANK', 0)}-{self._calls}")
+        flipped: list[float | None] = []
+        for row, reward in enumerate(self._verifier(**kwargs)):
+            if reward is None:
+                flipped.append(None)
+                continue
+            name, rate = (
+                ("false_negative_rate", self._rates[1]) if reward >= 1 else ("false_positive_rate", self._rates[0])
+            )
+            own = kwargs[name][row] if name in kwargs else None
+            flipped.append(float((reward >= 1) != (rng.random() < (rate if own is None else own))))
+        return flipped

@@ -1,0 +1,40 @@
+"""A reward model as a reward function, for calibration outside a trainer."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from ..engine.patching import unsharded
+from ..rollouts.tree import Text
+
+_BATCH = 8
+
+
+def as_function(model: Any) -> Callable[..., list[float]]:
+    """Scores the text that `GRPOTrainer` would give the model."""
+    if isinstance(model, str):
+        with unsharded():
+            model = AutoModelForSequenceClassification.from_pretrained(model, num_labels=1)
+        model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    tokenizer = AutoTokenizer.from_pretrained(model.config.name_or_path, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+
+    @torch.no_grad()
+    def reward(prompts: Sequence[Text], completions: Sequence[Any], **columns: Any) -> list[float]:
+        wholes = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
+        texts = [
+            whole if isinstance(whole, str) else tokenizer.apply_chat_template(whole, tokenize=False)
+            for whole in wholes
+        ]
+        scores = []
+        for start in range(0, len(texts), _BATCH):
+            inputs = tokenizer(
+                texts[start : start + _BATCH], return_tensors="pt", padding=True, add_special_tokens=False
+            )
+            scores += model.eval()(**inputs.to(model.device)).logits[:, 0].tolist()
+        return scores
+
+    return reward
