@@ -33,6 +33,8 @@ def grade(reward, reply, answer):
         ("<think>It is \\boxed{4}, unless", "4", 0),
         ("\\boxed{3} or \\boxed{4}", "4", 0),
         ([{"role": "assistant", "content": "\\boxed{1}"}, {"role": "assistant", "content": "\\boxed{2}"}], "2", 1),
+        ("\\boxed{42_6}", "42_{5}", 0),
+        ("\\boxed{42_5}", "42_{5}", 1),
         ("", "0", 0),
     ],
 )

@@ -91,7 +91,7 @@ class ChatEndpoint:
 
     def _reply(self, conversation: Conversation) -> tuple[str | None, str]:
         """The reply, or the reason that there is none."""
-        request = self._request | {"messages": conversation}
+        request: dict[str, Any] = self._request | {"messages": conversation}
         digest = hashlib.sha256(json.dumps([str(self._client.base_url), request], sort_keys=True).encode()).hexdigest()
         path = self._cache and self._cache / digest[:2] / f"{digest}.json"
         if path and (cached := _read(path)):

@@ -60,7 +60,7 @@ class FeedbackSource:
             return replies
 
         def log_metric(name: str, value: float) -> None:
-            replies.metrics.update({name: value})  # type: ignore[dict-item]
+            replies.metrics.update({name: value})
 
         try:
             output = resolve(self._provider(**_arguments(groups), trainer_state=trainer_state, log_metric=log_metric))

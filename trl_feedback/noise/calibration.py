@@ -83,7 +83,8 @@ class Calibration:
                 raise ValueError(f"it has format {content['version']}, and this release reads format {VERSION}")
             fields = {name: content[name] for name in cls.__dataclass_fields__}
             strata = {name: Counts(**counts) for name, counts in content["strata"].items()}
-            loaded = cls(**fields | {"counts": Counts(**content["counts"]), "strata": strata})
+            fields.update(counts=Counts(**content["counts"]), strata=strata)
+            loaded = cls(**fields)
             for name in ("false_positive_rate", "false_negative_rate"):
                 if not math.isclose(content[name], getattr(loaded, name), abs_tol=1e-9):
                     raise ValueError(f"its {name} disagrees with its counts; to choose rates, set them in the config")

@@ -94,6 +94,7 @@ def corrupt(gold: str, rng: random.Random) -> str:
     """A plausible wrong answer: another letter, or one of its numbers slightly off, doubled or with a digit more."""
     if letter := as_letter(gold):
         return rng.choice([other for other in "ABCD" if other != letter])
+    gold = re.sub(r"frac ?(\d)(\d)", r"frac{\1}{\2}", gold)  # or doubling its digits would leave its value alone
     numbers = list(re.finditer(r"\d+", gold))
     if not numbers:
         return f"2{gold}" if re.fullmatch(r"\\\w+|[a-z]", gold) else "\\text{none of these}"

@@ -17,6 +17,7 @@ from .faults import Fault, FaultCounter
 from .replies import without_reasoning
 
 _MAX_REPLY = 20_000  # characters, from the end, in which the answer is looked for
+_IN_A_BASE = re.compile(r"\d+_\{?(\d+)\}?")  # math-verify would ignore the base
 _NO_ANSWER = "No final answer was found. Put it in \\boxed{}."
 
 
@@ -97,7 +98,8 @@ class MathReward:
             return Fault(f"its worker failed: {error}")
         if "died" in result:
             return Verdict(0.0, "The final answer is too large to evaluate. Simplify it.", solved=False)
-        return _verdict(result["correct"], result["found"])
+        bases = {match[1] for text in (gold, result["found"] or "") if (match := _IN_A_BASE.fullmatch(text))}
+        return _verdict(result["correct"] and len(bases) < 2, result["found"])
 
 
 def gold_text(answer: Any) -> str:
