@@ -1,7 +1,8 @@
 """Train with noise-corrected GRPO, under a reward model or under a verifier that is flipped on purpose.
 
 accelerate launch recipes/noise_corrected.py
-accelerate launch recipes/noise_corrected.py --dataset_name gsm8k --flip_false_positive_rate 0.2 --max_steps 100
+accelerate launch recipes/noise_corrected.py --dataset_name gsm8k --max_steps 100
+accelerate launch recipes/noise_corrected.py --false_positive_rate 0 --false_negative_rate 0   # uncorrected
 accelerate launch recipes/noise_corrected.py --config recipes/configs/noise_corrected/gsm8k.yaml
 """
 
@@ -34,13 +35,15 @@ def main() -> None:
     if "tests" in tasks.column_names:
         clean = CodeReward(timeout=script.test_timeout, all_or_nothing=True, allow_unisolated=script.allow_unisolated)
     flips = (script.flip_false_positive_rate, script.flip_false_negative_rate)
+    if script.reward_model and any(flips):
+        sys.exit("error: a reward model is not flipped. Set both --flip_ rates to 0.")
     if held := script.calibration_tasks:
+        if "answer" not in tasks.column_names:
+            sys.exit("error: --calibration_tasks needs gold answers to corrupt. For code, use --audit.")
         if held >= len(tasks):
             sys.exit(f"error: --calibration_tasks {held} leaves none of the {len(tasks)} tasks to train on.")
         arguments |= {"calibration_dataset": tasks.take(held), "train_dataset": tasks.skip(held)}
-    elif not (script.reward_model or args.calibration_file or args.false_positive_rate or args.false_negative_rate):
-        args.false_positive_rate, args.false_negative_rate = flips
-    args.reward_weights = [1.0, 0.0]  # the clean grader is only a measure
+    args.reward_weights = args.reward_weights or [1.0, 0.0]  # the clean grader is only a measure
     verifier = script.reward_model or FlippedVerifier(clean, *flips, seed=args.seed)
     auditor = clean if script.audit else None
     trainer = NoiseCorrectedGRPOTrainer(reward_funcs=[verifier, clean], auditor=auditor, **arguments)

@@ -47,7 +47,7 @@ def main() -> None:
     script, args, model = parse("varl/demo.yaml", Arguments, VARLConfig)
     arguments = trainer_arguments(script, args, model)
     rewards, feature_map = domain(script, arguments["train_dataset"].column_names)
-    args.reward_weights = [1.0] + [0.0] * (len(rewards) - 1)
+    args.reward_weights = args.reward_weights or [1.0] + [0.0] * (len(rewards) - 1)
     feature_map = raw_text if script.raw_text else feature_map
     trainer = VARLTrainer(
         reward_funcs=rewards, discriminator=script.discriminator, feature_map=feature_map, **arguments

@@ -7,6 +7,7 @@ from trl_feedback import MulFeRLConfig, MulFeRLTrainer, read_rollouts
 from trl_feedback.chat import LocalChat
 from trl_feedback.mulferl import CriticFeedback, SlotTemplate
 from trl_feedback.mulferl.leaks import gives_away
+from trl_feedback.rewards import MathReward
 
 from .common import hints, mulferl, planned
 
@@ -72,6 +73,9 @@ def test_feedback_is_bounded_and_cannot_escape(tiny, tmp_path, limit):
         ("Compare 11/2 and 1/25.", "\\frac{1}{2}", False),
         ("A common slip is the sign.", "A", False),
         ("The correct option is (A).", "A", True),
+        ("The correct answer is: 16", "16", True),
+        ("The answer is x = 16", "16", True),
+        ("Attempts 1 and 2 drop x^2.", "2", False),
         ("Anything at all.", None, False),
     ],
 )
@@ -120,6 +124,15 @@ def test_the_verifiers_own_feedback_rescues_code(tiny, tmp_path, code_reward):
     kit.script(trainer, lambda context, _: f"def f(): return {7 if 'Expected: 7' in context else 0}")
     trainer.train()
     assert kit.last_log(trainer)["rescue_rate"] == 1 and set(read_rollouts(tmp_path)["objective"]) == {"fco"}
+
+
+def test_a_retry_that_is_cut_short_while_thinking_has_no_answer(tiny, tmp_path):
+    config, dataset = MulFeRLConfig(**kit.options(tmp_path, max_turns=2)), kit.tasks(2, answer=["7", "7"])
+    trainer = MulFeRLTrainer(tiny, MathReward(), config, dataset)
+    cut, closed = (kit.tokenizer().encode(text) for text in ("maybe \\boxed{7}, or", "</thinking> \\boxed{7}, so"))
+    kit.script(trainer, lambda context, count: (closed if count else cut) if "<feedback>" in context else "1")
+    trainer.train()
+    assert read_rollouts(tmp_path)["reward"][4:8] == [0, 1, 1, 1]
 
 
 def test_the_policy_critiques_in_subgroups_then_merges_and_never_sees_the_answer(tiny, tmp_path):

@@ -259,3 +259,49 @@ def test_it_serves_stock_grpo(tiny, tmp_path, code_reward):
     kit.script(trainer, lambda _, count: ADD if count else "no")
     trainer.train()
     assert kit.last_log(trainer)["rewards/CodeReward/mean"] == 0.75
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        ["def t(a, b, c): assert add(a, b) == c", "assert add(0, 0) == 0", "t(1, 2, 3)"],
+        ["assert add(0, 0) == 0", "1 / add(1, 2)"],
+        ["np.testing.assert_allclose(add(1, 2), 3)"],
+        ["from solution import add\nassert callable(add)\ndef test_a(): assert add(1, 2) == 3"],
+        ["def check(result): assert result == 3\ndef test_a(): check(add(1, 2))"],
+        ["def test_a(): assert add(1, 2) == 3\ntest_a()"],
+        ["if __name__ == '__main__':\n    assert add(1, 2) == 3"],
+        ["def t(): assert add(1, 2) == 3\ndef main(): t()\nif __name__ == '__main__':\n    main()"],
+    ],
+)
+def test_no_form_of_test_goes_unrun(code_reward, tests):
+    assert grade(code_reward, ADD, tests).solved and grade(code_reward, "def add(a, b): return 0", tests) < 1
+
+
+@pytest.mark.parametrize(
+    ("code", "test"),
+    [
+        ("import json\ndef f(): json.loads('{')", "import json\nwith pytest.raises(json.JSONDecodeError): f()"),
+        ("def f(): open('gone')", "with pytest.raises(FileNotFoundError, match='gone'): f()"),
+        ("def f(): exit(2)", "with pytest.raises(SystemExit) as e: f()\nassert e.value.code == 2"),
+        (
+            "class E(Exception):\n    def __init__(s): s.code = 4\n    def __str__(s): return 'own'\ndef f(): raise E",
+            "with pytest.raises(E, match='own') as e: f()\nassert e.value.code == 4",
+        ),
+        ("async def f(): return 1", "assert asyncio.run(f()) == 1"),
+    ],
+)
+def test_exceptions_and_coroutines_cross(code_reward, code, test):
+    verdict = grade(code_reward, code, [test])
+    assert verdict == 1, verdict.feedback
+
+
+def test_text_results_builtin_names_and_split_replies(code_reward):
+    cases = [{"input": [12], "output": "12"}]
+    assert [grade(code_reward, f"f = {name}", cases, entry_point="f") for name in ("str", "int")] == [1, 0]
+    with pytest.raises(ValueError, match="give an entry_point"):
+        grade(code_reward, "x = 1", ["assert len(str(pow(2, 4))) == 2"])
+    assert grade(code_reward, "```\nZERO = 0\n```\n```\ndef add(a, b): return a + b + ZERO\n```") == 1
+    assert grade(code_reward, f"<answer>{ADD}</answer>") == 1
+    reply = "```python\nprint(input())\n```\n```\nFor input 1 it will print 1\n```"
+    assert grade(code_reward, reply, [{"input": "1", "output": "1"}]) == 1

@@ -49,7 +49,7 @@ def test_the_gradient_uses_scores_from_before_the_discriminators_update(tiny, tm
     for group in (rows[:3], rows[4:7]):
         credits = []
         for row in group:
-            text = f"{row['task']}\n\n{row['completion'].rpartition('>')[2]}"
+            text = f"{row['task'] if row['tree'] == 0 else ''}\n\n{row['completion'].rpartition('>')[2]}"
             score = critic(**kit.tokenizer()(text, return_tensors="pt")).logits.sigmoid().item()
             credits.append({"gated": row["solved"] * score, "additive": row["solved"] + score}.get(mode, score))
         assert [row["credit"] for row in group] == pytest.approx(credits, abs=1e-6)
@@ -138,6 +138,7 @@ def test_a_separate_dataset_of_chat_demonstrations_is_mapped_once(tiny, tmp_path
     arguments = {"demonstrations": separate, "feature_map": summarise, "discriminator": critic}
     trainer = scripted(varl(tiny, tmp_path, says_good, kit.tasks(), arguments, max_steps=3))
     trainer.train()
+    assert {example.prompt for examples in trainer._replay.draw(4) for example in examples} == {""}
     assert seen == {"Human.": 1, "good": 6, "good too": 6} and trainer.discriminator is critic
 
 

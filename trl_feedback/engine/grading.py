@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 from trl.trainer.utils import is_async_callable
 
-from ..rollouts.tree import Grade, Group, Sample
+from ..rollouts.tree import Grade, Group, Sample, Task
 from ..rollouts.verdict import Verdict
 from .patching import swapped
 from .ranks import Ranks
@@ -54,7 +54,7 @@ class Grader:
         functions = [recorder.wrap(index, function) for index, function in enumerate(trainer.reward_funcs)]
         with swapped(trainer, reward_funcs=functions):
             tensor = trainer._calculate_rewards(
-                [group.task | group.columns for group, _ in padded],
+                [_columns(group, sample) for group, sample in padded],
                 [copy.deepcopy(group.task["prompt"]) for group, _ in padded],
                 [copy.deepcopy(sample.completion) for _, sample in padded],
                 [sample.ids.tolist() for _, sample in padded],
@@ -77,6 +77,12 @@ class Grader:
             for grade, value in zip(grades, values, strict=False):
                 grade.extra[column] = value
         return grades
+
+
+def _columns(group: Group, sample: Sample) -> Task:
+    if not group.prefill:
+        return group.task
+    return group.task | {"prefill": group.prefill, "truncated": sample.truncated}
 
 
 class _Recorder:

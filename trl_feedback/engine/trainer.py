@@ -138,7 +138,8 @@ class FeedbackTrainer(ResumableTrainer):
     def _ask_policy(self, conversations: Sequence[list[dict[str, str]]]) -> list[str | None]:
         """One ungraded reply from the policy to each conversation, in one round across all ranks."""
         prompts = [self._text.as_prompt(conversation, self._context_limit) for conversation in conversations]
-        groups = [Group({}, p, ids) for p, ids in zip(prompts, self._sampler.tokenize(prompts), strict=True)]
+        with swapped(self, chat_template_kwargs=self.chat_template_kwargs | {"enable_thinking": False}):
+            groups = [Group({}, p, ids) for p, ids in zip(prompts, self._sampler.tokenize(prompts), strict=True)]
         samples = self._ranks.concatenate(self._sampler.sample(groups, 1))
         return [as_text(sample.completion).strip() or None for sample in samples]
 

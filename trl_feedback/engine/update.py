@@ -35,6 +35,8 @@ class Work:
 
     passes: Sequence[Sequence[Unit]]
     totals: Totals
+    records: list[tuple[int, dict[str, float]]]  # each pass's size and metrics, shared by the calls of one plan
+    is_last: bool
 
 
 class Updater:
@@ -119,12 +121,13 @@ class Updater:
         )
         needed = [unit for unit in pool if self._is_needed(unit[0])]
         plan = plan_passes([needed, pairs], generation.budget, self._scorer.packed, self._ranks.count, len(batches))
-        return [Work(passes, totals) for passes in split_evenly(plan[self._ranks.index], len(batches))]
+        parts = split_evenly(plan[self._ranks.index], len(batches))
+        records: list[tuple[int, dict[str, float]]] = []
+        return [Work(passes, totals, records, index == len(parts)) for index, passes in enumerate(parts, 1)]
 
     def run(self, model: Any, work: Work) -> Tensor:
         """Run the passes. Every backward but the last is done here; the last is the caller's, on the result."""
-        trainer = self._trainer
-        records: list[tuple[int, dict[str, float]]] = []
+        trainer, records = self._trainer, work.records
         earlier = torch.zeros((), device=trainer.accelerator.device)
         for units in work.passes[:-1]:
             with self._accumulating(model):
@@ -134,13 +137,16 @@ class Updater:
                     trainer.accelerator.backward(loss, **options)
             earlier += loss.detach()
         loss = self._loss(model, work.passes[-1], work.totals, records)
-        everyone = self._ranks.concatenate(records)
-        metrics = merge_passes(everyone)
-        if "policy_loss" in metrics:
-            metrics["policy_loss"] = sum(record.get("policy_loss", 0.0) for _, record in everyone) / self._ranks.count
-        trainer._record(metrics)
+        if work.is_last:
+            self._report(self._ranks.concatenate(records))
         # In evaluation accelerate drops the losses of a ragged batch's last ranks, so each reports the mean of all.
         return loss + earlier if trainer.model.training else trainer.accelerator.reduce(loss + earlier, "mean")
+
+    def _report(self, records: list[tuple[int, dict[str, float]]]) -> None:
+        metrics = merge_passes(records)
+        if "policy_loss" in metrics:
+            metrics["policy_loss"] = sum(record.get("policy_loss", 0.0) for _, record in records) / self._ranks.count
+        self._trainer._record(metrics)
 
     @contextmanager
     def _accumulating(self, model: Any) -> Iterator[None]:

@@ -42,8 +42,8 @@ class ContextBuilder:
         ending = self.tokenizer.decode(root.prompt_ids[-16:].tolist())
         prefill = self.slot._prefill(feedback, is_open=ending.rstrip().endswith(f"<{self.slot.thinking_tag}>"))
         ids = np.array(self.tokenizer(prefill, add_special_tokens=False)["input_ids"], np.int32)
-        columns = {"prefill": self.slot._prefill(feedback, is_open=False)}
-        return Group(root.task, root.prompt, np.concatenate([root.prompt_ids, ids]), columns=columns)
+        whole = self.slot._prefill(feedback, is_open=False)
+        return Group(root.task, root.prompt, np.concatenate([root.prompt_ids, ids]), prefill=whole)
 
     def _in_prompt(self, root: Group, feedback: str) -> Group:
         prompt, addition = root.prompt, _APPENDED.format(feedback)

@@ -39,6 +39,8 @@ class FeedbackSource:
         for part in parts:
             replies.metrics.update(part.metrics)
         is_silent = not any(replies.texts)
+        if is_silent and isinstance(self._provider, CriticFeedback) and not replies.errors:
+            replies.errors.append("every critique was empty, or cut short while thinking")
         self.failures_in_a_row = self.failures_in_a_row + bool(replies.errors) if is_silent else 0
         if self.failures_in_a_row >= self._max_failures and replies.errors:
             raise RuntimeError(

@@ -7,8 +7,11 @@ from typing import Any
 from ..rewards.choices import as_letter
 from ..rewards.maths import gold_text
 
-_NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
-_LABELS = re.compile(r"\b(?:step|attempt|line|turn|critique|part)s? #?\d+\b|^\s*\(?\d{1,2}[.)] +(?=\S)", re.I | re.M)
+_NUMBER = re.compile(r"(?<![\w.^])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_LABELS = re.compile(
+    r"\b(?:step|attempt|line|turn|critique|part)s? #?\d+(?:(?:,| and| or|, and) \d+)*\b|^\s*\(?\d{1,2}[.)] +(?=\S)",
+    re.I | re.M,
+)
 _ANNOUNCEMENT = re.compile(
     r"(?:\\boxed\s*\{|####|\b(?:answer|result|solution|option|choice)\s*(?:is|should be|must be|equals|:|=)"
     r"|\bshould (?:get|have got(?:ten)?)|\b(?:choose|pick|select)\b(?: option)?)(?=([^\n]{0,200}))",
@@ -25,7 +28,7 @@ def gives_away(feedback: str, answer: Any, question: str) -> bool:
     gold = gold_text(answer).rpartition("####")[2].strip()
     if not gold:
         return False
-    announced = [match[1].lstrip(" $*({[") for match in _ANNOUNCEMENT.finditer(feedback)]
+    announced = [re.sub(r"^[\s:$*({\[]*(?:\w+\s*=\s*)?", "", match[1]) for match in _ANNOUNCEMENT.finditer(feedback)]
     if letter := as_letter(gold):
         is_praised = re.search(rf"\b{letter}\)? is (?:the )?(?:correct|right)\b", feedback)
         return bool(is_praised) or any(re.match(rf"(?:\\text\{{\(?)?{letter}\b", text) for text in announced)

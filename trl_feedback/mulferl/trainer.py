@@ -49,6 +49,11 @@ class MulFeRLTrainer(FeedbackTrainer):
         if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(provider).parameters.values()):
             raise TypeError("feedback_provider must accept **kwargs, as a reward function does. Add **kwargs to it.")
         super().__init__(*args, **kwargs)
+        columns = getattr(self.train_dataset, "column_names", None)
+        if columns and self.args.answer_column not in ("answer", *columns):
+            raise ValueError(
+                f"answer_column={self.args.answer_column!r} is not among the dataset's columns, {columns}."
+            )
         self._source = FeedbackSource(provider, self._ranks, self._ask_policy, self.args.max_provider_failures)
 
     __init__.__signature__ = FeedbackTrainer._signature_with(__init__)  # type: ignore[attr-defined]
@@ -106,7 +111,7 @@ class MulFeRLTrainer(FeedbackTrainer):
         metrics = {
             "fco/loss": losses.detach().mean(),
             "fco/margin": lead.mean(),
-            "fco/accuracy": (lead > 0).float().mean(),
+            "fco/accuracy": (lead > 1e-5).float().mean(),  # at the reference, a lead is only rounding
         }
         return self.args.fco_weight * losses.mean(), {name: value.item() for name, value in metrics.items()}
 

@@ -30,7 +30,8 @@ def calibrate(
 
     Args:
         verifier (`Callable`, `str` or [`~transformers.PreTrainedModel`]):
-            A reward function, synchronous or not, or a reward model or its id.
+            A reward function, synchronous or not, or a reward model or its id. One that reads `completion_ids` needs
+            a tokenizer, so calibrate it through the trainer's `calibration_dataset`.
         dataset ([`~datasets.Dataset`], `list[dict]` or `str`):
             Rows of `prompt`, `completion` and `label`; or of `prompt` and a gold `answer`, which is corrupted to make
             the wrong answers. It may be a file, or anything that `load_tasks` reads. Other columns reach the verifier.
@@ -75,7 +76,7 @@ def score(verifier: Any, examples: Sequence[Labelled], trainer_state: Any = None
         output = verifier(
             prompts=columns.pop("prompt"),
             completions=[example.completion for example in batch],
-            completion_ids=[example.ids for example in batch],
+            **({} if batch[0].ids is None else {"completion_ids": [example.ids for example in batch]}),
             trainer_state=trainer_state,
             log_metric=lambda *_: None,
             log_extra=lambda *_: None,

@@ -10,7 +10,7 @@ from .correction import Rates
 class FlippedVerifier:
     """Flips a synchronous verifier's verdicts at random. An attempt passes the clean one if its reward reaches 1.
 
-    The flips depend on `seed`, the step, the rank and the call, so a resumed run repeats them. Dataset columns named
+    The flips depend on `seed`, the step, the rank and the batch, so a resumed run repeats them. Dataset columns named
     like the two rates override them per task.
     """
 
@@ -18,12 +18,12 @@ class FlippedVerifier:
         self.__name__ = f"flipped_{getattr(verifier, '__name__', type(verifier).__name__)}"
         self._verifier, self._seed = verifier, seed
         self._rates = Rates(false_positive_rate, false_negative_rate).checked()
-        self._step, self._calls = None, 0
+        self._calls = 0
 
     def __call__(self, **kwargs: Any) -> list[float | None]:
-        step = getattr(kwargs.get("trainer_state"), "global_step", None)
-        self._step, self._calls = step, self._calls + 1 if step == self._step else 1
-        rng = random.Random(f"{self._seed}-{step}-{os.environ.get('RANK', 0)}-{self._calls}")
+        state, self._calls = kwargs.get("trainer_state"), self._calls + 1
+        moment = self._calls if state is None else (state.global_step, kwargs.get("prompts"), kwargs.get("completions"))
+        rng = random.Random(ascii((self._seed, os.environ.get("RANK", "0"), moment)))
         flipped: list[float | None] = []
         for row, reward in enumerate(self._verifier(**kwargs)):
             if reward is None:

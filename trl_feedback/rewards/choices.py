@@ -7,8 +7,8 @@ _ALONE = re.compile(r"[\s{(\[]*([A-J])[\s})\].]*")
 _ANNOUNCED = re.compile(r"\\boxed|(?i:\b(?:answer|choice|option)\b\s*(?:is\b\s*:?|:))")
 # A letter that is not the first word of a sentence, such as "A number" or "I think", and not one of several.
 _CHOSEN = re.compile(
-    r"[\s{(\[]*(?i:option\s+|choice\s+)?\(?([A-J])(?=[ \t]*(?:$|[\n).:,}\]])|(?<![AI]) )"
-    r"(?![)\s}]*(?:,|/|or\b|and\b)[\s({]*(?:\\boxed[\s({]*)?[A-J]\b(?! [a-z]))"
+    r"[\s{(\[]*(?i:option\s+|choice\s+)?\(?([A-J])(?=[ \t]*(?:$|[\n).:,}\]])|(?<![AI]) | (?:because|since|as)\b)"
+    r"(?![)\s}]*(?:,|/| |or\b|and\b)(?:\s*(?:maybe|perhaps|possibly))?[\s({]*(?:\\boxed[\s({]*)?[A-J]\b(?! [a-z]))"
 )
 
 

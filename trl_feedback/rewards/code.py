@@ -11,7 +11,7 @@ from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
 from .execution import Result, run_suite
 from .faults import Fault, FaultCounter
-from .replies import extract_code, parse
+from .replies import extract_code, finished, parse
 from .suites import Suite, read_suite
 
 _FAILURES_SHOWN = 3
@@ -80,6 +80,7 @@ class CodeReward:
         log_metric: Callable[[str, float], None] | None = None,
         **columns: Any,
     ) -> list[Verdict | None]:
+        completions = finished(completions, columns)
         columns = {key: columns[key] for key in _OPTIONAL if columns.get(key) is not None} | {"tests": tests}
         for key, values in columns.items():
             if isinstance(values, str) or len(values) != len(completions):

@@ -31,7 +31,7 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite) -> Result:
                 raise SandboxError(f"the tests could not run: {event['detail']}")
             case "broken":
                 result.failures.append(event["detail"] or _ending(outcome, sandbox.limits))
-                result.stopped = True
+                result.stopped, result.total = True, max(result.total, result.passed + 1)
             case "total":
                 result.total = event["cases"]
             case "begin":

@@ -14,7 +14,7 @@ from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
 from .choices import as_letter, chosen_letter
 from .faults import Fault, FaultCounter
-from .replies import without_reasoning
+from .replies import finished, without_reasoning
 
 _MAX_REPLY = 20_000  # characters, from the end, in which the answer is looked for
 _IN_A_BASE = re.compile(r"\d+_\{?(\d+)\}?")  # math-verify would ignore the base
@@ -63,6 +63,7 @@ class MathReward:
     ) -> list[Verdict | None]:
         if isinstance(answer, str) or len(answer) != len(completions):
             raise ValueError(f"answer must have one entry for each of the {len(completions)} completions.")
+        completions = finished(completions, columns)
         pairs = [(without_reasoning(c)[-_MAX_REPLY:], gold_text(a)) for c, a in zip(completions, answer, strict=True)]
         distinct = list(dict.fromkeys(pairs))
         results = dict(zip(distinct, self._pool.map(self._grade, distinct), strict=True))
@@ -98,8 +99,9 @@ class MathReward:
             return Fault(f"its worker failed: {error}")
         if "died" in result:
             return Verdict(0.0, "The final answer is too large to evaluate. Simplify it.", solved=False)
+        words = {word.lower() for text in (gold, result["found"] or "") if (word := _word(text))}
         bases = {match[1] for text in (gold, result["found"] or "") if (match := _IN_A_BASE.fullmatch(text))}
-        return _verdict(result["correct"] and len(bases) < 2, result["found"])
+        return _verdict(result["correct"] and len(bases) < 2 and len(words) < 2, result["found"])
 
 
 def gold_text(answer: Any) -> str:
@@ -115,6 +117,12 @@ def _boxed(gold: str) -> str:
     gold = re.sub(r"(?<!\\)\$|^\\[(\[]|\\[)\]]$", "", gold)
     gold = re.sub(r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\times 10^{\2}", gold)
     return f"$\\boxed{{{gold}}}$" if gold.count("{") - gold.count("\\{") == gold.count("}") - gold.count("\\}") else ""
+
+
+def _word(text: str) -> str | None:
+    """math-verify reads a word as a product of letters, and so takes "on" for "no". Not so "xy" for "yx"."""
+    word = re.sub(r"\\text|[{}$\s]", "", text)
+    return word if re.fullmatch(r"no|on|(?=.*[aeiou])[a-z]{4,}|yes", word, re.IGNORECASE) else None
 
 
 def _verdict(correct: bool, found: str | None) -> Verdict:

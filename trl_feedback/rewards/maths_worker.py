@@ -50,11 +50,18 @@ def _serve() -> None:
             print(json.dumps({"readable": readable}), file=channel, flush=True)
             if readable:
                 answer = _parse(request["reply"])
-                correct = bool(verify(gold, answer, timeout_seconds=None))
+                correct = bool(verify(gold, answer, timeout_seconds=None)) and not _differ_in_scale(gold[0], answer[0])
                 found = next((form[:200] for form in answer if isinstance(form, str)), None)
                 signal.setitimer(signal.ITIMER_PROF, 0)
                 print(json.dumps({"correct": correct, "found": found}), file=channel, flush=True)
             signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _differ_in_scale(gold: Any, answer: Any) -> bool:
+    """math-verify rounds to six decimals, which makes all tiny numbers equal."""
+    if not all(getattr(value, "is_number", False) and value.is_real for value in (gold, answer)):
+        return False
+    return bool(0 < abs(gold) < 1e-4 and abs(answer - gold) > 0.01 * abs(gold))
 
 
 def _parse(text: str) -> list[Any]:

@@ -4,7 +4,8 @@ import ast
 import re
 import textwrap
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from ..rollouts.tree import Text, as_text
 
@@ -20,6 +21,19 @@ def without_reasoning(completion: Text) -> str:
     """The last reply, after its thinking. A reply that was cut short while thinking has no answer."""
     answer = _THINKING_END.split(as_text(completion))[-1]
     return "" if _THINKING_START.match(answer) else answer
+
+
+def finished(completions: Sequence[Text], columns: Mapping[str, Any]) -> list[Text]:
+    """A reply that was cut short has no answer either if its thinking was opened by a `prefill`."""
+    if not (columns.get("prefill") and columns.get("truncated")):
+        return list(completions)
+
+    def is_thinking(reply: Text, prefill: str) -> bool:
+        was_parsed = not isinstance(reply, str) and reply[-1].get("reasoning_content")
+        return bool(_THINKING_START.match(prefill)) and not (was_parsed or _THINKING_END.search(as_text(reply)))
+
+    rows = zip(completions, columns["prefill"], columns["truncated"], strict=True)
+    return ["" if truncated and is_thinking(reply, prefill) else reply for reply, prefill, truncated in rows]
 
 
 def parse(source: str, limit: int | None = _MAX_PARSED) -> ast.Module | None:
@@ -38,7 +52,7 @@ def extract_code(completion: Text, names: Collection[str] = (), reads_input: boo
     reply = as_text(completion).replace("\r\n", "\n")
     if parse(reply):  # bare code, whose strings may well contain fences or tags
         return reply
-    reply = without_reasoning(reply)
+    reply = re.sub(r"</?answer>", "\n", without_reasoning(reply))
     blocks = _blocks(reply)
     if not blocks:
         return _unfenced(reply)
@@ -46,7 +60,8 @@ def extract_code(completion: Text, names: Collection[str] = (), reads_input: boo
     def fitness(index: int) -> tuple[int, ...]:
         block = blocks[index]
         if reads_input:
-            return bool(_READS_INPUT.search(block)), bool(re.search(r"\bprint\b|\bstdout\b", block)), index
+            is_program = bool(parse(block)) and not re.search(r"sys\.stdin\s*=\s*(io\.)?StringIO", block)
+            return is_program, bool(_READS_INPUT.search(block)), bool(re.search(r"\bprint\b|\bstdout\b", block)), index
         defined = set(re.findall(r"^\s*(?:async def|def|class)\s+(\w+)", block, re.MULTILINE))
         assigned = set(re.findall(r"^(\w+)\s*=\s*lambda\b", block, re.MULTILINE))
         return len((defined | assigned).intersection(names)), bool(defined), index
@@ -99,7 +114,7 @@ def _unfenced(reply: str) -> str:
 def _provides(earlier: str, code: str) -> bool:
     """Whether a block holds only imports and definitions, one of which `code` uses and lacks."""
     first, second = parse(earlier), parse(code)
-    kinds = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+    kinds = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign)
     if not first or not second or not all(isinstance(node, kinds) for node in first.body):
         return False
     return bool(bound_names(first) & free_names(second))

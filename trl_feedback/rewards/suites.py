@@ -63,11 +63,16 @@ def _read_stdio(tests: Any) -> Suite:
 
 
 def _read_calls(tests: Any, entry_point: str) -> Suite:
-    """With an entry point, `input` is the list of arguments and `output` the result, as JSON text or as values."""
+    """With an entry point, `input` is the list of arguments and `output` the result, both as JSON text or as values."""
     calls = []
     for test in tests:
         try:
-            arguments, expected = (json.loads(v) if isinstance(v, str) else v for v in (test["input"], test["output"]))
+            arguments, expected = test["input"], test["output"]
+            if isinstance(arguments, str):
+                arguments, expected = (
+                    json.loads(arguments),
+                    json.loads(expected) if isinstance(expected, str) else expected,
+                )
         except ValueError as error:
             raise ValueError(f"with an entry_point, cases must be JSON, but got {dict(test)!r:.200}") from error
         if not isinstance(arguments, list):
@@ -88,10 +93,15 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
 
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
     functions = list(_test_functions(body, names))
-    if functions and check is None and not any(map(_is_case, body)):
+    if functions and not any(_mentions(node, {*functions, "check"}) for node in body if not _is_main_guard(node)):
         module = "\n".join([setup, *sources])
         compiled = compile_tests(_parse(module, "a test").body, set(names))
         return Suite("pytest", functions, names, details | {"module": module, "compiled": _packed(compiled)})
+    if not names and not any("solution" in source or "def " in source for source in sources):
+        raise ValueError(f"the tests use only built-in names, so give an entry_point: {tests[0]!r:.200}")
+    for tree in trees:  # these tests are the main program
+        tree.body = [part for node in tree.body for part in (vars(node)["body"] if _is_main_guard(node) else [node])]
+    body = [node for tree in trees for node in tree.body]
     if check is not None and len(check.args.args) == 1 and (target := entry_point or _checked_name(body)):
         details |= {"entry_point": target, "alias": check.args.args[0].arg}
         names, others = sorted({*names, target}), [node for node in body if not _checked_name([node])]
@@ -102,7 +112,8 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     elif len(trees) == 1:
         steps = _steps(body)
     else:
-        steps = [(tree.body, any(map(_is_case, tree.body))) for tree in trees]
+        counted = {id(node) for (node,), is_case in _steps(body) if is_case}
+        steps = [(tree.body, any(id(node) in counted for node in tree.body)) for tree in trees]
     cases = [_quote(statements, sources, trees) for statements, is_case in steps if is_case]
     if not cases:
         hint = "; a `check` function needs an entry_point" if check else ""
@@ -196,16 +207,26 @@ def _is_case(node: ast.stmt) -> bool:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return False
     asserts = any(isinstance(part, ast.Assert | ast.Raise) for part in itertools.chain([node], _own_nodes(node)))
+    asserts |= isinstance(node, ast.Expr) and "assert" in ast.unparse(getattr(node.value, "func", ast.Pass()))
     expects_error = isinstance(node, ast.With) and "raises" in ast.unparse(node.items[0])
     return (asserts or expects_error) and any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
 def _steps(body: list[ast.stmt]) -> list[tuple[list[ast.stmt], bool]]:
-    """Each statement, and whether it is a case. A call to a helper that asserts is one."""
-    helpers = {node.name for node in body if isinstance(node, ast.FunctionDef) and any(map(_is_case, node.body))}
+    """Each statement, and whether it is a case. A call to a helper that asserts, or that calls one, is a case."""
+    helpers: set[str] = set()
+    for node in body:
+        if isinstance(node, ast.FunctionDef) and any(_is_case(part) or _mentions(part, helpers) for part in node.body):
+            helpers.add(node.name)
+    return [([node], _is_case(node) or _mentions(node, helpers)) for node in body]
 
-    def calls_helper(node: ast.stmt) -> bool:
-        names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-        return bool(helpers) and not isinstance(node, ast.FunctionDef | ast.ClassDef) and not helpers.isdisjoint(names)
 
-    return [([node], _is_case(node) or calls_helper(node)) for node in body]
+def _mentions(node: ast.stmt, names: set[str]) -> bool:
+    """Whether running the statement, as opposed to defining it, uses one of the names."""
+    if not names or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return False
+    return any(isinstance(part, ast.Name) and part.id in names for part in ast.walk(node))
+
+
+def _is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"

@@ -81,7 +81,7 @@ class Group:
     prompt_ids: Ids
     parent: Attempt | None = field(default=None, repr=False)
     attempts: list[Attempt] = field(default_factory=list)
-    columns: Task = field(default_factory=dict)  # what reward functions get besides the task's own columns
+    prefill: str = ""  # the start of the reply, if that is given; `prompt_ids` includes it
 
     @property
     def turn(self) -> int:

@@ -39,17 +39,19 @@ def _tests(row: Row, column: str) -> Any:
     if isinstance(tests, str):
         return [tests] if tests.strip() else []
     if isinstance(tests, list) and all(isinstance(case, dict) for case in tests):
-        return [{key: _case_text(value, row) for key, value in case.items()} for case in tests]
+        return [_case(case, bool(row.get("entry_point"))) for case in tests]
     return [] if tests is None else tests
 
 
-def _case_text(value: Any, row: Row) -> Any:
+def _case(case: Row, is_call: bool) -> Row:
     """Arrow needs one type in a column, so arguments and results are stored as JSON text."""
-    if isinstance(value, str):
-        return value
-    if row.get("entry_point"):
-        return json.dumps(value)
-    return "\n".join(map(str, value)) if isinstance(value, list) else None if value is None else str(value)
+
+    def as_text(value: Any) -> str | None:
+        if is_call and not (isinstance(value, str) and isinstance(case.get("input"), str)):
+            return json.dumps(value)
+        return "\n".join(map(str, value)) if isinstance(value, list) else None if value is None else str(value)
+
+    return {key: as_text(value) for key, value in case.items()}
 
 
 def _code(row: Row) -> Row:

@@ -120,7 +120,8 @@ def _build(model: Any, lora_rank: int | None, trust_remote_code: bool) -> tuple[
     elif any(hasattr(parameter, "ds_id") for parameter in model.parameters()):
         import deepspeed
 
-        sharded, model = model, type(model)(model.config)  # it was loaded after ZeRO-3 had been configured
+        with torch.random.fork_rng(devices=[]):
+            sharded, model = model, type(model)(model.config)  # it was loaded after ZeRO-3 had been configured
         with deepspeed.zero.GatheredParameters(list(sharded.parameters())):
             model.load_state_dict(sharded.state_dict())
     if "SequenceClassification" not in type(model).__name__ or model.config.num_labels > 2:

@@ -22,8 +22,10 @@ class Examples:
             raise ValueError(
                 "demonstrations must be a non-empty dataset with the columns 'prompt' and 'demonstration'."
             )
+        self._row_by_prompt: dict[str, int] = {}
         if separate is not None:
             self._check_map_columns(separate[0])
+            self._row_by_prompt = {question_of(row["prompt"]): index for index, row in enumerate(separate)}
 
     def check(self, task: Task) -> None:
         if self._separate is None and "demonstration" not in task:
@@ -43,11 +45,16 @@ class Examples:
 
     def of_demonstrations(self, tasks: Sequence[Task]) -> list[Example | None]:
         """`None` for a task with no demonstration. Features are cached, since a summary costs a request."""
-        keys = [hashlib.sha256(repr((t["prompt"], t.get("demonstration"))).encode()).digest() for t in tasks]
+        keys = [hashlib.sha256(repr(task).encode()).digest() for task in tasks]
         new = {key: t for key, t in zip(keys, tasks, strict=True) if t.get("demonstration") and key not in self._cache}
         examples = self.of_replies([(task["demonstration"], task) for task in new.values()])
         self._cache |= {key: example.features for key, example in zip(new, examples, strict=True) if example}
         return [_example(task, self._cache.get(key)) for key, task in zip(keys, tasks, strict=True)]
+
+    def with_demonstration(self, task: Task) -> Task:
+        """The task, or the separate dataset's row for the same prompt."""
+        row = None if task.get("demonstration") else self._row_by_prompt.get(question_of(task["prompt"]))
+        return task if row is None else dict(self._separate[row])
 
     def draw_separate(self, count: int, rng: random.Random) -> list[Task]:
         rows = range(0 if self._separate is None else len(self._separate))

@@ -1,12 +1,16 @@
 """Feature maps: what the discriminator sees of a reply."""
 
 import inspect
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..rewards.replies import without_reasoning
 from ..rollouts.tree import Task, Text, as_text
 
+logger = logging.getLogger(__name__)
+
+_MAX_FAILURES = 5
 SUMMARY_REQUEST = (
     "Describe how the quoted text is written, not what happens in it. Reply with exactly these five lines, each with "
     "one or two lower-case words:\ntone:\npoint of view:\npace:\ndialogue:\nending:"
@@ -30,20 +34,29 @@ class SummaryFeatures:
 
     def __init__(self, chat: Callable[..., Sequence[str | None]], request: str = SUMMARY_REQUEST) -> None:
         self._chat, self._request = chat, request
+        self._failures_in_a_row = 0
 
     def __call__(self, completions: Sequence[str], **columns: Any) -> list[str | None]:
         from ..chat.quoting import request
 
-        replies = self._chat([request(self._request, {"Text": text}) for text in completions])
+        try:
+            replies = self._chat([request(self._request, {"Text": text}) for text in completions])
+        except ConnectionError as error:
+            self._failures_in_a_row += 1
+            if self._failures_in_a_row >= _MAX_FAILURES:
+                raise
+            logger.warning(f"Some replies have no summary, and so no score: {error}")
+            return [None] * len(completions)
+        self._failures_in_a_row = 0
         return [without_reasoning(reply or "").strip() or None for reply in replies]
 
 
 def apply(feature_map: Callable[..., Any] | None, items: Sequence[tuple[Text, Task]]) -> list[str | None]:
     """Map each (reply, task). A map takes one text and the columns that it names, or, like a reward, `completions`."""
-    texts = [as_text(reply) if feature_map is raw_text else without_reasoning(reply).strip() for reply, _ in items]
+    texts = [_whole(reply) if feature_map is raw_text else without_reasoning(reply).strip() for reply, _ in items]
     if feature_map is None:
         return list(texts)
-    # Neither side may be told apart by a column that only demonstrations have in common with their text.
+    # A map that saw the demonstration could tell the two sides apart by comparing its text with it.
     tasks = [{name: value for name, value in task.items() if name != "demonstration"} for _, task in items]
     names, takes_all = _parameters(feature_map)
     if "completions" in names:
@@ -55,6 +68,11 @@ def apply(feature_map: Callable[..., Any] | None, items: Sequence[tuple[Text, Ta
     if len(features) != len(items) or not all(text is None or isinstance(text, str) for text in features):
         raise ValueError(f"feature_map must give a string or None for each reply, but gave {features!r:.200}.")
     return features
+
+
+def _whole(reply: Text) -> str:
+    reasoning = None if isinstance(reply, str) else reply[-1].get("reasoning_content")
+    return f"<think>{reasoning}</think>{as_text(reply)}" if reasoning else as_text(reply)
 
 
 def required_columns(feature_map: Callable[..., Any] | None) -> list[str]:

@@ -9,6 +9,9 @@ class Example(NamedTuple):
     prompt: str
     features: str
 
+    def alone(self) -> "Example":
+        return Example("", self.features)
+
 
 class Reservoir:
     """A uniform sample of everything that has been added (Vitter's algorithm R)."""
@@ -41,7 +44,7 @@ class Replay:
             self.recent.append(entry)
             self.reservoir.add(entry, self.rng)
         for demonstration in demonstrations:
-            self.demonstrations.add(demonstration, self.rng)
+            self.demonstrations.add(demonstration.alone(), self.rng)
 
     def draw(self, count: int) -> tuple[list[Example], list[Example]]:
         """`count` demonstrations and `count` outputs, half of those recent and half from the whole run."""

@@ -101,11 +101,13 @@ class VARLTrainer(SingleTurnTrainer):
         judged = [attempt for attempt in scorable if attempt.grade.solved or mode != "gated"]
         rng = self._replay.rng if self.model.training else random.Random(0)
         with self._timed("grading"):
+            own = self._examples.of_demonstrations([self._examples.with_demonstration(tree.task) for tree in trees])
+            others = self._examples.of_demonstrations(self._examples.draw_separate(own.count(None), rng))
+            human = [example for example in own if example] + [example.alone() for example in others if example]
+            # Without a demonstration for the same prompt, the prompt itself would tell the two sides apart.
+            paired = {attempt: example for tree, example in zip(trees, own, strict=True) for attempt in tree.attempts}
             mapped = self._examples.of_replies([(attempt.sample.completion, attempt.group.task) for attempt in judged])
-            outputs = {attempt: example for attempt, example in zip(judged, mapped, strict=True) if example}
-            tasks = [tree.task for tree in trees] + self._examples.draw_separate(len(trees), rng)
-            demonstrations = self._examples.of_demonstrations(tasks)
-            human = [example for example in demonstrations if example]
+            outputs = {a: e if paired[a] else e.alone() for a, e in zip(judged, mapped, strict=True) if e}
             scores = dict(zip(outputs, self._discriminator.score(list(outputs.values())), strict=True))
             human_scores = self._discriminator.score(human)
         for attempt in scorable:
@@ -114,12 +116,8 @@ class VARLTrainer(SingleTurnTrainer):
         for attempt in attempts_of(trees) if self._is_warming_up else ():
             attempt.objective = None
 
-        negatives = {
-            attempt: (outputs[attempt], own)
-            for tree, own in zip(trees, demonstrations, strict=False)
-            for attempt in tree.attempts
-            if attempt in outputs and (attempt.grade.solved or mode == "discriminator_only")
-        }
+        is_ungated = mode == "discriminator_only"
+        negatives = {a: (example, paired[a]) for a, example in outputs.items() if a.grade.solved or is_ungated}
         policy_scores = [scores[attempt] for attempt in negatives]
         accuracy = signal.balanced_accuracy(human_scores, policy_scores)
         features = [example.features for example, _ in negatives.values()]

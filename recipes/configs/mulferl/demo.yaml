@@ -7,7 +7,9 @@ max_turns: 2
 num_generations: 4
 max_completion_length: 48
 max_feedback_length: 48
-slot_prompt: none  # a model this small cannot follow the slot's instructions
+# A model this small never closes the thinking that the slot opens, so its feedback goes in the prompt.
+feedback_placement: prompt
+slot_prompt: none
 temperature: 0.7
 test_timeout: 2
 

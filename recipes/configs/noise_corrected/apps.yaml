@@ -3,6 +3,7 @@
 model_name_or_path: Qwen/Qwen3-0.6B  # [paper]
 dataset_name: apps  # [paper]
 flip_false_positive_rate: 0.53  # about the [paper]'s rate; making it by flips is [ours]
+false_positive_rate: 0.53  # what the trainer is told; 0 gives the uncorrected baseline
 chat_template_kwargs:  # [ours]
   enable_thinking: false
 output_dir: outputs/noise_corrected-apps

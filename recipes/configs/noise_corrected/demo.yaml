@@ -6,6 +6,8 @@ output_dir: outputs/noise_corrected
 
 flip_false_positive_rate: 0.1
 flip_false_negative_rate: 0.2
+false_positive_rate: 0.1
+false_negative_rate: 0.2
 
 num_generations: 8
 max_completion_length: 48

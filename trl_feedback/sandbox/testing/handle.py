@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIFFERENCES = ("sub", "xor")
 _ARITHMETIC = ("add", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or")
+_TEXT_TESTS = ("startswith", "endswith")  # their argument is the expected value
 BINARY = {name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_DIFFERENCES, *_ARITHMETIC)}
 FORWARDED: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (abs, bool, float, format, hash, int, iter, len, next, repr, reversed, round, str)},
@@ -42,6 +43,8 @@ class Handle:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name not in ("__name__", "__doc__", "__dict__", "__wrapped__"):
             raise AttributeError(name)
+        if self._peer.wary and name in _TEXT_TESTS and self._base is not str:
+            raise AttributeError(f"{self._label} is not a string")
         value = self._peer.ask("getattr", self, name)
         object.__setattr__(self, "_used", True)
         return value

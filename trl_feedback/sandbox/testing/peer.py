@@ -1,8 +1,10 @@
 """One end of the conversation between the tests and the solution. Either may call the other, to any depth."""
 
 import copy
+import importlib
 import json
 import operator
+import sys
 import threading
 import types
 from collections.abc import Callable
@@ -19,6 +21,7 @@ _OPAQUE = (str, types.ModuleType, types.FrameType, types.GeneratorType, types.Co
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **BINARY,
     **FORWARDED,
+    "await": lambda coroutine: importlib.import_module("asyncio").run(coroutine),
     "call": lambda function, args, kwargs: function(*args, **kwargs),
     "contains": operator.contains,
     "copy": copy.copy,
@@ -52,7 +55,12 @@ class Peer:
 
     def call(self, function: Handle, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.last_call = (function._label, args, kwargs)
-        return self.ask("call", function, args, kwargs)
+        result = self.ask("call", function, args, kwargs)
+        return self._awaited(result) if type(result) is Handle and result._label == "coroutine" else result
+
+    async def _awaited(self, coroutine: Handle) -> Any:
+        """An event loop needs a real coroutine. This one runs the other process's to its end."""
+        return self.ask("await", coroutine)
 
     def ask(self, operation: str, *operands: Any) -> Any:
         """Have the other process apply an operation, and serve its own requests until it replies."""
@@ -86,9 +94,12 @@ class Peer:
             if self.wary:
                 _check_request(operation, operands)
             kind, result = "result", self._operations[operation](*operands)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if isinstance(error, SystemExit) and (self.wary or operation != "call"):
+                raise
+            attributes = {name: value for name, value in vars(error).items() if type(value) in (str, int, float, bool)}
             details = [value if type(value) in (str, int, float) else repr(value) for value in error.args]
-            kind, result = "error", (type(error), details, "" if self.wary else describe(error))
+            kind, result = "error", (type(error), details, attributes, str(error), "" if self.wary else describe(error))
         self._send([kind, codec.changes(), codec.encode(result), self.printed()])
 
     def _send(self, message: list[Any]) -> None:
@@ -114,7 +125,8 @@ class Peer:
             return ["yours", number]
         self._exported[id(value)] = value
         if is_class and issubclass(value, Exception):
-            return ["exception", id(value), value.__name__, _nearest_exception_base(value, self._export)]
+            base_class = _nearest_exception_base(value, self._export)
+            return ["exception", id(value), value.__name__, base_class, str(value.__module__)]
         base = plain_base(value)
         named = is_class or isinstance(value, types.FunctionType | types.MethodType)
         return ["mine", id(value), base and base.__name__, value.__name__ if named else type(value).__name__]
@@ -125,7 +137,10 @@ class Peer:
         if number not in self._imported and tag == "exception":
             # `except` and `pytest.raises` need a real class, so an exception class is mirrored.
             name, base = details[0], Codec(self._export, self._resolve).decode(details[1])
-            self._imported[number] = type(name, (_exception_class(base),), {"_number": number})
+            members = {"_number": number, "__str__": lambda error: vars(error).get("remote_message", "")}
+            self._imported[number] = _known_exception(details[2], name) or type(
+                name, (_exception_class(base),), members
+            )
         elif number not in self._imported:
             self._imported[number] = Handle(self, number, CLASSES.get(details[0]), str(details[1]))
         return self._imported[number]
@@ -136,16 +151,28 @@ def _nearest_exception_base(kind: type, export: Callable[[Any], list[Any]]) -> l
     return ["class", base.__name__] if CLASSES.get(base.__name__) is base else export(base)
 
 
-def _exception_class(kind: Any) -> type[Exception]:
-    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+def _known_exception(module: str, name: str) -> type | None:
+    """The standard library's own class, such as `JSONDecodeError`. Not `SkipTest`, which would drop the case."""
+    is_standard = module.partition(".")[0] in sys.stdlib_module_names - {"unittest", "bdb"}
+    kind = vars(sys.modules[module]).get(name) if is_standard and module in sys.modules else None
+    return kind if isinstance(kind, type) and issubclass(kind, Exception) else None
+
+
+def _exception_class(kind: Any) -> type[BaseException]:
+    if not (kind is SystemExit or (isinstance(kind, type) and issubclass(kind, Exception))):
         raise TypeError("not an exception class")
     return kind
 
 
-def _rebuild_error(kind: Any, details: list[Any], traceback: str) -> Exception:
+def _rebuild_error(
+    kind: Any, details: list[Any], attributes: dict[str, Any], message: str, traceback: str
+) -> BaseException:
     error = _exception_class(kind).__new__(kind)
-    error.args = tuple(details)
-    vars(error)["remote_traceback"] = str(traceback)
+    error.args = (message,) if isinstance(error, OSError) else tuple(details)
+    if isinstance(error, SystemExit):
+        error.code = next(iter(details), None)
+    public = {name: value for name, value in attributes.items() if not name.startswith("_")}
+    vars(error).update(public, remote_message=str(message), remote_traceback=str(traceback))
     return error
 
 

@@ -33,7 +33,9 @@ _IMMUTABLE: dict[type, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 }
 _BUILDERS = {kind.__name__: build for kind, (_, build) in _IMMUTABLE.items()}
 _EXCEPTIONS = [kind for kind in vars(builtins).values() if isinstance(kind, type) and issubclass(kind, Exception)]
-CLASSES: dict[str, type] = {k.__name__: k for k in (*_SCALARS, *_MUTABLE.values(), *_IMMUTABLE, *_EXCEPTIONS, object)}
+CLASSES: dict[str, type] = {
+    k.__name__: k for k in (*_SCALARS, *_MUTABLE.values(), *_IMMUTABLE, *_EXCEPTIONS, SystemExit, object)
+}
 
 _COPIERS: dict[type, Callable[[Any], Any]] = {int: int.__int__, float: float.__float__, str: str.__str__}
 _SET_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.items()))
