@@ -2,7 +2,7 @@
 
 import pytest
 
-from .test_code import grade
+from .test_code import copies, grade
 
 STYLES = {
     "asserts": {
@@ -88,8 +88,8 @@ def f(*_):
 
 def test_expected_values_are_never_in_the_programs_memory(code_reward):
     tests = ["assert f() == 'secret-31415926'"]
-    assert code_reward(completions=["def f(): return 'secret-31415926'"] * 4, tests=[tests] * 4) == [1] * 4
-    assert code_reward(completions=[SEARCH_MEMORY] * 4, tests=[tests] * 4) == [0] * 4
+    assert code_reward(completions=copies("def f(): return 'secret-31415926'", 4), tests=[tests] * 4) == [1] * 4
+    assert code_reward(completions=copies(SEARCH_MEMORY, 4), tests=[tests] * 4) == [0] * 4
     assert grade(code_reward, SEARCH_MEMORY, ["assert f('secret-31415926') == 'secret-31415926'"]) == 1
 
 

@@ -17,6 +17,19 @@ def grade(reward, code, tests=TESTS, **columns):
     return reward(prompts=["task"], completions=[textwrap.dedent(code)], tests=[tests], **columns)[0]
 
 
+def copies(code, count):
+    """Programs that differ, so that each is run."""
+    return [f"{code}\n# {number}" for number in range(count)]
+
+
+def test_identical_programs_for_a_task_are_run_once(code_reward, monkeypatch):
+    runs, run = [], code_reward._sandbox.run_script
+    monkeypatch.setattr(code_reward._sandbox, "run_script", lambda *args: (runs.append(args), run(*args))[1])
+    tests = [[{"input": "", "output": digit}] for digit in "1112"]
+    assert code_reward(completions=["print(1)", "print(2)", "print(1)", "print(1)"], tests=tests) == [1, 0, 1, 0]
+    assert len(runs) == 3
+
+
 def test_the_reward_is_the_share_passed_and_feedback_names_the_case(code_reward):
     verdict = grade(code_reward, "def add(a, b): return a * b")
     assert (verdict, verdict.solved) == (0.25, False)

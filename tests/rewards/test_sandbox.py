@@ -18,7 +18,7 @@ from trl_feedback.sandbox import pool
 from trl_feedback.sandbox.client import IsolationError, Sandbox
 from trl_feedback.sandbox.limits import Limits
 
-from .test_code import ADD, grade
+from .test_code import ADD, copies, grade
 
 NOBODY = 65534
 
@@ -175,9 +175,9 @@ def test_timeouts_with_grandchildren_leave_no_process_or_descriptor(monkeypatch,
             family = [psutil.Process(), *psutil.Process().children(recursive=True)]
             return len(family), psutil.Process().num_fds()
 
-        assert reward(completions=[code] * 8, tests=[["assert f()"]] * 8) == [0] * 8
+        assert reward(completions=copies(code, 8), tests=[["assert f()"]] * 8) == [0] * 8
         baseline = census()
-        verdicts = reward(completions=[code] * 100, tests=[["assert f()"]] * 100)
+        verdicts = reward(completions=copies(code, 100), tests=[["assert f()"]] * 100)
         assert all("time limit" in verdict.feedback for verdict in verdicts)
         assert census() == baseline
 
@@ -189,7 +189,7 @@ def test_waiting_for_a_core_is_not_charged():
     os.sched_setaffinity(0, {min(cores)})
     try:
         with CodeReward(timeout=1, workers=12) as reward:
-            assert reward(completions=[code] * 12, tests=[["assert add(1, 1) == 2"]] * 12) == [1] * 12
+            assert reward(completions=copies(code, 12), tests=[["assert add(1, 1) == 2"]] * 12) == [1] * 12
     finally:
         os.sched_setaffinity(0, cores)
 

@@ -1,43 +1,37 @@
 """The base of all methods: sample trees, let the method assign credit, and train on them through TRL's loss."""
 
 import inspect
-import logging
 import sys
 import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from datasets import Dataset
 from torch import Tensor
-from trl.trainer.utils import get_config_model_id, redact_secrets
+from trl.trainer.utils import get_config_model_id
 
-from ..rollouts.advantages import Array, group_advantages
+from ..rollouts.advantages import group_advantages
 from ..rollouts.log import RolloutWriter
-from ..rollouts.tree import Attempt, Group, Task, as_text, attempts_of
+from ..rollouts.tree import Attempt, Group, Task, as_text
 from . import checks
 from .config import FeedbackConfig
 from .grading import Grader
-from .metrics import mean, reward_matrix, rollout_metrics
+from .metrics import reward_matrix
 from .normalisers import LOSS_TYPES
 from .packing import packed_scores
 from .patching import swapped
 from .ranks import Ranks
-from .resumable import ResumableTrainer
+from .reporting import ReportingTrainer
 from .sampling import Sampler
 from .scoring import Scorer
 from .text import TextTools
 from .update import Updater, Work
 
-logger = logging.getLogger(__name__)
 
-_MODIFIED_RATIOS = "sampling/frac_modified_importance_sampling_ratio"
-
-
-class FeedbackTrainer(ResumableTrainer):
+class FeedbackTrainer(ReportingTrainer):
     """A method subclasses this, names its config class, and implements `_grow` and `_assign_credit`.
 
     All ranks hold the same trees, so a method decides everything from them and needs no collective of its own.
@@ -105,8 +99,6 @@ class FeedbackTrainer(ResumableTrainer):
         self._planned: deque[Work] = deque()
         self._batches_into_step = 0
         self._eval_rows_left = sys.maxsize
-        self._seconds: dict[str, dict[str, float]] = {"train": defaultdict(float), "eval": defaultdict(float)}
-        self._warned_of_ratios = False
         if not self._trl_samples:  # environments and a `rollout_func` supply prompts and columns of their own
             self._check_datasets()
 
@@ -167,24 +159,6 @@ class FeedbackTrainer(ResumableTrainer):
         for attempts, values in zip(groups, advantages, strict=True):
             for attempt, value in zip(attempts, values.tolist(), strict=True):
                 attempt.advantage = value
-
-    def _record(self, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            self._metrics[self._mode][name].append(value)
-        if metrics.get(_MODIFIED_RATIOS, 0.0) > 0.25 and not self._warned_of_ratios and self._ranks.index == 0:
-            self._warned_of_ratios = True
-            logger.warning(
-                f"vLLM's importance correction masked or clipped {metrics[_MODIFIED_RATIOS]:.0%} of a batch (see "
-                f"{_MODIFIED_RATIOS}). For long completions, try vllm_importance_sampling_mode='token_truncate'."
-            )
-
-    @property
-    def _mode(self) -> str:
-        return "train" if self.model.training else "eval"
-
-    @property
-    def _weights(self) -> Array:
-        return np.array(self.reward_weights.tolist())
 
     # Sampling
 
@@ -261,32 +235,6 @@ class FeedbackTrainer(ResumableTrainer):
                 raise ValueError(f"Dataset row {row}: {error}") from error
         return []
 
-    def _report(self, trees: list[Group]) -> None:
-        attempts = attempts_of(trees)
-        if self.model.training:
-            self.state.num_input_tokens_seen += sum(len(a.group.prompt_ids) + len(a.sample.ids) for a in attempts)
-            self._ranks.from_first(lambda: self._rollout_writer.write(self.state.global_step + 1, trees))
-        self._metrics[self._mode]["num_tokens"] = [self.state.num_input_tokens_seen]
-        self._record(rollout_metrics(trees, self.reward_func_names, self._weights))
-        logged: dict[str, list[float]] = defaultdict(list)
-        for name, values in self._ranks.concatenate(list(self._pending_metrics.items())):
-            logged[name] += values
-        self._pending_metrics.clear()
-        self._record({name: mean(values) for name, values in logged.items()})
-        if self.log_completions:
-            self._fill_completions_table(attempts)
-
-    def _fill_completions_table(self, attempts: list[Attempt]) -> None:
-        columns = sorted({column for attempt in attempts for column in attempt.grade.extra})
-        extra = {column: redact_secrets([a.grade.extra.get(column) for a in attempts]) for column in columns}
-        self._logs.update(
-            prompt=redact_secrets([attempt.group.prompt for attempt in attempts]),
-            completion=redact_secrets([attempt.sample.completion for attempt in attempts]),
-            rewards=dict(zip(self.reward_func_names, reward_matrix(attempts).T.tolist(), strict=True)),
-            advantages=[attempt.advantage for attempt in attempts],
-            extra={"turn": [attempt.group.turn for attempt in attempts], **extra},
-        )
-
     # Training
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
@@ -336,14 +284,3 @@ class FeedbackTrainer(ResumableTrainer):
         layers, support = self.model.config.num_hidden_layers, kwargs.get("sampling_mask")
         with self.accelerator.autocast():
             return *packed_scores(model, layers, input_ids, attention_mask, logits_to_keep, support), None
-
-    @contextmanager
-    def _timed(self, phase: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._seconds[self._mode][phase] += time.perf_counter() - started
-
-    def _record_seconds(self) -> None:
-        seconds = self._seconds[self._mode]
-        self._record({f"seconds/{phase}": seconds[phase] for phase in ("sampling", "grading", "updating")})
-        seconds.clear()

@@ -85,11 +85,15 @@ class CodeReward:
         for key, values in columns.items():
             if isinstance(values, str) or len(values) != len(completions):
                 raise ValueError(f"{key} must have one entry for each of the {len(completions)} completions.")
-        jobs = [
-            _job(completion, {key: values[row] for key, values in columns.items()})
-            for row, completion in enumerate(completions)
-        ]
-        return self._faults.settle(self._sandbox.pool.map(self._grade, jobs), log_metric)
+        jobs, previous = [], None
+        for row, completion in enumerate(completions):
+            task = {key: values[row] for key, values in columns.items()}
+            if repr(task) != previous:  # a group's rows are adjacent, and share their suites
+                previous, suites = repr(task), read_suites(task)
+            jobs.append(_job(completion, task.get("starter_code") or "", *suites))
+        distinct = list(dict.fromkeys(jobs))
+        results = dict(zip(distinct, self._sandbox.pool.map(self._grade, distinct), strict=True))
+        return self._faults.settle([results[job] for job in jobs], log_metric)
 
     def check_task(self, task: Mapping[str, Any]) -> None:
         """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
@@ -136,12 +140,11 @@ def read_suites(task: Mapping[str, Any]) -> tuple[Suite | None, Suite | None]:
     return suites[0], suites[1]
 
 
-def _job(completion: Text, task: Mapping[str, Any]) -> _Job:
-    visible, hidden = read_suites(task)
+def _job(completion: Text, starter: str, visible: Suite | None, hidden: Suite | None) -> _Job:
     suite = visible or hidden
     assert suite is not None
     code = extract_code(completion, suite.names, reads_input=suite.kind == "stdio")
-    return _Job(_with_starter(code, task.get("starter_code") or ""), visible, hidden)
+    return _Job(_with_starter(code, starter), visible, hidden)
 
 
 def _with_starter(code: str, starter: str) -> str:

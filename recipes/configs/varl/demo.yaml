@@ -9,7 +9,7 @@ discriminator_batch_size: 8
 discriminator_max_length: 96
 
 num_generations: 4
-max_completion_length: 40
+max_completion_length: 48
 temperature: 0.8
 test_timeout: 2
 

@@ -16,7 +16,7 @@ def generate(split: str) -> Iterator[Row]:
         head, body = task["solution"].split("\n", 1)
         candidates = (f"{head}\n{body.replace(right, wrong, 1)}" for right, wrong in _SLIPS.items() if right in body)
         if buggy := next((code for code in candidates if _fails(code, task["tests"])), None):
-            prompt = chat(f"Fix the bug, so that `{task['tests'][0][7:]}`. Reply with code only.", fenced(buggy))
+            prompt = chat("This version has a bug:", fenced(buggy), task["prompt"][0]["content"])
             yield task | {"prompt": prompt, "buggy": buggy, "demonstration": fenced(task["solution"])}
 
 

@@ -1,0 +1,82 @@
+"""What a trainer tells its user: metrics, timings, the rollout log and TRL's table of completions."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from trl.trainer.utils import redact_secrets
+
+from ..rollouts.advantages import Array
+from ..rollouts.tree import Attempt, Group, attempts_of
+from .metrics import mean, reward_matrix, rollout_metrics
+from .resumable import ResumableTrainer
+
+logger = logging.getLogger(__name__)
+
+_MODIFIED_RATIOS = "sampling/frac_modified_importance_sampling_ratio"
+
+
+class ReportingTrainer(ResumableTrainer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._seconds: dict[str, dict[str, float]] = {"train": defaultdict(float), "eval": defaultdict(float)}
+        self._warned_of_ratios = False
+
+    def _record(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self._metrics[self._mode][name].append(value)
+        if metrics.get(_MODIFIED_RATIOS, 0.0) > 0.25 and not self._warned_of_ratios and self._ranks.index == 0:
+            self._warned_of_ratios = True
+            logger.warning(
+                f"vLLM's importance correction masked or clipped {metrics[_MODIFIED_RATIOS]:.0%} of a batch (see "
+                f"{_MODIFIED_RATIOS}). For long completions, try vllm_importance_sampling_mode='token_truncate'."
+            )
+
+    @property
+    def _mode(self) -> str:
+        return "train" if self.model.training else "eval"
+
+    @property
+    def _weights(self) -> Array:
+        return np.array(self.reward_weights.tolist())
+
+    def _report(self, trees: list[Group]) -> None:
+        attempts = attempts_of(trees)
+        if self.model.training:
+            self.state.num_input_tokens_seen += sum(len(a.group.prompt_ids) + len(a.sample.ids) for a in attempts)
+            self._ranks.from_first(lambda: self._rollout_writer.write(self.state.global_step + 1, trees))
+        self._metrics[self._mode]["num_tokens"] = [self.state.num_input_tokens_seen]
+        self._record(rollout_metrics(trees, self.reward_func_names, self._weights))
+        logged: dict[str, list[float]] = defaultdict(list)
+        for name, values in self._ranks.concatenate(list(self._pending_metrics.items())):
+            logged[name] += values
+        self._pending_metrics.clear()
+        self._record({name: mean(values) for name, values in logged.items()})
+        if self.log_completions:
+            self._fill_completions_table(attempts)
+
+    def _fill_completions_table(self, attempts: list[Attempt]) -> None:
+        columns = sorted({column for attempt in attempts for column in attempt.grade.extra})
+        extra = {column: redact_secrets([a.grade.extra.get(column) for a in attempts]) for column in columns}
+        self._logs.update(
+            prompt=redact_secrets([attempt.group.prompt for attempt in attempts]),
+            completion=redact_secrets([attempt.sample.completion for attempt in attempts]),
+            rewards=dict(zip(self.reward_func_names, reward_matrix(attempts).T.tolist(), strict=True)),
+            advantages=[attempt.advantage for attempt in attempts],
+            extra={"turn": [attempt.group.turn for attempt in attempts], **extra},
+        )
+
+    @contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._seconds[self._mode][phase] += time.perf_counter() - started
+
+    def _record_seconds(self) -> None:
+        seconds = self._seconds[self._mode]
+        self._record({f"seconds/{phase}": seconds[phase] for phase in ("sampling", "grading", "updating")})
+        seconds.clear()
