@@ -58,6 +58,8 @@ def test_weak_verifiers_draw_a_warning_and_useless_ones_are_refused():
         calibrate(truth, labelled(40, label=True))
     with pytest.raises(ValueError, match="row 0: 'label' must be true or false"):
         calibrate(truth, labelled(40, label=0.5))
+    with pytest.raises(ValueError, match="row 0: 'completion' is missing"):
+        calibrate(truth, labelled(40, completion=None))
 
 
 def test_strata_are_shrunk_toward_the_overall_rate():

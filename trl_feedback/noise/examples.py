@@ -12,8 +12,8 @@ from ..rewards.maths import gold_text
 from ..rollouts.tree import Task, Text, as_text
 
 _LABEL_COLUMNS = ("label", "is_correct", "correct")
-_WORDS = {"true": True, "yes": True, "correct": True, "1": True, "1.0": True}
-_WORDS |= {"false": False, "no": False, "incorrect": False, "wrong": False, "0": False, "0.0": False}
+_WORDS = {"true": True, "yes": True, "correct": True}
+_WORDS |= {"false": False, "no": False, "incorrect": False, "wrong": False}
 
 
 class Labelled(NamedTuple):
@@ -64,15 +64,24 @@ def _labelled(row: Mapping[str, Any]) -> Labelled:
     column = next((name for name in _LABEL_COLUMNS if name in row), None)
     if column is None or "prompt" not in row or "completion" not in row:
         raise ValueError(f"a labelled row needs 'prompt', 'completion' and 'label', but the columns are {list(row)}.")
-    if (is_right := _WORDS.get(str(row[column]).strip().lower())) is None:
+    if row["completion"] is None:
+        raise ValueError("'completion' is missing.")
+    if (is_right := _truth(str(row[column]).strip().lower())) is None:
         raise ValueError(f"{column!r} must be true or false, or 1 or 0, but got {row[column]!r}.")
     task = {name: value for name, value in row.items() if name not in ("completion", column)}
     if "tests" in task:
         task["tests"] = structured(task["tests"])
-    task["prompt"], completion = prompt_of(task), row["completion"] or ""
+    task["prompt"], completion = prompt_of(task), row["completion"]
     return Labelled(
         task, _like(task["prompt"], completion if isinstance(completion, list) else str(completion)), is_right
     )
+
+
+def _truth(label: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(label))
+    except ValueError:
+        return _WORDS.get(label)
 
 
 def _corrupted(row: Task, rng: random.Random) -> list[Labelled]:
