@@ -1,5 +1,6 @@
 """Tiny models, tasks and rewards, and a gradient written with plain transformers."""
 
+import math
 import zlib
 from collections import defaultdict
 
@@ -119,9 +120,14 @@ def train(trainer, **kwargs):
     return gradients
 
 
+def norm(tensor):
+    """On a CPU, `Tensor.norm` in float32 drops small terms: for a billion weights it is far too low."""
+    return math.hypot(*(part.double().norm().item() for part in tensor.flatten().split(2**22)))
+
+
 def relative_error(actual, expected):
-    assert expected.norm() > 0, "the comparison would be vacuous"
-    return ((actual - expected).norm() / expected.norm()).item()
+    assert norm(expected) > 0, "the comparison would be vacuous"
+    return norm(actual - expected) / norm(expected)
 
 
 def move_reference(trainer):

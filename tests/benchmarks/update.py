@@ -59,8 +59,11 @@ def measure(rig, task=150, attempt=100, feedback=60):
     stock_seconds(stock, rows[-1:], 1)
     trials = {size: fastest(rig, partial(stock_seconds, stock, rows[-sizes[-1] :], size), float) for size in sizes}
     best = min(trials, key=trials.get)
-    yield "Stock TRL, seconds by batch size: " + ", ".join(f"{size}: {time:.2f}" for size, time in trials.items())
+    shown = (f"{size}: {f'{time:.2f}' if time < math.inf else 'out of memory'}" for size, time in trials.items())
+    yield f"Stock TRL, seconds by batch size: {', '.join(shown)}"
     seconds = fastest(rig, partial(stock_seconds, stock, rows, best), float)
+    if seconds == math.inf:
+        raise MemoryError(f"Stock TRL runs out of memory at batch size {best}, so there is no ratio to report.")
     error = kit.relative_error(whole.gradient, kit.gradient_of(stock.model).float().cpu())
     tokens = sum(len(row.group.prompt_ids) + len(row.sample.ids) for row in rows)
     yield (

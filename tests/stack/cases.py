@@ -12,6 +12,7 @@ from transformers import AutoModelForSequenceClassification
 
 from tests import kit
 from tests.mulferl.common import by_plan, planned
+from tests.second_device import second_device
 from trl_feedback import (
     MulFeRLConfig,
     MulFeRLTrainer,
@@ -173,6 +174,16 @@ FIXED = {
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
 }
 
+ON_SECOND_DEVICE = ("reuse", "ragged_evaluation", "reward_model", "mulferl", "varl", "noise_calibrated")
+
+
+def on_second_device(setting, case):
+    with second_device() as device:
+        result = FIXED[case](setting)
+        assert result["weights"].device == device
+    return result
+
+
 RESUMABLE = {
     "noise": lambda setting: noise(),
     "varl": lambda setting: varl(discriminator_warmup_steps=3, weight_decay=0.1),
@@ -320,6 +331,7 @@ VLLM = {
 CASES = {
     **FIXED,
     **VLLM,
+    **{f"{case}_on_device": partial(on_second_device, case=case) for case in ON_SECOND_DEVICE},
     "vllm_cache": with_long_prompts,
     "vllm_sleep": partial(with_vllm, sleep=True),
     "vllm_policy_critic": lambda s: with_vllm(s, **mulferl(["F", "C"], CriticFeedback(), max_turns=2)),

@@ -6,7 +6,7 @@ from transformers import AutoModelForSequenceClassification
 from tests import kit
 from trl_feedback import read_rollouts
 
-from .cases import ARCHITECTURES, FIXED
+from .cases import ARCHITECTURES, FIXED, ON_SECOND_DEVICE
 from .launch import run_cases
 
 
@@ -52,6 +52,12 @@ def test_weights_metrics_and_log_match_one_process(alone, together, case):
     logs = [read_rollouts(folder / case).to_dict() for folder in (alone[0], together[0])]
     assert logs[0].pop("advantage") == pytest.approx(logs[1].pop("advantage"), abs=1e-3)
     assert {name for name in logs[0] if logs[0][name] != logs[1][name]} <= {"rewards", "credit"}
+
+
+def test_ranks_exchange_only_tensors_that_are_on_the_device(tiny, models, alone, tmp_path):
+    results = run_cases("ddp", tiny, tmp_path, [f"{case}_on_device" for case in ON_SECOND_DEVICE], **models)
+    for case in ON_SECOND_DEVICE:
+        assert kit.relative_error(results[f"{case}_on_device"][1]["change"], alone[1][case][0]["change"]) < 1e-4, case
 
 
 def test_the_cases_have_the_shapes_that_they_are_named_for(alone):
