@@ -67,6 +67,44 @@ def test_expressions(reward, reply, answer, score):
     assert grade(reward, reply, answer) == score
 
 
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [
+        ("m g h", ["mgh", "g h m", "m g h \\text{ J}", "m g h."], ["m", "m g"]),
+        ("\\frac{3}{k} t", ["\\frac{3t}{k}", "\\frac{3}{k}t"], ["\\frac{3}{k}", "\\frac{3}{k} s"]),
+        ("\\frac{5}{7} m", ["\\frac{5m}{7}"], ["\\frac{5}{7}"]),
+        ("a + b + c", ["c + b + a", "a+b+c"], ["a + b"]),
+        ("2ab", ["2ba", "2 a b"], ["2", "2bc"]),
+        ("4t", ["4 t", "t \\cdot 4"], ["4"]),
+        ("\\pi r^2", ["\\pi r^2 \\text{ m}", "\\pi r^2 meters"], ["\\pi r^2 h"]),
+        ("5 m", ["5", "5 m", "5 \\text{ m}"], ["6 m"]),
+        ("5 \\cdot m", ["5m"], ["5"]),
+        ("x = 5", ["5 m", "x = 5 s"], ["6 m"]),
+        ("about 5 €", ["5"], ["6"]),
+        ("E_{1}^{2} + 3 E_{2}", ["3E_2 + E_1^2"], ["2", "E_2^2 + 3E_1"]),
+        ("2 I_0", ["2I_{0}"], ["2 I_1"]),
+        ("3 R_{\\odot}", ["3R_\\odot"], ["3", "3 R"]),
+        ("v_{\\text {top}} / \\sqrt{3}", ["\\frac{v_{\\mathrm{top}}}{\\sqrt{3}}"], ["v_{\\text{top}}"]),
+        ("e^{3 i t}", ["e^{3it}"], ["e^{2it}"]),
+        ("4+3 i", ["4+3i", "z = w = 4+3 i", "\\{4+3 i\\}"], ["4-3i"]),
+        ("\\frac{d y}{d t}=3 y-k", ["\\frac{dy}{dt} + k = 3y"], ["\\frac{dy}{dt} = k - 3y", "3y = k"]),
+    ],
+)
+def test_variables_are_kept_and_units_are_not(reward, gold, right, wrong):
+    verdicts = reward(
+        completions=[f"So \\boxed{{{text}}}." for text in right + wrong], answer=[gold] * len(right + wrong)
+    )
+    assert verdicts == [1] * len(right) + [0] * len(wrong)
+
+
+def test_feedback_quotes_variables_as_they_were_written(reward):
+    assert grade(reward, "\\boxed{E_1 t}", "x").feedback == "The final answer, E_1 t, is not correct."
+
+
+def test_a_gold_answer_that_is_not_latex_is_not_taken_for_its_last_number(reward):
+    assert grade(reward, "\\boxed{2}", "x_{\\star} + 2 y") is None
+
+
 def test_feedback_quotes_an_exponent_as_it_was_written(reward):
     assert grade(reward, "\\boxed{-6.6e-34}", "1").feedback == "The final answer, -6.6e-34, is not correct."
 

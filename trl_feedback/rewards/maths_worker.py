@@ -7,11 +7,12 @@ import signal
 import socket
 from typing import Any
 
-from math_verify import parse, verify
+from math_verify import verify
 from sympy import Eq, FiniteSet, Float, Interval, Tuple
 
 from ..sandbox.confine import Confinement
 from ..sandbox.limits import Limits
+from .maths_reading import Forms, is_parsed, read_gold, read_reply, text_of, with_real_symbols
 
 _CHANNEL = 3
 _FOREVER = 10**8
@@ -19,7 +20,8 @@ _FOREVER = 10**8
 
 def main(descriptor: int) -> None:
     logging.disable()
-    verify(_parse("\\boxed{\\frac{1}{2} + x}"), _parse("It is 0.5"), timeout_seconds=None)  # load what loads lazily
+    gold = read_gold("$\\boxed{\\frac{1}{2} + x}$")  # load what loads lazily
+    verify(gold, read_reply("It is 0.5", gold[0]), timeout_seconds=None)
     limits = Limits(_FOREVER, _FOREVER, memory_mb=int(os.environ["MEMORY_MB"]))
     confinement = Confinement(scratch=None)  # answers are only parsed, so this is a precaution where the host allows it
     null = os.open(os.devnull, os.O_RDWR)
@@ -46,18 +48,25 @@ def _serve() -> None:
             request = json.loads(line)
             # The timer counts CPU time, and its signal kills even in the middle of one long multiplication.
             signal.setitimer(signal.ITIMER_PROF, request["timeout"])
-            gold = _parse(request["gold"])
-            readable = any(not isinstance(form, str) for form in gold)
+            gold = read_gold(request["gold"])
+            readable = is_parsed(gold)
             print(json.dumps({"readable": readable}), file=channel, flush=True)
             if readable:
-                answer = _parse(request["reply"])
-                correct = bool(verify(gold, answer, timeout_seconds=None)) and not _differ_in_scale(gold[0], answer[0])
+                answer = read_reply(request["reply"], gold[0])
+                correct = _are_equal(gold, answer) and not _differ_in_scale(gold[0], answer[0])
                 correct |= bool(answer) and _is_close(gold[0], answer[0], *request["tolerance"])
                 correct |= bool(answer) and _differ_by_rounding(gold[0], answer[0])
-                found = next((form[:200] for form in answer if isinstance(form, str)), None)
+                found = text_of(answer)[:200] or None
                 signal.setitimer(signal.ITIMER_PROF, 0)
                 print(json.dumps({"correct": correct, "found": found}), file=channel, flush=True)
             signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def _are_equal(gold: Forms, answer: Forms) -> bool:
+    if verify(gold, answer, timeout_seconds=None):
+        return True
+    real_gold, real_answer = with_real_symbols(gold), with_real_symbols(answer)
+    return (real_gold, real_answer) != (gold, answer) and bool(verify(real_gold, real_answer, timeout_seconds=None))
 
 
 def _differ_in_scale(gold: Any, answer: Any) -> bool:
@@ -95,7 +104,3 @@ def _numbers(value: Any) -> list[float]:
     if isinstance(value, Tuple | FiniteSet):
         return [float(item) for item in value.args]
     return [float(value.rhs if isinstance(value, Eq) else value)]
-
-
-def _parse(text: str) -> list[Any]:
-    return list(parse(text, parsing_timeout=None))
