@@ -126,8 +126,9 @@ def norm(tensor):
 
 
 def relative_error(actual, expected):
-    assert norm(expected) > 0, "the comparison would be vacuous"
-    return norm(actual - expected) / norm(expected)
+    scale = norm(expected)
+    assert scale > 0, "the comparison would be vacuous"
+    return norm(actual - expected) / scale
 
 
 def move_reference(trainer):

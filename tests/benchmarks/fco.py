@@ -29,7 +29,7 @@ def norm(objective, **options):
             MODEL, verifier, MulFeRLConfig(**kit.options(folder, **settings)), tasks.select(range(4))
         )
         kit.script(trainer, reply)
-        return kit.train(trainer)[0].norm().item()
+        return kit.norm(kit.train(trainer)[0])
 
 
 if __name__ == "__main__":
