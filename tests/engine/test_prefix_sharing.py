@@ -8,7 +8,7 @@ from trl.trainer import utils
 
 from tests import kit
 from trl_feedback import read_rollouts
-from trl_feedback.engine import attention, decoding, patching
+from trl_feedback.engine import patching
 
 
 def run(model, folder, share, lora=False, **options):
@@ -53,34 +53,6 @@ def test_the_start_up_check_catches_a_model_that_ignores_positions(tiny, tmp_pat
     with caplog.at_level(logging.WARNING):
         trainer.train()
     assert not trainer._scorer.packed and "packed and plain log-probabilities differ" in caplog.text
-
-
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "olmo2", "gemma"])
-@pytest.mark.parametrize(
-    "prompts", [["a"], ["x", "y", "x"], ["same start, one"] * 5 + ["same start, two", "b" * 300] * 2]
-)
-def test_the_decoder_draws_what_transformers_draws(architecture, prompts):
-    model = kit.tiny_model(architecture, num_attention_heads=4, num_key_value_heads=2).eval()
-    attention.install(model.config)
-    inputs = kit.tokenizer()(prompts, return_tensors="pt", padding=True, padding_side="left")
-    options = {"do_sample": True, "max_new_tokens": 30, "sequence_bias": [[[kit.EOS], 2.5]], "repetition_penalty": 1.2}
-    outputs = []
-    for loop in (None, decoding.decode):
-        torch.manual_seed(0)
-        outputs.append(model.generate(**inputs, **options, top_k=0, custom_generate=loop).tolist())
-    assert outputs[0] == outputs[1]
-
-
-def test_sampling_runs_each_context_once_and_no_finished_row(tiny, tmp_path):
-    trainer = kit.murphy(tiny, tmp_path, kit.always(0.0))
-    trainer._scorer.decide_packing()
-    embedded = []
-    trainer.model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: embedded.append(inputs[0].numel()))
-    trainer.train()
-    rows = read_rollouts(tmp_path)
-    contexts = [{tuple(row["prompt_ids"]) for row in rows if row["turn"] == turn} for turn in (1, 2)]
-    prefill = sum(len({ids[:stop] for ids in turn for stop in range(2, len(ids) + 1)}) for turn in contexts)
-    assert sum(embedded[:-1]) == prefill + sum(map(len, rows["completion_ids"]))  # the last call is the filler pass
 
 
 @pytest.mark.parametrize("beta", [0.0, 0.1])

@@ -18,6 +18,7 @@ SUPPORTED_OPTIONS = frozenset(
     max_new_tokens min_new_tokens min_p no_repeat_ngram_size repetition_penalty sequence_bias suppress_tokens
     temperature top_k top_p typical_p""".split()
 )
+_MASK_ALIGNMENT = 16  # columns; CUDA's memory-efficient attention copies a mask whose rows are not aligned
 
 
 class _Prefill(TrieAttention):
@@ -32,8 +33,8 @@ class _Prefill(TrieAttention):
 
     def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         contexts, length = self._nodes.shape
-        self.cache[module] = [
-            part.new_empty(contexts, part.size(1), self._slots, part.size(3)) for part in (key, value)
+        self.cache[module] = [  # empty seats are never written, and a NaN in one would get past the mask
+            part.new_zeros(contexts, part.size(1), self._slots, part.size(3)) for part in (key, value)
         ]
         for stored, part in zip(self.cache[module], (key, value), strict=True):
             stored[:, :, :length] = part[0][:, self._nodes].transpose(0, 1)
@@ -42,17 +43,23 @@ class _Prefill(TrieAttention):
 
 class _Step(Replacement):
     """One new token for each unfinished row. Rows of one context share its cache: the context, then for each step
-    one slot per seat, of which a row sees only its own."""
+    one slot per seat, of which a row sees only its own.
+
+    A step's operations are small, so their number sets its time. What the layers have in common is made once.
+    """
 
     def __init__(self, cache: dict[Any, list[Tensor]], lengths: Tensor, context: Tensor, seat: Tensor) -> None:
         self._cache, self._context, self._seat = cache, context, seat
         self._seats = int(seat.max()) + 1
         prefix = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
         self._mask = prefix[:, None].expand(-1, self._seats, -1)
+        self._common: dict[tuple[torch.Size, int], tuple[Tensor, Tensor]] = {}
 
     def advance(self) -> None:
+        self._slot = self._seat + self._mask.size(2)
         own = torch.eye(self._seats, dtype=torch.bool, device=self._mask.device)
         self._mask = torch.cat([self._mask, own.expand(len(self._mask), -1, -1)], dim=2)
+        self._common.clear()
 
     def keep(self, rows: Tensor) -> None:
         self._context, self._seat = self._context[rows], self._seat[rows]
@@ -66,20 +73,24 @@ class _Step(Replacement):
 
     def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         contexts, seats, used = self._mask.shape
-
-        def seated(rows: Tensor) -> Tensor:
-            grid = rows.new_zeros(contexts, rows.size(1), seats, rows.size(3))
-            grid[self._context, :, self._seat] = rows[:, :, 0]
-            return grid
-
-        keys, values = (part[:, :, :used] for part in self._cache[module])
-        keys[:, :, -seats:], values[:, :, -seats:] = seated(key), seated(value)
         # Query heads that share a key head are stacked as extra queries, so the cache is never copied.
         heads, groups = query.size(1), query.size(1) // key.size(1)
-        stacked = seated(query).view(contexts, key.size(1), groups * seats, -1)
-        mask = self._mask.repeat(1, groups, 1)[:, None]
-        result = scaled_dot_product_attention(stacked, keys, values, mask, options["dropout"], scale=options["scaling"])
-        return result.reshape(contexts, heads, seats, -1)[self._context, :, self._seat][:, None]
+        if (query.shape, groups) not in self._common:
+            grid = query.new_zeros(contexts, heads, seats, query.size(3))
+            self._common[query.shape, groups] = grid, self._bias(groups, value.dtype)
+        seated, bias = self._common[query.shape, groups]
+        seated[self._context, :, self._seat] = query[:, :, 0]
+        keys, values = (part[:, :, :used] for part in self._cache[module])
+        keys[self._context, :, self._slot], values[self._context, :, self._slot] = key[:, :, 0], value[:, :, 0]
+        stacked = seated.view(contexts, key.size(1), groups * seats, -1)
+        result = scaled_dot_product_attention(stacked, keys, values, bias, options["dropout"], scale=options["scaling"])
+        return result.unflatten(2, (groups, seats))[self._context, :, :, self._seat].flatten(1, 2)[:, None]
+
+    def _bias(self, groups: int, dtype: torch.dtype) -> Tensor:
+        """The mask as attention's kernels take it, which they would otherwise convert and pad in every layer."""
+        contexts, seats, used = self._mask.shape
+        padded = self._mask.new_zeros(contexts, 1, groups * seats, used + -used % _MASK_ALIGNMENT, dtype=dtype)
+        return padded[..., :used].masked_fill_(~self._mask.repeat(1, groups, 1)[:, None], -torch.inf)
 
 
 def decode(
