@@ -97,6 +97,27 @@ def test_variables_are_kept_and_units_are_not(reward, gold, right, wrong):
     assert verdicts == [1] * len(right) + [0] * len(wrong)
 
 
+@pytest.mark.parametrize(
+    "box",
+    ["7 +*", "\\frac{3}{}", "7 ?? 5", "y = 5x + c", "√5", "5²", "5x²", "\\neq 5", "≤5", "5万", "7 €", "\u22125 €"],
+)
+def test_no_other_number_stands_in_for_a_box_that_cannot_be_parsed(reward, box):
+    assert grade(reward, f"First we get $5$. So $\\boxed{{{box}}}$.", "5") == 0
+
+
+def test_a_repeated_instruction_is_not_an_answer(reward):
+    assert grade(reward, "I should use \\boxed{}. The answer is 5.", "5") == 1
+
+
+@pytest.mark.parametrize(
+    "form", ["**%s**", "%s €", "£%s", "≈%s", "%s°C", "%s cm²", "答案是%s", "%s ✓", "\\color{red}{%s}", "\\Large %s"]
+)
+@pytest.mark.parametrize(("right", "wrong"), [("5", "6"), ("\\frac{1}{2}", "2"), ("2 x + 1", "2 x")])
+def test_decoration_is_ignored_in_a_reply_and_in_a_gold_answer(reward, form, right, wrong):
+    boxes = [f"\\boxed{{{text}}}" for text in (form % right, form % wrong, right, wrong)]
+    assert reward(completions=boxes, answer=[right] * 2 + [form % right] * 2) == [1, 0, 1, 0]
+
+
 def test_feedback_quotes_variables_as_they_were_written(reward):
     assert grade(reward, "\\boxed{E_1 t}", "x").feedback == "The final answer, E_1 t, is not correct."
 
