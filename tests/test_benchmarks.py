@@ -1,12 +1,14 @@
 """The benchmarks' GPU workloads run here on a tiny model. They assert that gradients agree; no time is checked."""
 
+from itertools import count
+
 import pytest
 import torch
 from trl import GRPOTrainer
 
 from tests import kit
 from tests.benchmarks import memory, one_turn, tree_step, update
-from tests.benchmarks.rig import QWEN3_1_7B, Rig
+from tests.benchmarks.rig import QWEN3_1_7B, Rig, compared, in_turns
 from tests.second_device import accelerator
 
 
@@ -21,8 +23,15 @@ def test_the_gpus_model_has_the_size_of_qwen3_1_7b(tmp_path):
     assert (round(model.num_parameters() / 1e9, 2), model.dtype) == (1.72, torch.bfloat16)
 
 
+def test_arms_take_turns_to_go_first_and_are_compared_within_a_round():
+    clock = count(1)
+    ours, theirs = in_turns(3, clock.__next__, lambda: 10 * next(clock))
+    assert (ours, theirs) == ([1, 4, 5], [20, 30, 60])
+    assert compared(ours, theirs, 2) == "4.00 s against 30.00 s: 12.00x (7.50 to 20.00; target 2x)"
+
+
 def test_the_update_counts_its_tokens(rig):
-    _, whole, pruned = update.measure(rig, task=15, attempt=10, feedback=6)
+    _, whole, pruned = update.measure(rig, task=15, attempt=10, feedback=6, rounds=2)
     assert f"against {8 * 25 + 64 * 41}," in whole and "InterP" in pruned
     assert float(whole.split()[-1].rstrip(".")) < (0.05 if rig.bf16 else 1e-4)  # the gradients' difference
 
@@ -47,13 +56,13 @@ def small_card(tmp_path, monkeypatch):
 
 
 def test_a_batch_size_that_does_not_fit_is_passed_over(small_card):
-    trials, whole, _ = update.measure(small_card(4), task=15, attempt=10, feedback=6)
+    trials, whole, _ = update.measure(small_card(4), task=15, attempt=10, feedback=6, rounds=2)
     assert trials.endswith("8: out of memory, 16: out of memory, 32: out of memory") and "at batch size 4:" in whole
 
 
 def test_there_is_no_ratio_if_no_batch_size_fits(small_card):
     with pytest.raises(MemoryError, match="at batch size 4"):
-        list(update.measure(small_card(3), task=15, attempt=10, feedback=6))
+        list(update.measure(small_card(3), task=15, attempt=10, feedback=6, rounds=2))
 
 
 def test_the_gradients_difference_counts_many_small_entries():
@@ -69,7 +78,7 @@ def test_every_arm_of_the_tree_step_has_the_same_rows(rig):
 
 
 def test_one_turn(rig):
-    (line,) = one_turn.measure(rig, [(12, 1.0)], attempt=4)
+    (line,) = one_turn.measure(rig, [(12, 1.0)], attempt=4, rounds=2)
     assert line.startswith("12-token prompts")
 
 

@@ -11,26 +11,30 @@ from tests import kit
 from trl_feedback.engine.batches import collate
 from trl_feedback.rollouts.tree import attempts_of
 
-from .rig import Step, clock, fastest, main, part_marks, random_ids, with_shape
+from .rig import Step, clock, compared, fastest, in_turns, main, part_marks, random_ids, with_shape
 
 
-def ours(rig, task, attempt, feedback, **options):
-    """The step, and how many tokens it put through the model."""
-    trainer = rig.trainer(part_marks, kit.tasks(1), max_completion_length=attempt, **options)
-    embedded = []
-    trainer.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: embedded.append(ids[0].numel()))
+class Ours:
+    """Keeps the last step, and how many tokens it put through the model."""
 
-    def run():
-        seeds = count()
-        embedded.clear()
-        trainer._generate_single_turn = lambda rows, *_: (
-            [random_ids(attempt, next(seeds), 1).tolist() for _ in rows],
+    def __init__(self, rig, task, attempt, feedback, **options):
+        # The optimizer's step is not timed. One without state leaves a GPU's memory to stock TRL's batches.
+        trainer = rig.trainer(part_marks, kit.tasks(1), max_completion_length=attempt, optim="sgd", **options)
+        self._trainer, self._attempt = with_shape(trainer, task, feedback), attempt
+        trainer.model.get_input_embeddings().register_forward_hook(self._count)
+
+    def _count(self, _, inputs, __):
+        self.tokens += inputs[0].numel()
+
+    def seconds(self):
+        seeds, self.tokens = count(), 0
+        self._trainer._generate_single_turn = lambda rows, *_: (
+            [random_ids(self._attempt, next(seeds), 1).tolist() for _ in rows],
             None,
             None,
         )
-        return Step(with_shape(trainer, task, feedback))
-
-    return fastest(rig, run, lambda step: step.update_seconds), sum(embedded)
+        self.step = Step(self._trainer)
+        return self.step.update_seconds
 
 
 def stock_seconds(trainer, rows, size):
@@ -48,11 +52,11 @@ def stock_seconds(trainer, rows, size):
     return clock() - started
 
 
-def measure(rig, task=150, attempt=100, feedback=60):
-    pruning = {"pruning": "inter", "pruning_budget": 2}
-    ours(rig, task, attempt, feedback, **pruning)  # a warm-up, as the trials below are for stock TRL
-    whole, packed_tokens = ours(rig, task, attempt, feedback)
-    rows = attempts_of(whole.trees)
+def measure(rig, task=150, attempt=100, feedback=60, rounds=3):
+    whole = Ours(rig, task, attempt, feedback)
+    pruned = Ours(rig, task, attempt, feedback, pruning="inter", pruning_budget=2)
+    in_turns(1, whole.seconds, pruned.seconds)  # a warm-up, as the trials below are for stock TRL
+    rows = attempts_of(whole.step.trees)
     stock = rig.trainer(part_marks, kit.tasks(1), (GRPOTrainer, GRPOConfig), max_completion_length=attempt)
     stock.current_gradient_accumulation_steps = 1
     sizes = (4, 8, 16, 32) if rig.on_gpu else (1, 2, 4, 8)
@@ -61,23 +65,21 @@ def measure(rig, task=150, attempt=100, feedback=60):
     best = min(trials, key=trials.get)
     shown = (f"{size}: {f'{time:.2f}' if time < math.inf else 'out of memory'}" for size, time in trials.items())
     yield f"Stock TRL, seconds by batch size: {', '.join(shown)}"
-    seconds = fastest(rig, partial(stock_seconds, stock, rows, best), float)
-    if seconds == math.inf:
+    own, with_interp, theirs = in_turns(
+        rounds, whole.seconds, pruned.seconds, partial(stock_seconds, stock, rows, best)
+    )
+    if math.inf in theirs:
         raise MemoryError(f"Stock TRL runs out of memory at batch size {best}, so there is no ratio to report.")
-    error = kit.relative_error(whole.gradient, kit.gradient_of(stock.model).float().cpu())
+    error = kit.relative_error(whole.step.gradient, kit.gradient_of(stock.model).float().cpu())
     tokens = sum(len(row.group.prompt_ids) + len(row.sample.ids) for row in rows)
     yield (
-        f"Update on {len(rows)} rows: {whole.update_seconds:.2f} s against {seconds:.2f} s at batch size {best}: "
-        f"{seconds / whole.update_seconds:.2f}x (target 2.5x). Tokens: {packed_tokens} against {tokens}, "
-        f"{tokens / packed_tokens:.2f}x. The gradients differ by {error:.1e}."
+        f"Update on {len(rows)} rows, against stock TRL at batch size {best}: {compared(own, theirs, 2.5)}. "
+        f"Tokens: {whole.tokens} against {tokens}, {tokens / whole.tokens:.2f}x. The gradients differ by {error:.1e}."
     )
     assert rig.bf16 or error < 1e-4
-    del stock
-    pruned, pruned_tokens = ours(rig, task, attempt, feedback, **pruning)
     yield (
-        f"Update with InterP keeping 2 of 8: {pruned.update_seconds:.2f} s against {whole.update_seconds:.2f} s: "
-        f"{whole.update_seconds / pruned.update_seconds:.2f}x (target 2.5x). Tokens: {pruned_tokens} against "
-        f"{packed_tokens}, {packed_tokens / pruned_tokens:.2f}x."
+        f"Update with InterP keeping 2 of 8: {compared(with_interp, own, 2.5)}. "
+        f"Tokens: {pruned.tokens} against {whole.tokens}, {whole.tokens / pruned.tokens:.2f}x."
     )
 
 
