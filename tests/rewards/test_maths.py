@@ -105,6 +105,16 @@ def test_no_other_number_stands_in_for_a_box_that_cannot_be_parsed(reward, box):
     assert grade(reward, f"First we get $5$. So $\\boxed{{{box}}}$.", "5") == 0
 
 
+@pytest.mark.parametrize("box", ["根号5", "小于5", "5以上", "5的平方", "5万元", "マイナス5", "5 тысяч"])
+def test_words_that_change_the_value_are_not_decoration(reward, box):
+    assert grade(reward, f"So $\\boxed{{{box}}}$.", "5") == 0
+
+
+@pytest.mark.parametrize("box", ["5个", "约5元", "5平方厘米"])
+def test_common_chinese_units_are_ignored(reward, box):
+    assert reward(completions=[f"So $\\boxed{{{box}}}$."] * 2, answer=["5", "6"]) == [1, 0]
+
+
 def test_a_repeated_instruction_is_not_an_answer(reward):
     assert grade(reward, "I should use \\boxed{}. The answer is 5.", "5") == 1
 
