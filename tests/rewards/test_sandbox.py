@@ -16,7 +16,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from trl_feedback.engine.patching import swapped
 from trl_feedback.rewards import CodeReward
 from trl_feedback.sandbox import pool
 from trl_feedback.sandbox.client import IsolationError, Sandbox
@@ -114,7 +113,8 @@ def test_other_processes_cannot_be_signalled_limited_or_read(sandbox):
         try:
             for action in (
                 "os.kill(pid, 9)",
-                "os.pidfd_open(pid)",
+                "import ctypes; c = ctypes.CDLL(None, use_errno=True); c.syscall(434, pid, 0); "  # pidfd_open
+                "raise OSError(ctypes.get_errno(), '')",
                 "resource.prlimit(pid, resource.RLIMIT_CPU, (0, 0))",
                 "open(f'/proc/{pid}/environ').read()",
                 "os.setpriority(os.PRIO_PROCESS, pid, 19)",
@@ -212,7 +212,8 @@ def test_by_default_a_rank_grades_on_its_whole_share_of_the_cores(monkeypatch, c
             together.wait()
             yield helper
 
-    with CodeReward() as reward, swapped(pool.Pool, borrow=once_all_are_busy):
+    with CodeReward() as reward, monkeypatch.context() as patch:
+        patch.setattr(pool.Pool, "borrow", once_all_are_busy)
         assert reward(completions=copies(ADD, 6), tests=[["assert add(1, 1) == 2"]] * 6) == [1] * 6
     assert len(used) == share
 
@@ -239,9 +240,10 @@ def test_workers_and_programs_end_with_the_trainer():
         time.sleep(0.05)  # the test's own timeout bounds this
 
 
-def test_a_host_without_isolation_is_refused_unless_the_user_opts_out(monkeypatch):
+def test_a_host_without_isolation_is_refused_unless_the_user_opts_out(monkeypatch, caplog):
     before_the_worker_starts(monkeypatch, "import trl_feedback.sandbox.landlock as l; l.abi = lambda: 0")
     with pytest.raises(IsolationError, match=r"Landlock is not available.*allow_unisolated=True"):
         CodeReward()
     with CodeReward(allow_unisolated=True) as reward:
         assert grade(reward, ADD) == 1
+    assert "without full isolation. Missing: Landlock" in caplog.text and "(seccomp)" in caplog.text

@@ -1,6 +1,7 @@
 """The caller's side of the sandbox."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -14,8 +15,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from .kernel import memory_file
 from .limits import Limits
 from .pool import ROOT, Helper, Pool
+
+logger = logging.getLogger(__name__)
 
 
 class SandboxError(RuntimeError):
@@ -43,7 +47,9 @@ class Sandbox:
         self.limits = limits
         self.pool = Pool(_Worker, workers)
         self._allow_unisolated = allow_unisolated
-        self.isolation()
+        in_force, missing = self.isolation()
+        if missing:
+            logger.warning(f"Model-written code runs without full isolation. {_describe(in_force, missing)}")
 
     def isolation(self) -> tuple[list[str], list[str]]:
         """What is in force, and what the host could not provide."""
@@ -72,10 +78,13 @@ class Sandbox:
     def _require_isolation(self, worker: "_Worker") -> None:
         if worker.missing and not self._allow_unisolated:
             raise IsolationError(
-                f"This host cannot isolate model-written code. Missing: {'; '.join(worker.missing)}. To run it anyway, "
-                "with access to your files and network, pass allow_unisolated=True (--allow_unisolated on a command "
-                "line)."
+                f"This host cannot isolate model-written code. {_describe(worker.in_force, worker.missing)} To run it "
+                "with only what is in force, pass allow_unisolated=True (--allow_unisolated on a command line)."
             )
+
+
+def _describe(in_force: list[str], missing: list[str]) -> str:
+    return f"Missing: {'; '.join(missing)}. In force: {'; '.join(in_force)}."
 
 
 class _Worker(Helper):
@@ -91,7 +100,7 @@ class _Worker(Helper):
 
     def run(self, kind: str, limits: Limits, job: bytes, stdin: bytes) -> Outcome:
         with ExitStack() as stack:
-            files = [stack.enter_context(open(os.memfd_create("sandbox"), "r+b")) for _ in range(5)]
+            files = [stack.enter_context(memory_file()) for _ in range(5)]
             for file, content in ((files[0], stdin), (files[3], job)):
                 file.write(content)
                 file.seek(0)

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from . import kernel, landlock, seccomp
 from .limits import MAX_DESCRIPTORS, MB, Limits
 
+# Before Linux 5.9, and in conda-forge's Python, `os.closerange` makes a system call for each number in its range.
+_WORKER_DESCRIPTORS = 64
+
 
 class Confinement:
     """Built once per worker. `missing` says why files or the network cannot be isolated, if they cannot."""
@@ -17,7 +20,8 @@ class Confinement:
         self.in_force = ["limits on time, memory, output and disk"]
         self.missing: list[str] = []
         self._ruleset = self._filter = None
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # these three are inherited
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # these four are inherited
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_WORKER_DESCRIPTORS, _WORKER_DESCRIPTORS))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
         if version := landlock.abi():
@@ -25,17 +29,22 @@ class Confinement:
             self.in_force.append(f"files (Landlock {version})")
         else:
             self.missing.append(
-                "files: Landlock is not available (it needs Linux 5.13, and a container that allows it)"
+                "Landlock is not available, so a program can read, change and delete your files (it needs Linux 5.13 "
+                "and a container that allows it; gVisor has none)"
             )
         try:
             self._filter = _working_filter()
             self.in_force.append("network, processes and signals (seccomp)")
         except OSError as error:
-            self.missing.append(f"network: seccomp is not available ({error}; is libseccomp2 installed?)")
+            self.missing.append(
+                "seccomp is not available, so a program can use the network and start processes "
+                f"({error}; is libseccomp2 installed?)"
+            )
 
     def enter(self, limits: Limits, descriptors: Sequence[int]) -> None:
         """Confine this process for good. It keeps only `descriptors`, renumbered from 0."""
         os.setpgid(0, 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         kernel.drop_capabilities()
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
         if self._ruleset is not None:
@@ -44,7 +53,7 @@ class Confinement:
         moved = [os.dup2(descriptor, spare + index) for index, descriptor in enumerate(descriptors)]
         for number, descriptor in enumerate(moved):
             os.dup2(descriptor, number)
-        os.closerange(len(descriptors), os.sysconf("SC_OPEN_MAX"))
+        os.closerange(len(descriptors), _WORKER_DESCRIPTORS)
         for limit, value in (
             (resource.RLIMIT_AS, int(limits.memory_mb * MB)),
             (resource.RLIMIT_FSIZE, int(limits.output_mb * MB)),

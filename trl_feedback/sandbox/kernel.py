@@ -1,10 +1,11 @@
-"""The few Linux calls that Python's standard library lacks."""
+"""The few Linux calls that Python's standard library lacks, in some builds or in all."""
 
 import ctypes
 import os
-from typing import Any
+from typing import Any, BinaryIO
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 22, 36, 38
+_CLOSE_ON_EXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _fork = ctypes.PyDLL(None, use_errno=True).fork
@@ -25,6 +26,11 @@ def syscall(*args: Any) -> int:
 
 def prctl(option: int, value: int, pointer: Any = 0) -> None:
     _call(_prctl, option, value, pointer, 0, 0)
+
+
+def memory_file() -> BinaryIO:
+    """An unnamed file in memory. conda-forge's and uv's Pythons have no `os.memfd_create`."""
+    return open(_call(_libc.memfd_create, b"trl_feedback", _CLOSE_ON_EXEC), "r+b")
 
 
 def fork() -> int:

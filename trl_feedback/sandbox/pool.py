@@ -16,9 +16,10 @@ from typing import Any, Generic, TypeVar
 from ..counts import require_count
 
 ROOT = str(Path(__file__).resolve().parents[2])
-_LAUNCH = (
-    "import importlib, sys; sys.path.insert(0, sys.argv[1]); module = importlib.import_module(sys.argv[2]); "
-    "del sys.path[0]; module.main(int(sys.argv[3]))"
+_LAUNCH = (  # the socket gets the lowest free descriptor, whatever its number in the trainer
+    "import importlib, os, sys; channel = os.dup(int(sys.argv[3])); os.close(int(sys.argv[3])); "
+    "sys.path.insert(0, sys.argv[1]); module = importlib.import_module(sys.argv[2]); "
+    "del sys.path[0]; module.main(channel)"
 )
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",

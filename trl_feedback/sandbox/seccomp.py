@@ -11,7 +11,7 @@ import struct
 import termios
 from collections.abc import Iterator
 
-from .kernel import PR_SET_SECCOMP, prctl
+from .kernel import PR_SET_SECCOMP, memory_file, prctl
 
 _ALLOWED = """
     access alarm brk chdir clock_getres clock_gettime clock_nanosleep close dup dup2 dup3 epoll_create epoll_create1
@@ -74,7 +74,7 @@ def compile_filter() -> bytes:
         # A negative number is a call that this architecture does not have.
         if number >= 0 and library.seccomp_rule_add_array(context, action, number, len(array), array) != 0:
             raise OSError(f"libseccomp refused the rule for {name}")
-    with open(os.memfd_create("filter"), "rb") as file:
+    with memory_file() as file:
         if library.seccomp_export_bpf(context, file.fileno()) != 0:
             raise OSError("libseccomp could not compile the filter")
         library.seccomp_release(context)

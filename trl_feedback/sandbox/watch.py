@@ -2,47 +2,54 @@
 
 import os
 import select
+import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from .limits import MAX_FILES, MAX_THREADS, MB, Limits
 
-_POLL_MS = 20
+_POLL_SECONDS = 0.02
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 def watch(pids: Sequence[int], limits: Limits, progress: int, client: int) -> tuple[str | None, float]:
     """Wait for the first of `pids` to end. Return the limit that was exceeded, if any, and the seconds charged.
 
-    The clock for one case restarts whenever the file `progress` grows.
+    The clock for one case restarts whenever the file `progress` grows. The caller must have blocked `SIGCHLD`.
     """
-    ended = os.pidfd_open(pids[0])
-    poller = select.poll()
-    poller.register(ended, select.POLLIN)
-    poller.register(client, select.POLLHUP)
+    hang_up = select.poll()
+    hang_up.register(client, select.POLLHUP)
     charged = case_began = cpu = 0.0
     size, then = 0, time.monotonic()
-    try:
-        while not (events := poller.poll(_POLL_MS)):
-            now, (new_cpu, threads, runnable) = time.monotonic(), _usage(pids)
-            # A process that could run is charged its CPU time, so load does not count against it. One that sleeps or
-            # blocks is charged the wall time, less any delay of this worker.
-            charged += max(new_cpu - cpu, 0.0 if runnable else min(now - then, 5 * _POLL_MS / 1000))
-            cpu, then = new_cpu, now
-            if (new_size := os.fstat(progress).st_size) != size:
-                size, case_began = new_size, charged
-            if charged - case_began > limits.timeout or charged > max(limits.timeout, limits.total_timeout):
-                return "time", charged
-            if threads > MAX_THREADS:
-                return "thread", charged
-            if _over_disk_limit(limits):
-                return "disk", charged
-    finally:
-        os.close(ended)
-    if any(descriptor == client for descriptor, _ in events):
-        raise ConnectionError("the client has gone")
+    while not _ends_within(pids[0], _POLL_SECONDS):
+        if hang_up.poll(0):
+            raise ConnectionError("the client has gone")
+        now, (new_cpu, threads, runnable) = time.monotonic(), _usage(pids)
+        # A process that could run is charged its CPU time, so load does not count against it. One that sleeps or
+        # blocks is charged the wall time, less any delay of this worker.
+        charged += max(new_cpu - cpu, 0.0 if runnable else min(now - then, 5 * _POLL_SECONDS))
+        cpu, then = new_cpu, now
+        if (new_size := os.fstat(progress).st_size) != size:
+            size, case_began = new_size, charged
+        if charged - case_began > limits.timeout or charged > max(limits.timeout, limits.total_timeout):
+            return "time", charged
+        if threads > MAX_THREADS:
+            return "thread", charged
+        if _over_disk_limit(limits):
+            return "disk", charged
     return "disk" if _over_disk_limit(limits) else None, charged
+
+
+def _ends_within(pid: int, seconds: float) -> bool:
+    """The process is not reaped. A pidfd would need Linux 5.3, and a Python that was built with it."""
+    deadline = time.monotonic() + seconds
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return False
+        signal.sigtimedwait([signal.SIGCHLD], left)
+    return True
 
 
 def _usage(pids: Sequence[int]) -> tuple[float, int, bool]:

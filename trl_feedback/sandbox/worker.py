@@ -28,8 +28,10 @@ def main(descriptor: int) -> None:
     del os.environ["PYTHONUSERBASE"]
     try:
         os.chdir(scratch)
-        kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+        with suppress(OSError):  # gVisor may lack it. Orphans are then killed all the same, and init reaps them
+            kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         kernel.prctl(kernel.PR_SET_DUMPABLE, 0)  # inherited: no process may look into another through /proc
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # `watch` waits for it
         confinement = Confinement(scratch)
         for name in _COMMON_IMPORTS.split():
             importlib.import_module(name)
