@@ -1,23 +1,34 @@
 # Each target sets up what it needs, in a virtual environment inside this folder.
 PYTHON ?= python3
-VLLM_VERSION := 0.30.0
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/trl_feedback
-WHEELS := $(CACHE)/wheels
 PINS := .ci/constraints.txt
-INSTALL := -m pip install --quiet --disable-pip-version-check --constraint $(PINS)
+PIP := -m pip install --quiet --disable-pip-version-check
+BUILD_VLLM := tests/stack/build_vllm.sh
+QUICK_TESTS := -m pytest --numprocesses 2 --dist loadfile
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-stack lint bench studies
+.PHONY: demo test test-stack test-hosts test-lowest test-newest test-gpu gpu-is-present lint bench studies
 
 demo: .venv/installed
 	.venv/bin/accelerate launch recipes/murphy.py $(ARGS)
 
 test: .venv/installed
-	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	.venv/bin/python $(QUICK_TESTS) $(ARGS)
 
 test-stack: .venv-stack/installed
 	.venv-stack/bin/python -m pytest tests/stack $(ARGS)
+
+test-hosts: .venv-conda/installed
+	.venv-conda/bin/python -m pytest tests/hosts tests/rewards/test_sandbox.py $(ARGS)
+
+# The two ends of the version ranges in pyproject.toml.
+test-lowest test-newest: test-%: .venv-%/installed
+	.venv-$*/bin/python $(QUICK_TESTS) $(ARGS)
+	.venv-$*/bin/python -m pytest tests/stack $(ARGS)
+
+test-gpu: .venv-gpu/installed
+	.venv-gpu/bin/python -m tests.gpu $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -33,16 +44,38 @@ studies: .venv/installed
 # torch goes first and alone, so that nothing else chooses its build.
 .venv/installed: pyproject.toml $(PINS)
 	$(PYTHON) -m venv .venv
-	.venv/bin/python $(INSTALL) torch
-	.venv/bin/python $(INSTALL) --editable '.[dev]'
+	.venv/bin/python $(PIP) --constraint $(PINS) torch
+	.venv/bin/python $(PIP) --constraint $(PINS) --editable '.[dev]'
 	touch $@
 
-.venv-stack/installed: pyproject.toml $(PINS)
-	$(PYTHON) -m venv .venv-stack
-	.venv-stack/bin/python $(INSTALL) torch
-	ls $(WHEELS)/vllm-$(VLLM_VERSION)+cpu*.whl 2>/dev/null || \
-		tests/stack/build_vllm.sh $(CURDIR)/.venv-stack/bin/python $(VLLM_VERSION) $(WHEELS)
-	DS_ACCELERATOR=cpu .venv-stack/bin/python $(INSTALL) --editable '.[dev,deepspeed]' numba \
-		$(WHEELS)/vllm-$(VLLM_VERSION)+cpu*.whl
-	.venv-stack/bin/python -m pip uninstall --quiet --yes triton
+# DeepSpeed and a CPU build of vLLM, at the versions in the first prerequisite.
+define install-stack
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) --constraint $< torch
+	wheel=$$($(BUILD_VLLM) $(CURDIR)/$(@D)/bin/python $(shell sed -n 's/^vllm==//p' $<) $(CACHE)/wheels) && \
+		DS_ACCELERATOR=cpu $(@D)/bin/python $(PIP) --constraint $< --editable '.[dev,deepspeed,vllm]' numba "$$wheel"
+	$(@D)/bin/python -m pip uninstall --quiet --yes triton
 	touch $@
+endef
+
+.venv-stack/installed: $(PINS) pyproject.toml $(BUILD_VLLM)
+	$(install-stack)
+
+.venv-lowest/installed .venv-newest/installed: .venv-%/installed: .ci/%.txt pyproject.toml $(BUILD_VLLM)
+	$(install-stack)
+
+# conda-forge's Python, with only what the graders need.
+.venv-conda/installed: $(PINS)
+	rm -rf .venv-conda
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-conda --channel conda-forge python=3.13 pip
+	.venv-conda/bin/python $(PIP) --constraint $(PINS) math-verify numpy psutil pytest pytest-timeout
+	touch $@
+
+# The versions that a user gets, with vLLM's own CUDA wheel.
+.venv-gpu/installed: pyproject.toml | gpu-is-present
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python $(PIP) --editable '.[dev,deepspeed,vllm]'
+	touch $@
+
+gpu-is-present:
+	@nvidia-smi --list-gpus 2>/dev/null | grep -q GPU || { echo "No NVIDIA GPU was found, so nothing was checked."; exit 1; }

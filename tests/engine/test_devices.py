@@ -19,22 +19,28 @@ def build(name, model, folder, lora=False, **options):
     return fix_samples(trainer)
 
 
+def gradient_errors(folder, name, lora, precisions):
+    """Against plain rows on the CPU, in float32."""
+    model, errors = kit.save_tiny(folder / "model", "qwen3"), {}
+    plain = build(name, model, folder / "cpu", lora, share_prefixes=False, skip_zero_advantage=False)
+    expected = kit.flat(kit.train(plain))
+    for precision in precisions:
+        options = {"use_cpu": False, "bf16": precision == "bfloat16", "activation_checkpointing": True}
+        with accelerator() as device:
+            trainer = build(name, model, folder / precision, lora, **options)
+            gradient = kit.flat(kit.train(trainer)).cpu()
+            assert trainer.model.device == device and trainer._scorer.packed
+        assert (trainer._scorer.kind is FlexTrieAttention) == bool(GPUS), "FlexAttention is not in use"
+        errors[precision] = kit.relative_error(gradient, expected)
+    return errors
+
+
 @pytest.mark.parametrize("lora", [False, True], ids=["full", "lora"])
 @pytest.mark.parametrize("name", methods.NAMES)
 def test_the_gradient_is_that_of_plain_rows_on_the_cpu(tmp_path, name, lora):
-    model = kit.save_tiny(tmp_path / "model", "qwen3")
-    plain = build(name, model, tmp_path / "cpu", lora, share_prefixes=False, skip_zero_advantage=False)
-    expected = kit.flat(kit.train(plain))
-    for precision, tolerance in (("float32", 1e-4), ("bfloat16", 0.05)):
-        options = {"use_cpu": False, "bf16": precision == "bfloat16", "activation_checkpointing": True}
-        with accelerator() as device:
-            trainer = build(name, model, tmp_path / precision, lora, **options)
-            gradient = kit.flat(kit.train(trainer)).cpu()
-            assert trainer.model.device == device and trainer._scorer.packed
-        assert (trainer._scorer.kind is FlexTrieAttention) == bool(GPUS)
-        error = kit.relative_error(gradient, expected)
-        print(f"{name}, {precision}: the gradients differ by {error:.1e}")
-        assert error < tolerance
+    errors = gradient_errors(tmp_path, name, lora, ["float32", "bfloat16"])
+    print(f"{name}: the gradients differ by {errors}")
+    assert errors["float32"] < 1e-4 and errors["bfloat16"] < 0.05
 
 
 @pytest.mark.parametrize("name", methods.NAMES)

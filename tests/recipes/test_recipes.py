@@ -36,15 +36,19 @@ LOCAL_COPIES |= {name: name for name in ("humanevalfix", "apps")}
 LOCAL_COPIES |= {"gsm8k": "gsm8k/test.jsonl", "nlile/hendrycks-MATH-benchmark": "math500/test.jsonl"}
 
 
+def local_copy(name, public_data, folder):
+    """A file in the format of the dataset `name`, or the name itself if the dataset is bundled."""
+    if "writingprompts" in name:
+        (folder / "stories.csv").write_text("prompt,story\nA cat.,It slept.\n")
+        return folder / "stories.csv"
+    return public_data / LOCAL_COPIES[name] if name in LOCAL_COPIES else name
+
+
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_each_config(run, config, public_data, tiny, tmp_path):
     settings = yaml.safe_load(config.read_text())
     assert settings["report_to"] == "none" and not settings.get("push_to_hub")
-    (tmp_path / "stories.csv").write_text("prompt,story\nA cat.,It slept.\n")
-    copy = LOCAL_COPIES.get(
-        settings["dataset_name"], "writingprompts" in settings["dataset_name"] and tmp_path / "stories.csv"
-    )
-    arguments = ["--dataset_name", public_data / copy] if copy else []
+    arguments = ["--dataset_name", local_copy(settings["dataset_name"], public_data, tmp_path)]
     for option in {"discriminator", "judge_model"}.intersection(settings):
         arguments += [f"--{option}", tiny]
     if "calibration_tasks" in settings:  # a random reward model cannot be calibrated, so a flipped grader stands in

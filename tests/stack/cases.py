@@ -247,6 +247,14 @@ def failing_reward(setting, caught):
         raise
 
 
+def sleep_by_forgetting(vllm):
+    """The CPU build cannot sleep, so this stand-in discards the weights as level 2 does."""
+    model = vllm.llm.llm_engine.model_executor.driver_worker.model_runner.model
+    vllm.enable_sleep_mode = vllm._llm_weights_sleeping = True
+    vllm.llm.sleep = lambda level: [torch.nn.init.zeros_(p) for p in model.parameters()]
+    vllm.llm.wake_up = lambda tags: None
+
+
 def with_vllm(setting, sleep=False, stale=False, **options):
     url = os.environ.get("VLLM_URL")
     if url:
@@ -275,15 +283,56 @@ def with_vllm(setting, sleep=False, stale=False, **options):
         return outputs
 
     record(vllm, "generate", watching_server if url else None)
-    if sleep:  # the CPU build cannot sleep, so a stand-in discards the weights as level 2 does
-        model = vllm.llm.llm_engine.model_executor.driver_worker.model_runner.model
-        vllm.enable_sleep_mode = vllm._llm_weights_sleeping = True
-        record(vllm.llm, "sleep", lambda level: [torch.nn.init.zeros_(p) for p in model.parameters()])
-        record(vllm.llm, "wake_up", lambda tags: None)
+    if sleep:
+        sleep_by_forgetting(vllm)
+        record(vllm.llm, "sleep")
+        record(vllm.llm, "wake_up")
     result = setting.train(trainer) | {"events": events, "server_hit_rates": hit_rates}
     if url and setting.rank == 0:
         vllm.vllm_client.close_communicator()
     return result
+
+
+def on_transformers_backend(setting, architecture, **options):
+    """vLLM builds its copy from transformers' own classes, which the policy and later models share."""
+    setting.model = os.path.join(os.environ["ARCHITECTURES"], architecture)
+    return with_vllm(setting, vllm_model_impl="transformers" if architecture == "qwen2" else "auto", **options)
+
+
+def olmo2_step(setting):
+    setting.model, calls = os.path.join(os.environ["ARCHITECTURES"], "olmo2"), []
+    options = {"generation_kwargs": None, "learning_rate": 0.1, "vllm_importance_sampling_correction": False}
+    trainer = setting.build(use_vllm=True, vllm_max_model_length=512, max_tokens_per_pass=300, **options)
+    trainer.model.model.register_forward_pre_hook(lambda *_: calls.append(None))
+    engine = trainer.vllm_generation.llm.llm_engine
+    served_by = type(engine.model_executor.driver_worker.model_runner.model).__name__
+    result = setting.train(trainer) | {"served_by": served_by, "packed": trainer._scorer.packed}
+    return result | {"hook_calls": len(calls), "seats": engine.vllm_config.scheduler_config.max_num_seqs}
+
+
+TRANSFORMERS_BACKEND = {
+    "olmo2_step": olmo2_step,
+    "olmo2_reference": partial(on_transformers_backend, architecture="olmo2", beta=0.1),
+    "olmo2_lora": partial(on_transformers_backend, architecture="olmo2", lora=True),
+    "qwen2_discriminator": lambda s: on_transformers_backend(s, "qwen2", **varl(discriminator_warmup_steps=0)),
+}
+
+
+def with_zero(setting, stage, offload, accumulation):
+    zero = {"stage": stage, "reduce_bucket_size": 1e6, "allgather_bucket_size": 1e6}
+    zero |= {"offload_optimizer": {"device": "cpu"}} if offload else {}
+    config = dict.fromkeys(["gradient_accumulation_steps", "gradient_clipping", "train_batch_size"], "auto")
+    config |= {"train_micro_batch_size_per_gpu": "auto", "zero_force_ds_cpu_optimizer": False}
+    options = {"deepspeed": config | {"zero_optimization": zero}} if setting.backend != "one" else {}
+    return fixed(setting, gradient_accumulation_steps=accumulation, max_grad_norm=0.5, **options)
+
+
+ZERO = {
+    f"zero{stage}{'_offload' * offload}_{accumulation}": partial(
+        with_zero, stage=stage, offload=offload, accumulation=accumulation
+    )
+    for stage, offload, accumulation in [(1, 0, 1), (2, 0, 2), (1, 1, 1), (2, 1, 1), (2, 1, 2), (3, 1, 1)]
+}
 
 
 def with_long_prompts(setting):
@@ -331,6 +380,8 @@ VLLM = {
 CASES = {
     **FIXED,
     **VLLM,
+    **TRANSFORMERS_BACKEND,
+    **ZERO,
     **{f"{case}_on_device": partial(on_second_device, case=case) for case in ON_SECOND_DEVICE},
     "vllm_cache": with_long_prompts,
     "vllm_sleep": partial(with_vllm, sleep=True),

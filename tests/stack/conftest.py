@@ -4,6 +4,9 @@ import time
 import urllib.request
 
 import pytest
+from transformers import AutoModelForSequenceClassification
+
+from tests import kit
 
 from .launch import free_port, started
 
@@ -40,3 +43,16 @@ def vllm_server(tiny, tmp_path_factory):
         else:
             pytest.fail(f"the server did not start:\n{log.read_text()[-5000:]}")
         yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def models(tiny, tmp_path_factory):
+    """The variables through which the cases find their other models."""
+    from .cases import ARCHITECTURES
+
+    folder, others = tmp_path_factory.mktemp("reward_model"), tmp_path_factory.mktemp("architectures")
+    for name in ARCHITECTURES:
+        kit.save_tiny(others / name, name)
+    AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained(folder)
+    kit.tokenizer().save_pretrained(folder)
+    return {"REWARD_MODEL": str(folder), "ARCHITECTURES": str(others)}

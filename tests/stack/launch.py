@@ -38,12 +38,12 @@ def free_port():
 
 
 @contextmanager
-def started(command, log, **environment):
+def started(command, log, cwd=ROOT, **environment):
     """Run a command, and end it with all its descendants when the block ends."""
     variables = os.environ | ENVIRONMENT | {"MASTER_PORT": str(free_port())} | environment
     with open(log, "w") as file:
         process = subprocess.Popen(
-            list(map(str, command)), cwd=ROOT, env=variables, stdout=file, stderr=file, start_new_session=True
+            list(map(str, command)), cwd=cwd, env=variables, stdout=file, stderr=file, start_new_session=True
         )
     try:
         yield process
@@ -71,7 +71,7 @@ def launcher(backend):
     port = free_port()
     if backend == "one":
         return [sys.executable]
-    if backend == "ddp":
+    if backend in ("ddp", "deepspeed"):  # with "deepspeed", each case brings its own config
         return ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
     return ["accelerate", "launch", "--config_file", "tests/stack/zero3.yaml", "--main_process_port", port]
 

@@ -55,7 +55,7 @@ class Setting:
         return trainer
 
     def gathered(self, parameters, **options):
-        if self.backend != "zero3":
+        if not any(hasattr(parameter, "ds_id") for parameter in parameters):
             return nullcontext()
         import deepspeed
 

@@ -1,5 +1,6 @@
 """Each accelerate config takes a step of a paper-scale recipe, with a tiny model swapped in."""
 
+import json
 import os
 import subprocess
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from tests import kit
 
 from .launch import ROOT, finish, free_port, started
 
-EXPECTED = {"single_gpu": "1 stage=None", "zero2": "2 stage=2", "zero3": "2 stage=3", "multi_node": "2 stage=3"}
+EXPECTED = {"single_gpu": (1, None), "zero2": (2, 2), "zero3": (2, 3), "multi_node": (2, 3)}  # ranks and ZeRO stage
 SMALL = "--dataset_name tiny-python --max_steps 1 --max_completion_length 8 --per_device_train_batch_size 4 "
 SMALL += "--gradient_accumulation_steps 2 --num_retries 2 --entropy_coef 0.1 --learning_rate 0.01"
 
@@ -30,14 +31,17 @@ def test_a_step(tiny, tmp_path, name):
     recipe = ["-m", "tests.stack.run_recipe", "recipes/murphy.py", "--config", "recipes/configs/murphy/olmo2-7b.yaml"]
     recipe += ["--model_name_or_path", tiny, "--output_dir", tmp_path, *SMALL.split()]
     recipe += [] if name == "single_gpu" else ["--ddp_backend", "gloo", "--ddp_timeout", 90]
-    recipe += [] if name == "zero3" else ["--use_vllm", "false"]
+    recipe += ["--use_vllm", "false"]  # test_paper_configs.py has it on
     machines = {tmp_path / f"{rank}.log": rank for rank in range(2 if name == "multi_node" else 1)}
     with ExitStack() as stack:
         runs = {
             log: stack.enter_context(started([*launch, "--machine_rank", n, *recipe], log))
             for log, n in machines.items()
         }
-        assert all(f"ranks={EXPECTED[name]}" in finish(process, log) for log, process in runs.items())
+        for log, process in runs.items():
+            finish(process, log)
+    report = json.loads((tmp_path / "set_up.json").read_text())
+    assert (report["ranks"], report["stage"]) == EXPECTED[name]
     before, after = (kit.flat(AutoModelForCausalLM.from_pretrained(path).parameters()) for path in (tiny, tmp_path))
     assert (after - before).abs().max() == pytest.approx(0.01, rel=0.01)  # Adam's first step is the learning rate
 

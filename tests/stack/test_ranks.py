@@ -1,30 +1,18 @@
 """With fixed samples, two ranks under DDP and under ZeRO-3 do what one process does."""
 
 import pytest
-from transformers import AutoModelForSequenceClassification
 
 from tests import kit
 from trl_feedback import read_rollouts
 
-from .cases import ARCHITECTURES, FIXED, ON_SECOND_DEVICE
+from .cases import FIXED, ON_SECOND_DEVICE, ZERO
 from .launch import run_cases
-
-
-@pytest.fixture(scope="module")
-def models(tiny, tmp_path_factory):
-    """The variables through which the cases find their other models."""
-    folder, others = tmp_path_factory.mktemp("reward_model"), tmp_path_factory.mktemp("architectures")
-    for name in ARCHITECTURES:
-        kit.save_tiny(others / name, name)
-    AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained(folder)
-    kit.tokenizer().save_pretrained(folder)
-    return {"REWARD_MODEL": str(folder), "ARCHITECTURES": str(others)}
 
 
 @pytest.fixture(scope="module")
 def alone(tiny, models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("one")
-    return folder, run_cases("one", tiny, folder, FIXED, **models)
+    return folder, run_cases("one", tiny, folder, [*FIXED, *ZERO], **models)
 
 
 @pytest.fixture(scope="module", params=["ddp", "zero3"])
@@ -52,6 +40,16 @@ def test_weights_metrics_and_log_match_one_process(alone, together, case):
     logs = [read_rollouts(folder / case).to_dict() for folder in (alone[0], together[0])]
     assert logs[0].pop("advantage") == pytest.approx(logs[1].pop("advantage"), abs=1e-3)
     assert {name for name in logs[0] if logs[0][name] != logs[1][name]} <= {"rewards", "credit"}
+
+
+@pytest.fixture(scope="module")
+def other_stages(tiny, tmp_path_factory):
+    return run_cases("deepspeed", tiny, tmp_path_factory.mktemp("stages"), ZERO)
+
+
+@pytest.mark.parametrize("case", ZERO)
+def test_every_zero_stage_keeps_every_pass_also_with_offload(alone, other_stages, case):
+    assert kit.relative_error(other_stages[case][1]["change"], alone[1][case][0]["change"]) < 1e-4
 
 
 def test_ranks_exchange_only_tensors_that_are_on_the_device(tiny, models, alone, tmp_path):

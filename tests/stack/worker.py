@@ -10,7 +10,7 @@ from .setting import Setting, skip_shared_memory_build
 
 
 def main(backend, model, folder, *names):
-    if backend == "zero3":
+    if backend in ("zero3", "deepspeed"):
         skip_shared_memory_build()
     for name in names:
         setting = Setting(backend, model, Path(folder, name))

@@ -28,12 +28,13 @@ class LocalChat:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         from ..engine.patching import unsharded
-        from ..engine.text import TextTools
+        from ..engine.text import TextTools, stop_tokens
 
         self._tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         with unsharded():
             self._model = AutoModelForCausalLM.from_pretrained(model, **model_kwargs).eval().requires_grad_(False)
+        self._endings = stop_tokens(self._tokenizer, self._model.generation_config.eos_token_id)
         self._name, self._text = model, TextTools(self._tokenizer)
         self._max_tokens, self._batch_size, self._device = max_tokens, batch_size, device
 
@@ -52,6 +53,6 @@ class LocalChat:
             else:
                 inputs = tokenizer(prompts, **options)
             settings = {"do_sample": False, "max_new_tokens": self._max_tokens, "pad_token_id": tokenizer.pad_token_id}
-            ids = model.generate(**inputs.to(model.device), **settings, synced_gpus=False)
+            ids = model.generate(**inputs.to(model.device), **settings, eos_token_id=self._endings, synced_gpus=False)
             replies += tokenizer.batch_decode(ids[:, inputs["input_ids"].size(1) :], skip_special_tokens=True)
         return [reply.strip() or None for reply in replies]

@@ -2,12 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from importlib.metadata import version
 from typing import Any
 
+from packaging.version import Version
 from torch import nn
 
 from .config import FeedbackConfig
+from .precision import warn_of_lost_updates
 
 _SUPPLIED_BY_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 _DEPENDS_ON_SPLIT = "it is computed over one forward pass, so the gradient would depend on how a step is split"
@@ -51,6 +54,21 @@ def check_built_trainer(trainer: Any) -> None:
         raise refuse_fsdp()
     if trainer.aux_loss_enabled:
         raise refuse("router_aux_loss_coef", _DEPENDS_ON_SPLIT, "Set router_aux_loss_coef=0.0")
+    plugin = trainer.accelerator.state.deepspeed_plugin if trainer.is_deepspeed_enabled else None
+    if plugin:
+        check_deepspeed(plugin.deepspeed_config, version("deepspeed"))
+    warn_of_lost_updates(trainer.model.parameters(), trainer.args, plugin and plugin.deepspeed_config)
+
+
+def check_deepspeed(config: Mapping[str, Any], installed: str) -> None:
+    zero = config.get("zero_optimization", {})
+    offloads = zero.get("cpu_offload") or (zero.get("offload_optimizer") or {}).get("device") in ("cpu", "nvme")
+    if offloads and zero.get("stage") in (1, 2) and Version(installed) < Version("0.19"):
+        raise refuse(
+            f"ZeRO-{zero['stage']} with offload_optimizer in DeepSpeed {installed}",
+            "it drops the gradients of all but one of a step's passes",
+            "Run pip install 'deepspeed>=0.19', or use ZeRO-3",
+        )
 
 
 def check_columns(columns: Collection[str], reward_funcs: Sequence[Any], names: Sequence[str]) -> None:

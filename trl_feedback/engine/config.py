@@ -38,6 +38,9 @@ class FeedbackConfig(GRPOConfig):
             leaves after `max_completion_length`.
         max_logged_trees (`int`, *optional*, defaults to `16`):
             Trees per step in the rollout log. Use `0` for no log and `-1` for every tree.
+        vllm_max_num_seqs (`int`, *optional*):
+            Most attempts that colocated vLLM decodes at once. It gets as many as the widest turn needs, up to this
+            cap. If `None`, the cap is 512, or the first turn's size if that is larger.
     """
 
     solved_threshold: float = option(1.0, "Verifier reward at which an attempt is solved.")
@@ -46,6 +49,7 @@ class FeedbackConfig(GRPOConfig):
     max_tokens_per_pass: int | None = option(None, "Most tokens in one forward and backward pass.")
     max_context_length: int | None = option(None, "Most tokens that an attempt is sampled from.")
     max_logged_trees: int = option(16, "Trees per step in the rollout log: 0 for none, -1 for all.")
+    vllm_max_num_seqs: int | None = option(None, "Most attempts that colocated vLLM decodes at once. Default: 512.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,6 +62,7 @@ class FeedbackConfig(GRPOConfig):
         self._require_count("max_logged_trees", -1)
         self._require_count("max_context_length", 1, optional=True)
         self._require_count("max_tokens_per_pass", 1, optional=True)
+        self._require_count("vllm_max_num_seqs", 1, optional=True)
         if self.max_tokens_per_pass is not None and self.max_tokens_per_pass <= (self.max_completion_length or 0):
             raise ValueError(
                 f"max_tokens_per_pass={self.max_tokens_per_pass} cannot hold a prompt and one completion of "
@@ -77,6 +82,10 @@ class FeedbackConfig(GRPOConfig):
     def _needs_reference(self) -> bool:
         """Whether the method needs a reference policy even when `beta` is 0."""
         return False
+
+    def _widest_turn(self, group_size: int) -> int:
+        """The most attempts that one task can have in one turn."""
+        return group_size
 
     def _require_count(self, name: str, least: int, optional: bool = False) -> None:
         if not (optional and getattr(self, name) is None):

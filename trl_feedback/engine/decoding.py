@@ -24,8 +24,8 @@ _MASK_ALIGNMENT = 16  # columns; CUDA's memory-efficient attention copies a mask
 class _Prefill(TrieAttention):
     """Runs the trie of all contexts, and lays each layer's keys and values out by context."""
 
-    def __init__(self, trie: Trie, device: torch.device, slots: int) -> None:
-        super().__init__(trie, device)
+    def __init__(self, trie: Trie, device: torch.device, multiple: int, slots: int) -> None:
+        super().__init__(trie, device, multiple)
         paths = [torch.as_tensor(path, device=device) for path in trie.paths]
         self._nodes = torch.nn.utils.rnn.pad_sequence(paths, batch_first=True)
         self._slots = slots
@@ -94,9 +94,16 @@ class _Step(Replacement):
 
 
 def decode(
-    model: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **kwargs: Any
+    model: Any,
+    input_ids: Tensor,
+    logits_processor: Any,
+    stopping_criteria: Any,
+    generation_config: Any,
+    *,
+    multiple: int = 1,
+    **kwargs: Any,
 ) -> Tensor:
-    """Returns what transformers' own loop would, drawing the same random numbers."""
+    """Returns what transformers' own loop would, drawing the same random numbers. `multiple` pads the prefill."""
     device, layers, (rows, width) = input_ids.device, model.config.num_hidden_layers, input_ids.shape
     mask = kwargs.get("attention_mask")
     present = np.ones((rows, width), bool) if mask is None else mask.cpu().numpy().astype(bool)
@@ -106,7 +113,7 @@ def decode(
     lengths = torch.tensor([len(ids) - 1 for ids in contexts], device=device)
     slots = int(lengths.max()) + (max(seat) + 1) * (generation_config.max_length - width)
     trie = Trie.of(contexts if lengths.any() else [np.repeat(ids, 2) for ids in contexts])  # a trie needs a node
-    prefill = _Prefill(trie, device, slots)
+    prefill = _Prefill(trie, device, multiple, slots)
     prefill.run(model, layers, prefill.tokens, prefill.positions, logits_to_keep=1)
 
     step = _Step(prefill.cache, lengths, torch.tensor(context, device=device), torch.tensor(seat, device=device))

@@ -41,9 +41,9 @@ def block_mask(ends: Tensor) -> BlockMask:
 
 
 class FlexTrieAttention(TrieAttention):
-    def __init__(self, trie: Trie, device: torch.device) -> None:
-        super().__init__(trie, device)
-        nodes = len(trie.ends)
+    def __init__(self, trie: Trie, device: torch.device, multiple: int = 1) -> None:
+        super().__init__(trie, device, multiple)
+        nodes = len(self._ends)
         # Each added node sees only itself. A single block would compile apart from several.
         self._padding = max(-nodes % _BLOCK, 2 * _BLOCK - nodes)
         self._mask = block_mask(torch.cat([self._ends, nodes + 1 + torch.arange(self._padding, device=device)]))

@@ -1,5 +1,6 @@
 """Prefix sharing: scores a batch of rows by running its trie through the model once."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from .attention import Replacement
-from .trie import Trie
+from .trie import Trie, round_up
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 256, 1024  # queries per attention call
 _MAX_KEPT_BLOCKS = 4  # a block that sees more keys than this many blocks hold is recomputed in the backward pass
@@ -19,26 +20,34 @@ _MAX_KEPT_BLOCKS = 4  # a block that sees more keys than this many blocks hold i
 class TrieAttention(Replacement):
     """Block-sparse attention: each block of nodes is run against its ancestors alone.
 
-    What is kept for the backward pass grows with the number of nodes, and not with the length of the rows.
+    What is kept for the backward pass grows with the number of nodes, and not with the length of the rows. The
+    nodes, and each block's keys, are padded to a `multiple`, since some kernels keep a plan for every shape they meet.
     """
 
-    def __init__(self, trie: Trie, device: torch.device) -> None:
+    def __init__(self, trie: Trie, device: torch.device, multiple: int = 1) -> None:
+        trie = trie.padded(multiple)
         self.tokens = torch.as_tensor(trie.tokens, device=device)[None]
         self.positions = torch.as_tensor(trie.positions, device=device)[None]
-        self._block = _CPU_BLOCK if device.type == "cpu" else _ACCELERATOR_BLOCK
+        self._block = round_up(_CPU_BLOCK if device.type == "cpu" else _ACCELERATOR_BLOCK, multiple)
         self._ends = torch.as_tensor(trie.ends, device=device)
-        self._trie = trie
+        self._trie, self._multiple = trie, multiple
 
     @cached_property
     def _keys(self) -> list[Tensor]:
-        trie, size, device = self._trie, self._block, self._ends.device
-        return [torch.as_tensor(trie.visible(i, i + size), device=device) for i in range(0, len(trie.ends), size)]
+        """The nodes that each block sees, ending with its own. Padding comes first, and is -1."""
+        blocks = []
+        for start in range(0, len(self._trie.ends), self._block):
+            visible = self._trie.visible(start, start + self._block)
+            padded = np.pad(visible, (-len(visible) % self._multiple, 0), constant_values=-1)
+            blocks.append(torch.as_tensor(padded, device=self._ends.device))
+        return blocks
 
     def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         def attend_block(part: Tensor, key: Tensor, value: Tensor, keys: Tensor) -> Tensor:
             queries = keys[-part.size(2) :, None]
-            mask = ((keys <= queries) & (queries < self._ends[keys]))[None, None]
-            visible = key.index_select(2, keys), value.index_select(2, keys)
+            mask = ((keys >= 0) & (keys <= queries) & (queries < self._ends[keys]))[None, None]
+            nodes = keys.clamp(min=0)
+            visible = key.index_select(2, nodes), value.index_select(2, nodes)
             return sdpa_attention_forward(module, part, *visible, mask, is_causal=False, **options)[0]
 
         recomputed = partial(checkpoint, attend_block, use_reentrant=False) if torch.is_grad_enabled() else attend_block
@@ -52,7 +61,7 @@ class TrieAttention(Replacement):
 def packed_scores(
     model: Any,
     layers: int,
-    kind: type[TrieAttention],
+    kind: Callable[[Trie, torch.device], TrieAttention],
     input_ids: Tensor,
     attention_mask: Tensor,
     width: int,
@@ -69,7 +78,8 @@ def packed_scores(
     tails = [path[len(path) - count :] for path, count in zip(trie.paths, scored.sum(axis=1), strict=True)]
     nodes, where = torch.as_tensor(np.concatenate(tails), device=device), torch.as_tensor(scored, device=device)
 
-    labels = torch.full((len(trie.tokens),), -100, device=device)
+    attention = kind(trie, device)
+    labels = torch.full_like(attention.tokens[0], -100)
     labels[nodes] = torch.as_tensor(trie.labels, device=device)[nodes]
     support_ids = None
     if support is not None:
@@ -77,7 +87,6 @@ def packed_scores(
         # Rows that share a node may list its candidates in different orders, so one row's list is taken whole.
         unique, first = np.unique(np.concatenate(tails), return_index=True)
         support_ids[0, unique] = support[where][first]
-    attention = kind(trie, device)
     head = {"fused_lm_head": True, "shift_labels": labels[None], "support_ids": support_ids}
     outputs = attention.run(model, layers, attention.tokens, attention.positions, **head)
 

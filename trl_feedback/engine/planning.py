@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..rollouts.tree import Attempt, Ids
-from .trie import shared_nodes
+from .trie import round_up, shared_nodes
 
 T = TypeVar("T")
 Unit = tuple[Attempt, ...]  # rows that a loss needs in one pass: one for GRPO, or a preferred one and its rival
@@ -39,8 +39,8 @@ def sequence_of(attempt: Attempt) -> Ids:
 class _Costs:
     """Units in the order that packs best, and the tokens that any run of them puts through the model."""
 
-    def __init__(self, units: Sequence[Unit], packed: bool) -> None:
-        self._packed = packed
+    def __init__(self, units: Sequence[Unit], packed: bool, multiple: int) -> None:
+        self._packed, self._multiple = packed, multiple
         if packed:
             self.units = sorted(units, key=lambda unit: sequence_of(unit[0]).tobytes())
             self._alone, added = [], []
@@ -55,9 +55,9 @@ class _Costs:
             self.units = sorted(units, key=self._shape)
             self._shapes = [self._shape(unit) for unit in self.units]
 
-    @staticmethod
-    def _shape(unit: Unit) -> tuple[int, int]:
-        return max(len(a.group.prompt_ids) for a in unit), max(len(a.sample.ids) for a in unit)
+    def _shape(self, unit: Unit) -> tuple[int, int]:
+        prompt, completion = max(len(a.group.prompt_ids) for a in unit), max(len(a.sample.ids) for a in unit)
+        return round_up(prompt, self._multiple), round_up(completion, self._multiple)
 
     def longest_run(self, start: int, budget: int) -> tuple[int, int]:
         """The end and the cost of the longest run from `start` that fits. A run holds at least one unit."""
@@ -85,7 +85,7 @@ class _Costs:
 
 
 def plan_passes(
-    kinds: Sequence[Sequence[Unit]], budget: int, packed: bool, ranks: int, at_least: int = 1
+    kinds: Sequence[Sequence[Unit]], budget: int, packed: bool, ranks: int, at_least: int = 1, multiple: int = 1
 ) -> list[list[Sequence[Unit]]]:
     """Cut units into passes of at most `budget` tokens, and deal the passes to ranks.
 
@@ -93,11 +93,12 @@ def plan_passes(
         kinds: Lists of units. A pass takes its units from one list.
         budget: Counts unique tokens if `packed`, and padded tokens otherwise. A larger unit gets a pass to itself.
         at_least: The fewest passes per rank.
+        multiple: What the prompts and completions of plain rows are padded to.
 
     Returns:
         `plan[rank][pass]`, the units of each pass. All ranks have the same number of passes, so some may be empty.
     """
-    costs = [_Costs(units, packed) for units in kinds]
+    costs = [_Costs(units, packed, multiple) for units in kinds]
 
     def cut(limit: int) -> list[tuple[int, Sequence[Unit]]]:
         return [run for cost in costs for run in cost.cut(limit)]

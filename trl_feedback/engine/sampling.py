@@ -100,7 +100,12 @@ class Sampler:
             yield
             return
         model = self._trainer.accelerator.unwrap_model(self._trainer.model)
-        with swapped(model, generate=partial(model.generate, custom_generate=decoding.decode)):
+        with swapped(
+            model,
+            generate=partial(
+                model.generate, custom_generate=decoding.decode, multiple=self._trainer.pad_to_multiple_of or 1
+            ),
+        ):
             yield
 
     def _batches(self, rows: Sequence[Group]) -> list[Sequence[Group]]:

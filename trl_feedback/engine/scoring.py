@@ -16,7 +16,7 @@ from . import attention, flex
 from .batches import collate, filler
 from .packing import TrieAttention
 from .patching import swapped
-from .planning import plan_passes
+from .planning import Unit, plan_passes
 from .ranks import Ranks
 
 logger = logging.getLogger(__name__)
@@ -38,6 +38,10 @@ class Scorer:
             rows or [filler(pad_id)], pad_id, trainer.pad_to_multiple_of, trainer.mask_truncated_completions
         )
         return {key: tensor.to(trainer.accelerator.device) for key, tensor in batch.items()}
+
+    def plan(self, kinds: Sequence[Sequence[Unit]], budget: int, at_least: int = 1) -> list[list[Sequence[Unit]]]:
+        multiple = self._trainer.pad_to_multiple_of or 1
+        return plan_passes(kinds, budget, self.packed, self._ranks.count, at_least, multiple)
 
     def logps(self, model: Any, batch: dict[str, Tensor]) -> Tensor:
         """(rows, completion tokens)."""
@@ -66,7 +70,7 @@ class Scorer:
         """Score `rows` and keep the result on each, on all ranks, since any rank may train any row. A collective."""
         if not rows:
             return
-        plan = plan_passes([[(row,) for row in rows]], budget, self.packed, self._ranks.count)
+        plan = self.plan([[(row,) for row in rows]], budget)
         scores = []
         with self._no_grad():
             for units in plan[self._ranks.index]:

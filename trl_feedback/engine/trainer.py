@@ -17,6 +17,7 @@ from ..rollouts.advantages import group_advantages
 from ..rollouts.log import RolloutWriter
 from ..rollouts.tree import Attempt, Group, Task, as_text, check_task
 from . import checks
+from .colocation import starting_vllm
 from .config import FeedbackConfig
 from .grading import Grader
 from .metrics import reward_matrix
@@ -27,7 +28,7 @@ from .publishing import PublishingTrainer
 from .ranks import Ranks
 from .sampling import Sampler
 from .scoring import Scorer
-from .text import TextTools
+from .text import TextTools, end_of_turn
 from .update import Updater, Work
 
 
@@ -71,7 +72,7 @@ class FeedbackTrainer(PublishingTrainer):
         if (reward_funcs is None or reward_funcs == []) and environment_factory is None:
             raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
         # TRL builds a reference policy only for a KL term.
-        with swapped(args, beta=args.beta or float(args._needs_reference())):
+        with swapped(args, beta=args.beta or float(args._needs_reference())), starting_vllm(args):
             super().__init__(
                 model,
                 list(reward_funcs) if isinstance(reward_funcs, list | tuple) else reward_funcs,
@@ -129,7 +130,9 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _ask_policy(self, conversations: Sequence[list[dict[str, str]]]) -> list[str | None]:
         """One ungraded reply from the policy to each conversation, in one round across all ranks."""
-        prompts = [self._text.as_prompt(conversation, self._context_limit) for conversation in conversations]
+        # A base model that trains on plain text does not stop at the end of its chat template's turn.
+        plain = end_of_turn(self._tokenizer) not in (None, *self.eos_token_ids)
+        prompts = [self._text.as_prompt(conversation, self._context_limit, plain) for conversation in conversations]
         with swapped(self, chat_template_kwargs=self.chat_template_kwargs | {"enable_thinking": False}):
             groups = [Group({}, p, ids) for p, ids in zip(prompts, self._sampler.tokenize(prompts), strict=True)]
         samples = self._ranks.concatenate(self._sampler.sample(groups, 1))
@@ -282,6 +285,7 @@ class FeedbackTrainer(PublishingTrainer):
             if not self._scorer.packed:
                 plain = super()._get_per_token_logps_and_entropies
                 return plain(model, input_ids, attention_mask, logits_to_keep, *args, **kwargs)
-            layers, kind, support = self.model.config.num_hidden_layers, self._scorer.kind, kwargs.get("sampling_mask")
+            layers, support = self.model.config.num_hidden_layers, kwargs.get("sampling_mask")
+            kind = partial(self._scorer.kind, multiple=self.pad_to_multiple_of or 1)
             with self.accelerator.autocast():
                 return *packed_scores(model, layers, kind, input_ids, attention_mask, logits_to_keep, support), None

@@ -11,6 +11,10 @@ from ..rollouts.tree import Ids
 Indices = NDArray[np.int64]
 
 
+def round_up(count: int, multiple: int) -> int:
+    return count + -count % multiple
+
+
 def shared_nodes(first: Ids, second: Ids) -> int:
     """How many trie nodes two sequences share. A node is a token with its successor, so n tokens make n - 1."""
     length = min(len(first), len(second))
@@ -46,6 +50,15 @@ class Trie:
             ends[paths[row]] = size
             previous, previous_path = sequence, paths[row]
         return cls(tokens[:size], labels[:size], positions[:size], ends[:size], paths)
+
+    def padded(self, multiple: int) -> "Trie":
+        """With a multiple of `multiple` nodes. Each added node sees only itself, and is on no path."""
+        size = len(self.ends)
+        added = np.arange(size, round_up(size, multiple))
+        tokens, labels, positions = (
+            np.pad(part, (0, len(added))) for part in (self.tokens, self.labels, self.positions)
+        )
+        return Trie(tokens, labels, positions, np.concatenate([self.ends, added + 1]), self.paths)
 
     def visible(self, start: int, stop: int) -> Indices:
         """The nodes that any of the nodes `start` to `stop - 1` attends to: those, and the ancestors of the first."""

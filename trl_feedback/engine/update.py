@@ -14,9 +14,10 @@ from ..rollouts.tree import Attempt, Group, attempts_of
 from .metrics import merge_passes
 from .normalisers import Totals
 from .patching import swapped
-from .planning import Unit, deal_batches, plan_passes, split_evenly
+from .planning import Unit, deal_batches, split_evenly
 from .ranks import Ranks
 from .scoring import Scorer
+from .trie import round_up
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +70,8 @@ class Updater:
         if args.max_tokens_per_pass is None:
             size = args.per_device_train_batch_size if self._trainer.model.training else args.per_device_eval_batch_size
             completion = args.max_completion_length or max(len(row.sample.ids) for row in attempts_of(trees))
-            return int(size * (max(len(tree.prompt_ids) for tree in trees) + completion))
+            prompt, multiple = max(len(tree.prompt_ids) for tree in trees), self._trainer.pad_to_multiple_of or 1
+            return int(size * (round_up(prompt, multiple) + round_up(completion, multiple)))
         longest = max((len(row.group.prompt_ids) + len(row.sample.ids) for row in rows), default=0)
         if longest > args.max_tokens_per_pass and not self._warned_of_long_row and self._ranks.index == 0:
             self._warned_of_long_row = True
@@ -122,7 +124,7 @@ class Updater:
             pairs_per_batch=len(all_pairs) / len(generation.batches),
         )
         needed = [unit for unit in pool if self._is_needed(unit[0])]
-        plan = plan_passes([needed, pairs], generation.budget, self._scorer.packed, self._ranks.count, len(batches))
+        plan = self._scorer.plan([needed, pairs], generation.budget, len(batches))
         parts = split_evenly(plan[self._ranks.index], len(batches))
         records: list[tuple[int, dict[str, float]]] = []
         return [Work(passes, totals, records, index == len(parts)) for index, passes in enumerate(parts, 1)]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..chat.endpoint import ChatEndpoint
-from ..engine.text import TextTools
+from ..engine.text import TextTools, stop_tokens
 from ..murphy.context import ContextBuilder, Turn, with_turns
 from ..rollouts.tree import Ids, Text
 from .settings import Settings
@@ -98,8 +98,7 @@ class TransformersGenerator(_Local):
             model = AutoModelForCausalLM.from_pretrained(model, **placement | settings.model_kwargs)
         super().__init__(tokenizer, getattr(model.config.get_text_config(), "max_position_embeddings", None), settings)
         self._model, self._batch_size = model, batch_size
-        own = model.generation_config.eos_token_id
-        self._endings = sorted({tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])} - {None})
+        self._endings = stop_tokens(tokenizer, model.generation_config.eos_token_id)
 
     def _sample(self, contexts: list[list[int]], seeds: list[int]) -> list[tuple[list[int], bool]]:
         import torch
@@ -162,12 +161,13 @@ class VLLMGenerator(_Local):
             self._adapter = LoRARequest("adapter", 1, model if Path(model).is_dir() else snapshot_download(model))
         self._llm = LLM(**options | settings.model_kwargs)
         super().__init__(tokenizer, self._llm.model_config.max_model_len, settings)
+        self._endings = stop_tokens(tokenizer, None)  # vLLM adds the model's own
 
     def _sample(self, contexts: list[list[int]], seeds: list[int]) -> list[tuple[list[int], bool]]:
         from vllm import SamplingParams
 
         settings = self._settings
-        options = {"temperature": settings.temperature, "top_p": settings.top_p}
+        options = {"temperature": settings.temperature, "top_p": settings.top_p, "stop_token_ids": self._endings}
         outputs = self._llm.generate(
             [{"prompt_token_ids": ids} for ids in contexts],
             [SamplingParams(**options, max_tokens=settings.max_completion_length, seed=seed) for seed in seeds],

@@ -82,3 +82,13 @@ class MurphyConfig(FeedbackConfig):
                 f"pruning_budget={self.pruning_budget} exceeds the largest group ({largest} attempts), so "
                 "pruning='intra' would do nothing. Lower the budget."
             )
+
+    def _retries(self, group_size: int) -> int:
+        return 1 if self.credit == "trajectory" else self.num_retries or group_size
+
+    def _widest_turn(self, group_size: int) -> int:
+        widest = width = group_size
+        for _ in range(self.max_turns - 1):
+            width = min(width, self.expansion_budget or width) * self._retries(group_size)
+            widest = max(widest, width)
+        return widest

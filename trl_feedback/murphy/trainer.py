@@ -35,7 +35,7 @@ class MurphyTrainer(FeedbackTrainer):
     _paper: ClassVar[dict[str, str]] = {"title": "MURPHY", "id": "2511.07833"}
 
     def _grow(self, trees: list[Group]) -> None:
-        size = 1 if self.args.credit == "trajectory" else self.args.num_retries or len(trees[0].attempts)
+        size = self.args._retries(len(trees[0].attempts))
         contexts = []
         for turn in range(1, self.args.max_turns):
             failures = [failure for tree in trees for failure in self._to_retry(tree, turn)]

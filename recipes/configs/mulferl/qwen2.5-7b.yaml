@@ -20,7 +20,9 @@ gradient_accumulation_steps: 8  # 16 prompts a step on 8 GPUs [code]
 # All that follows is [ours]. The public code asks GPT-4o, which you get with --feedback_source endpoint
 # --feedback_model gpt-4o. It sets fco_weight 0.01 and fco_temperature 0.005; see docs/mulferl.md.
 feedback_source: policy
-slot_prompt: base
+# This base model ships a ChatML template. Using it gives the tasks, the critic and later evaluations one form of prompt,
+# and all of them stop at both <|im_end|> and <|endoftext|>.
+slot_prompt: chat
 max_context_length: 4096
 max_tokens_per_pass: 24576
 

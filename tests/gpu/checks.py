@@ -1,0 +1,102 @@
+"""One check of `make test-gpu`, in a process of its own: `checks.py NAME FOLDER`. It writes FOLDER/NAME.txt.
+
+Without a GPU each check runs on the CPU's stand-ins, which is how the tests keep this file working.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from tests import kit, methods
+from tests.benchmarks import memory, one_turn, tree_step, update
+from tests.benchmarks.rig import Rig
+from tests.engine.test_devices import gradient_errors
+from tests.stack.cases import sleep_by_forgetting
+from tests.stack.launch import ROOT, free_port
+from trl_feedback.engine import flex
+
+ON_GPU = torch.cuda.is_available()
+RECIPES = {"murphy": [], "mulferl": [], "varl": ["--discriminator_warmup_steps", 0], "noise_corrected": []}
+
+
+def gradients(folder):
+    for name in methods.NAMES:
+        error = gradient_errors(folder / name, name, lora=False, precisions=["bfloat16"])["bfloat16"]
+        assert error < 0.05, f"{name}'s gradient differs from the CPU's in float32 by {error:.1e}"
+        yield f"{name} {error:.1e}"
+
+
+def flex_attention(folder):
+    for dtype in (torch.float32, torch.bfloat16):
+        reason = flex.obstacle(16, 8, 128, dtype, torch.device("cuda" if ON_GPU else "cpu"))
+        assert reason is None, reason
+        yield f"outputs and gradients match in {dtype}"
+
+
+def vllm(folder):
+    """Each step moves the weights so far that stale or lost ones would show in vLLM's log-probabilities."""
+    options = {"use_vllm": True, "vllm_max_model_length": 512, "vllm_gpu_memory_utilization": 0.2, "num_retries": 2}
+    options |= {"max_steps": 3, "learning_rate": 0.1, "generation_kwargs": None, "use_cpu": not ON_GPU}
+    options |= {"vllm_enable_sleep_mode": True, "top_k": 20} if ON_GPU else {}
+    trainer = kit.murphy(kit.save_tiny(folder / "model", "qwen3"), folder, **options)
+    if not ON_GPU:
+        sleep_by_forgetting(trainer.vllm_generation)
+    trainer.train()
+    difference = max(step["sampling/sampling_logp_difference/mean"] for step in trainer.state.log_history[:-1])
+    assert difference < 0.1, f"vLLM's log-probabilities differ from the trainer's by {difference:.2f} on average"
+    yield f"log-probabilities differ by {difference:.3f} on average"
+
+
+def recipes(folder):
+    model = kit.save_tiny(folder / "model", "qwen3")
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", "recipes/accelerate/zero3.yaml"]
+    command += ["--num_processes", 1 if ON_GPU else 2, "--main_process_port", free_port()]
+    command += ["-m", "tests.stack.run_recipe"]
+    for name, flags in RECIPES.items():
+        command += [f"recipes/{name}.py", "--model_name_or_path", model, "--output_dir", folder / name, *flags]
+        command += ["--max_steps", 1, "--max_completion_length", 8, "--per_device_train_batch_size", 8]
+        command += [
+            "--entropy_coef",
+            0.1,
+            "--learning_rate",
+            0.01,
+            *([] if ON_GPU else ["--ddp_backend", "gloo"]),
+            "then",
+        ]
+    subprocess.run(list(map(str, command)), cwd=ROOT, check=True)
+    for name in RECIPES:
+        assert json.loads((folder / name / "set_up.json").read_text())["stage"] == 3, f"{name} did not use ZeRO-3"
+        before, after = (
+            AutoModelForCausalLM.from_pretrained(path, dtype="bfloat16") for path in (model, folder / name)
+        )
+        moved = (kit.flat(after.parameters()) - kit.flat(before.parameters())).abs().max().item()
+        assert moved > 0 or (moved == 0 and name == "mulferl"), f"{name} moved the weights by {moved}"  # it solves none
+        yield name
+
+
+def benchmarks(folder):
+    if ON_GPU:
+        rig, shape = Rig(str(folder)), (150, 100, 60)
+    else:
+        rig, shape = Rig(str(folder), {"vocab_size": 400}), (15, 10, 6)
+    yield str(rig)
+    yield from memory.measure(rig)  # first, since it needs the card to itself
+    yield from update.measure(rig, *shape, rounds=2)
+    yield from tree_step.measure(rig, shape)
+    yield from one_turn.measure(rig, attempt=shape[1], rounds=2)
+
+
+if __name__ == "__main__":
+    check, parent = sys.argv[1], Path(sys.argv[2])
+    (parent / check).mkdir()
+    with open(parent / f"{check}.txt", "w", buffering=1) as results:
+        try:
+            for line in globals()[check](parent / check):
+                print(line, file=results)
+        except Exception as error:
+            print(f"{type(error).__name__}: {' '.join(str(error).split()):.300}", file=results)
+            raise
