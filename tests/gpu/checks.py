@@ -64,7 +64,7 @@ def recipes(folder):
             0.1,
             "--learning_rate",
             0.01,
-            *([] if ON_GPU else ["--ddp_backend", "gloo"]),
+            *([] if ON_GPU else ["--ddp_backend", "gloo", "--bf16", "true"]),
             "then",
         ]
     subprocess.run(list(map(str, command)), cwd=ROOT, check=True)

@@ -1,7 +1,7 @@
 """Tiny random stand-ins for the models that the paper-scale configs name, each saved under its own Hub id.
 
 Each has its real architecture, chat template, control tokens and stop tokens, and is stored in bfloat16. OLMo-2 has its
-real tokenizer. The others, which are gated or out of CI's reach, borrow its vocabulary.
+real tokenizer. The others, which are gated or out of CI's reach, borrow the start of its vocabulary.
 """
 
 import json
@@ -17,6 +17,7 @@ from tests import kit
 from trl_feedback.noise.examples import read_examples
 
 OLMO = "allenai/OLMo-2-0425-1B-Instruct"
+BORROWED_PIECES = 8000
 CHATML = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
 LLAMA = ("<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eom_id|>", "<|eot_id|>")
 
@@ -51,6 +52,9 @@ def tokenizer_of(family):
     if family.template is None:
         return olmo
     vocabulary = json.loads(olmo.backend_tokenizer.to_str()) | {"added_tokens": []}
+    pieces = vocabulary["model"]
+    pieces["vocab"] = {piece: index for piece, index in pieces["vocab"].items() if index < BORROWED_PIECES}
+    pieces["merges"] = [pair for pair in pieces["merges"] if {*pair, "".join(pair)} <= pieces["vocab"].keys()]
     is_llama = family.architecture == "llama"
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(json.dumps(vocabulary)),
@@ -67,7 +71,9 @@ def save(folder, family):
     tokenizer = tokenizer_of(family)
     stops = tokenizer.convert_tokens_to_ids(list(family.stops))
     tokens = {"vocab_size": len(tokenizer), "eos_token_id": stops, "pad_token_id": tokenizer.pad_token_id}
-    model = kit.tiny_model(family.architecture, tie_word_embeddings=family.tied, hidden_size=32, **tokens)
+    model = kit.tiny_model(
+        family.architecture, tie_word_embeddings=family.tied, hidden_size=32, num_attention_heads=1, **tokens
+    )
     model.to(torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 

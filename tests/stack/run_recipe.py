@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from torch import nn
-from transformers import Trainer
+from transformers import Trainer, training_args
 from trl.trainer import grpo_trainer
 
 from .setting import skip_shared_memory_build
@@ -54,4 +54,5 @@ def main(arguments):
 
 if __name__ == "__main__":
     skip_shared_memory_build()
+    training_args.is_torch_bf16_gpu_available = lambda: True  # DeepSpeed runs in bfloat16 on a CPU too
     main(sys.argv[1:])

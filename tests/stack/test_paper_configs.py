@@ -20,7 +20,8 @@ from .test_vllm import DIFFERENCE
 
 PAPER_SCALE = {path: settings for path in CONFIGS if (settings := yaml.safe_load(path.read_text())).get("use_vllm")}
 SIZES = "--max_steps 1 --max_completion_length 8 --per_device_train_batch_size 4 --gradient_accumulation_steps 1 "
-SIZES += "--max_tasks 16 --skip_zero_advantage false --ddp_backend gloo --ddp_timeout 300"
+SIZES += "--max_tasks 16 --skip_zero_advantage false"
+AS_ON_A_GPU = "--bf16 true --ddp_backend gloo --ddp_timeout 300"
 CALIBRATION_TASKS = 9
 METHOD_SIZES = {"murphy": "--num_retries 2", "varl": "--discriminator_warmup_steps 0 --discriminator_batch_size 4"}
 
@@ -52,7 +53,13 @@ def rehearse(hub, public_data):
             *METHOD_SIZES.get(method, "").split(),
         ]
         flags += ["--calibration_tasks", CALIBRATION_TASKS] if "calibration_tasks" in settings else []
-        return [*flags, "--dataset_name", local_copy(settings["dataset_name"], public_data, hub), "then"]
+        return [
+            *flags,
+            *AS_ON_A_GPU.split(),
+            "--dataset_name",
+            local_copy(settings["dataset_name"], public_data, hub),
+            "then",
+        ]
 
     @cache
     def launch(method):
