@@ -1,10 +1,12 @@
 """The runs that the tests compare. Each takes a `Setting`, and returns what its rank saw."""
 
+import json
 import os
 import re
 import signal
 from collections import Counter
 from functools import partial
+from unittest.mock import patch
 
 import requests
 import torch
@@ -322,9 +324,17 @@ def with_zero(setting, stage, offload, accumulation):
     zero = {"stage": stage, "reduce_bucket_size": 1e6, "allgather_bucket_size": 1e6}
     zero |= {"offload_optimizer": {"device": "cpu"}} if offload else {}
     config = dict.fromkeys(["gradient_accumulation_steps", "gradient_clipping", "train_batch_size"], "auto")
+    options = {"gradient_accumulation_steps": accumulation, "max_grad_norm": 0.5}
     config |= {"train_micro_batch_size_per_gpu": "auto", "zero_force_ds_cpu_optimizer": False}
-    options = {"deepspeed": config | {"zero_optimization": zero}} if setting.backend != "one" else {}
-    return fixed(setting, gradient_accumulation_steps=accumulation, max_grad_norm=0.5, **options)
+    path = setting.folder.with_suffix(f".{setting.rank}.json")
+    path.write_text(json.dumps(config | {"zero_optimization": zero}))
+    with patch.dict(os.environ, ACCELERATE_DEEPSPEED_CONFIG_FILE=str(path)):
+        trainer = setting.build(max_steps=2, learning_rate=0.1, max_tokens_per_pass=300, **options)
+    result = setting.train(fix_samples(trainer))
+    if setting.backend != "one":
+        engine = trainer.model_wrapped
+        assert (engine.zero_optimization_stage(), bool(engine.zero_offload_optimizer())) == (stage, offload)
+    return result
 
 
 ZERO = {

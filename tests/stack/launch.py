@@ -68,10 +68,11 @@ def finish(process, log, timeout=700, succeeds=True):
 
 
 def launcher(backend):
+    """For "one", "ddp", "zero3", or "deepspeed" for cases that bring a config of their own."""
     port = free_port()
     if backend == "one":
         return [sys.executable]
-    if backend in ("ddp", "deepspeed"):  # with "deepspeed", each case brings its own config
+    if backend == "ddp":
         return ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
     return ["accelerate", "launch", "--config_file", "tests/stack/zero3.yaml", "--main_process_port", port]
 
