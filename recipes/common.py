@@ -140,8 +140,7 @@ def train_and_save(trainer: Any, *shown: str) -> None:
     trainer.remove_callback(ProgressCallback)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(Progress((*shown, "step_time")))
-    checkpoint = args.resume_from_checkpoint
-    trainer.train(True if str(checkpoint).lower() in ("true", "latest") else checkpoint)
+    trainer.train()
     trainer.save_model()  # which also uploads, with --push_to_hub
     trainer.save_state()
     trainer.create_model_card(model_name=Path(args.output_dir).name)

@@ -40,7 +40,7 @@ def main() -> None:
     script, args, model = parse("murphy/demo.yaml", Arguments, MurphyConfig)
     reward = CodeReward(timeout=script.test_timeout, allow_unisolated=script.allow_unisolated)
     trainer = MurphyTrainer(reward_funcs=reward, **trainer_arguments(script, args, model))
-    train_and_save(trainer, "solve_rate", "repair_rate", "tree_size")
+    train_and_save(trainer, "solve_rate", "solved_within", "repair_rate", "tree_size")
     if trainer.is_world_process_zero():
         if args.max_logged_trees != 0:
             show_a_repair(args.output_dir)

@@ -41,6 +41,19 @@ def tiny_model(architecture="llama", seed=0, **overrides):
     return AutoModelForCausalLM.from_config(config)
 
 
+def tiny_gemma4(multimodal=False, **overrides):
+    sizes = {"global_head_dim": 32, "hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": len(tokenizer())}
+    sizes |= {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 16}
+    text = tiny_model("gemma4_text", **sizes | overrides)
+    if not multimodal:
+        return text
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "position_embedding_size": 16}
+    vision |= {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 16}
+    return AutoModelForCausalLM.from_config(
+        AutoConfig.for_model("gemma4", text_config=text.config, vision_config=vision)
+    )
+
+
 def save_tiny(folder, architecture="llama", template=CHATML, **overrides):
     tiny_model(architecture, **overrides).save_pretrained(folder)
     tokenizer(template).save_pretrained(folder)
@@ -118,6 +131,15 @@ def train(trainer, **kwargs):
     trainer.add_callback(Capture())
     trainer.train(**kwargs)
     return gradients
+
+
+def stop_at(trainer, step):
+    class Stop(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop |= state.global_step == step
+
+    trainer.add_callback(Stop())
+    return trainer
 
 
 def norm(tensor):

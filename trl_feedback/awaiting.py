@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import threading
 from functools import cache
 from typing import Any
@@ -9,12 +10,21 @@ from typing import Any
 
 def resolve(result: Any) -> Any:
     """The result itself, or a coroutine's once it has finished."""
-    return asyncio.run_coroutine_threadsafe(result, _loop()).result() if inspect.iscoroutine(result) else result
+    if not inspect.iscoroutine(result):
+        return result
+    future = asyncio.run_coroutine_threadsafe(result, loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C it would run on
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
+def loop() -> asyncio.AbstractEventLoop:
     """One loop for the whole process, since asynchronous clients are bound to the loop that first used them."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="trl_feedback", daemon=True).start()
-    return loop
+    new = asyncio.new_event_loop()
+    threading.Thread(target=new.run_forever, name="trl_feedback", daemon=True).start()
+    return new
+
+
+os.register_at_fork(after_in_child=loop.cache_clear)  # a child has no thread to run it

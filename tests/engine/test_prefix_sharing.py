@@ -8,7 +8,7 @@ from trl.trainer import utils
 
 from tests import kit
 from trl_feedback import read_rollouts
-from trl_feedback.engine import patching
+from trl_feedback.engine import packing, patching
 
 
 def run(model, folder, share, lora=False, **options):
@@ -45,14 +45,46 @@ def test_other_models_fall_back_and_say_so_once(tmp_path, caplog, architecture, 
     assert gradient.equal(run(model, tmp_path, False, max_turns=2)[1])
 
 
-def test_the_start_up_check_catches_a_model_that_ignores_positions(tiny, tmp_path, caplog):
+def ignore_positions(model, monkeypatch):
+    forward = model.model.rotary_emb.forward
+    model.model.rotary_emb.forward = lambda x, position_ids: forward(x, torch.arange(x.size(1))[None])
+
+
+def see_other_branches(model, monkeypatch):
+    plain = packing.sdpa_attention_forward
+    monkeypatch.setattr(
+        packing, "sdpa_attention_forward", lambda *a, **k: plain(*a[:4], torch.ones_like(a[4]).tril(), **k)
+    )
+
+
+def miss_the_first_token(model, monkeypatch):
+    def attend(module, query, key, value, mask, **options):
+        mask[..., 1:, 0] = False
+        return plain(module, query, key, value, mask, **options)
+
+    plain = packing.sdpa_attention_forward
+    monkeypatch.setattr(packing, "sdpa_attention_forward", attend)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("fault", [None, ignore_positions, see_other_branches, miss_the_first_token])
+def test_the_start_up_check_catches_wrong_positions_and_masks(tmp_path, caplog, monkeypatch, fault, dtype):
+    """With weights this small, none of the faults moves a log-probability by as much as 0.25."""
+    model = kit.tiny_model(initializer_range=0.02).to(getattr(torch, dtype))
+    trainer = kit.murphy(model, tmp_path, trainer={"processing_class": kit.tokenizer()})
+    if fault:
+        fault(model, monkeypatch)
+    trainer._scorer.decide_packing()
+    assert trainer._scorer.packed == (fault is None) == ("packed and plain attention" not in caplog.text)
+
+
+@pytest.mark.parametrize(("extra", "shares"), [({"temperature_bias": 0.0}, False), ({"temperature_bias": None}, True)])
+def test_an_unknown_argument_of_attention_switches_sharing_off(tiny, tmp_path, caplog, extra, shares):
     trainer = kit.murphy(tiny, tmp_path)
-    rotary = trainer.model.model.rotary_emb
-    forward = rotary.forward
-    rotary.forward = lambda x, position_ids: forward(x, torch.arange(x.size(1))[None])
-    with caplog.at_level(logging.WARNING):
-        trainer.train()
-    assert not trainer._scorer.packed and "packed and plain log-probabilities differ" in caplog.text
+    attention = trainer.model.model.layers[1].self_attn
+    attention.register_forward_pre_hook(lambda _, args, kwargs: (args, kwargs | extra), with_kwargs=True)
+    assert kit.train(trainer)[0].norm() > 0
+    assert trainer._scorer.packed == shares == ("its attention takes temperature_bias" not in caplog.text)
 
 
 @pytest.mark.parametrize("beta", [0.0, 0.1])

@@ -59,3 +59,58 @@ def test_missing_or_foreign_state_is_an_error(tiny, tmp_path, change, message):
         path.unlink()
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         kit.murphy(tiny, tmp_path, max_steps=2, **STEPS).train(resume_from_checkpoint=True)
+
+
+def weights(trainer):
+    return kit.flat(trainer.model.parameters())
+
+
+@pytest.mark.parametrize("choice", [True, "latest", "checkpoint-2"])
+def test_the_configs_resume_from_checkpoint_counts_unless_train_is_told_otherwise(tiny, tmp_path, choice):
+    kit.stop_at(kit.murphy(tiny, tmp_path, max_steps=3, **STEPS), 2).train()
+    choice = str(tmp_path / choice) if choice == "checkpoint-2" else choice
+    trainer = kit.murphy(tiny, tmp_path, max_steps=3, resume_from_checkpoint=choice, **STEPS)
+    assert len(kit.train(trainer)) == 1
+    assert len(kit.train(trainer, resume_from_checkpoint=False)) == 3
+
+
+def test_starting_over_in_a_used_folder_is_announced_first_and_resuming_then_takes_the_new_run(tiny, tmp_path, caplog):
+    kit.murphy(tiny, tmp_path, max_steps=3, **STEPS).train()
+    assert "holds checkpoints" not in caplog.text
+    untouched = []
+    caplog.handler.addFilter(lambda _: untouched.append(not any(tmp_path.glob("_rollouts/superseded-*"))) or True)
+    kit.stop_at(kit.murphy(tiny, tmp_path, max_steps=3, seed=1, **STEPS), 1).train()
+    assert "holds checkpoints up to checkpoint-3" in caplog.messages[0] and untouched[0]
+    assert "resume_from_checkpoint=True" in caplog.messages[0]
+    assert len(kit.train(kit.murphy(tiny, tmp_path, max_steps=3, seed=1, **STEPS), resume_from_checkpoint=True)) == 2
+
+
+def test_a_moving_reference_is_resumed(tiny, tmp_path, caplog):
+    def build():
+        options = {"beta": 0.5, "sync_ref_model": True, "ref_model_sync_steps": 1, "learning_rate": 0.01}
+        return kit.murphy(tiny, tmp_path, max_steps=3, **STEPS | options)
+
+    whole, resumed, without = build(), build(), build()
+    whole.train()
+    resumed.train(str(tmp_path / "checkpoint-2"))
+    assert weights(resumed).equal(weights(whole))
+    (tmp_path / "checkpoint-2" / "reference.safetensors").unlink()  # as in a checkpoint of the first release
+    without.train(str(tmp_path / "checkpoint-2"))
+    assert not weights(without).equal(weights(whole)) and "starts again from the initial reference" in caplog.text
+
+
+@pytest.mark.parametrize(("tasks", "accumulation"), [(6, 1), (7, 2)])
+def test_a_stream_resumes_in_any_pass(tiny, tmp_path, tasks, accumulation):
+    def build():
+        stream = kit.tasks(tasks).to_iterable_dataset(num_shards=2)
+        options = {"gradient_accumulation_steps": accumulation, "steps_per_generation": 1, "max_turns": 1}
+        return kit.murphy(tiny, tmp_path, dataset=stream, max_steps=8, **STEPS | options)
+
+    whole = build()
+    whole.train()
+    log = read_rollouts(tmp_path).to_list()
+    assert whole.state.epoch > 2
+    for step in (7, 6, 5, 4, 3, 2):
+        resumed = build()
+        resumed.train(str(tmp_path / f"checkpoint-{step}"))
+        assert weights(resumed).equal(weights(whole)) and read_rollouts(tmp_path).to_list() == log, step

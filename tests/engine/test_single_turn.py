@@ -92,6 +92,8 @@ def test_the_gradient_is_stock(tmp_path, method, loop):
         tmp_path, scale_rewards="none", beta=0.1, max_completion_length=300, num_iterations=2, max_steps=2
     )
 
+    options["max_tool_calling_iterations"] = 1
+
     def stock(model, reward, options, dataset, **kwargs):
         return GRPOTrainer(model, reward, GRPOConfig(**options), dataset, **kwargs)
 

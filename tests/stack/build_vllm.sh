@@ -5,7 +5,8 @@
 #
 # vLLM's own CMake build clones oneDNN, so this compiles the AVX2 extension directly and leaves oneDNN out; vLLM then
 # uses torch's linear layers. The one wheel serves every x86-64 host with AVX2. vLLM's run-time Python is changed only
-# so that it never picks the AMX kernels, which are not built.
+# so that it never picks the AMX kernels, which are not built, and so that it takes the runner that it has for other
+# CPUs where, from 0.35 on, it would ask for a CPU build of Triton.
 set -euo pipefail
 python=$1 version=$2 wheels=$3
 exec 3>&1 >&2
@@ -29,15 +30,20 @@ sed -i '/Helper function to release oneDNN handlers/,/#endif/{/#endif/!d}' csrc/
 sed -i -e 's/rust_extensions=rust_extensions,/rust_extensions=[],/' \
     -e 's/package_data=package_data,/package_data={"vllm": [*package_data["vllm"], "*.so"]},/' setup.py
 find vllm -name '*.py' -exec sed -i 's/torch\.cpu\._is_amx_tile_supported()/False/g' {} +
+sed -i -e 's/== CpuArchEnum.X86 and not HAS_TRITON:/is None:/' \
+    -e 's/return not HAS_TRITON and .* != CpuArchEnum.X86/return not HAS_TRITON/' vllm/platforms/cpu.py
 (cd csrc/cpu && "$python" generate_cpu_attn_dispatch.py >/dev/null)
 
 torch=$("$python" -c 'import torch; print(torch.__path__[0])')
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 sources=$(sed -n '/set(VLLM_EXT_SRC_AVX2/,/)/p' cmake/cpu_extension.cmake | grep -o 'csrc/[^"]*' | grep -v dnnl)
+if grep -q VLLM_STANDALONE_CPU_MRV2 cmake/cpu_extension.cmake; then
+    sources+=$'\ncsrc/cpu/block_table.cpp\ncsrc/cpu/input_batch.cpp'
+fi
 
 echo "Compiling vLLM $version for the CPU (several minutes, once)"
 xargs -P "$(nproc)" -I{} g++ -c {} -o {}.o -std=c++20 -O1 -w -fPIC -fopenmp -mavx2 -mf16c \
-    -DNDEBUG -DVLLM_CPU_EXTENSION -DVLLM_NUMA_DISABLED -DPy_LIMITED_API=3 \
+    -DNDEBUG -DVLLM_CPU_EXTENSION -DVLLM_NUMA_DISABLED -DVLLM_STANDALONE_CPU_MRV2 -DPy_LIMITED_API=3 \
     -Icsrc -I"$headers" -I"$torch/include" -I"$torch/include/torch/csrc/api/include" <<<"$sources"
 find csrc -name '*.cpp.o' -exec g++ -shared -s -fopenmp -o vllm/_C_AVX2.abi3.so -L"$torch/lib" \
     -Wl,--no-as-needed -ltorch -ltorch_cpu -lc10 {} +

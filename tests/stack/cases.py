@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
@@ -71,6 +72,13 @@ def ragged_evaluation(setting):
     return fixed(setting, reward=counting, beta=0.1, num_retries=3, **evaluation) | {"graded": Counter(graded)}
 
 
+def with_streams(setting):
+    """A group spans both ranks, the files are unequal, and the evaluation's last batch is not full."""
+    streams = {name: kit.tasks(3).to_iterable_dataset(num_shards=2) for name in ("train_dataset", "eval_dataset")}
+    options = {"rows": 4, "max_steps": 4, "num_retries": 2, "eval_strategy": "steps", "eval_steps": 4}
+    return fixed(setting, trainer=streams, **options)
+
+
 def mulferl(plans, provider=None, **options):
     def hint(prompts, log_metric, **_):
         log_metric("feedback/groups_seen", len(prompts))
@@ -83,7 +91,7 @@ def mulferl(plans, provider=None, **options):
 def with_local_critic(setting):
     """The critic is loaded after ZeRO-3 has been configured, and only one rank has a group to ask it about."""
     trainer = setting.build(**mulferl(["F", "C"], CriticFeedback(len), max_steps=2, max_turns=2, learning_rate=0.1))
-    trainer._source._provider.chat = LocalChat(setting.model, max_tokens=4)
+    trainer._source.provider.chat = LocalChat(setting.model, max_tokens=4)
     return setting.train(fix_samples(trainer))
 
 
@@ -172,6 +180,11 @@ FIXED = {
         for name in ARCHITECTURES
         for lora in (False, True)
     },
+    "ddp_options": partial(
+        fixed, ddp_find_unused_parameters=True, ddp_bucket_cap_mb=1, ddp_broadcast_buffers=False, num_retries=2
+    ),
+    "static_graph": partial(fixed, ddp_static_graph=True, num_retries=2),
+    "streams_of_several_files": with_streams,
     "expansion_budget": partial(fixed, expansion_budget=2, max_turns=3, num_retries=2),
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
 }
@@ -189,7 +202,7 @@ def on_second_device(setting, case):
 RESUMABLE = {
     "noise": lambda setting: noise(),
     "varl": lambda setting: varl(discriminator_warmup_steps=3, weight_decay=0.1),
-    "murphy": lambda setting: {"num_retries": 2},
+    "murphy": lambda setting: {"num_retries": 2, "beta": 0.5, "sync_ref_model": True, "ref_model_sync_steps": 1},
     "mulferl": lambda setting: mulferl(["FS", "FC"]),
 }
 
@@ -315,7 +328,7 @@ def olmo2_step(setting):
 TRANSFORMERS_BACKEND = {
     "olmo2_step": olmo2_step,
     "olmo2_reference": partial(on_transformers_backend, architecture="olmo2", beta=0.1),
-    "olmo2_lora": partial(on_transformers_backend, architecture="olmo2", lora=True),
+    "olmo2_adapter": partial(on_transformers_backend, architecture="olmo2", lora=True),
     "qwen2_discriminator": lambda s: on_transformers_backend(s, "qwen2", **varl(discriminator_warmup_steps=0)),
 }
 
@@ -343,6 +356,16 @@ ZERO = {
     )
     for stage, offload, accumulation in [(1, 0, 1), (2, 0, 2), (1, 1, 1), (2, 1, 1), (2, 1, 2), (3, 1, 1)]
 }
+
+
+def interrupted_in_vllm(setting):
+    """Ctrl-C while vLLM decodes leaves its requests in the engine."""
+    trainer = setting.build(use_vllm=True, vllm_max_model_length=512, generation_kwargs=None, num_retries=1)
+    engine = trainer.vllm_generation.llm.llm_engine
+    with patch.object(engine, "step", side_effect=KeyboardInterrupt), suppress(KeyboardInterrupt):
+        trainer.train()
+    assert engine.has_unfinished_requests()
+    return setting.train(trainer)
 
 
 def with_long_prompts(setting):
@@ -396,6 +419,7 @@ CASES = {
     "vllm_cache": with_long_prompts,
     "vllm_sleep": partial(with_vllm, sleep=True),
     "vllm_policy_critic": lambda s: with_vllm(s, **mulferl(["F", "C"], CriticFeedback(), max_turns=2)),
+    "vllm_interrupted": interrupted_in_vllm,
     "vllm_stale": partial(with_vllm, stale=True),
     **{f"{run.__name__}_{m}": partial(run, method=m) for run in (uninterrupted, stopped, resumed) for m in RESUMABLE},
     "killed_while_saving": killed_while_saving,

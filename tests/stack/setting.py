@@ -11,7 +11,6 @@ from peft import LoraConfig
 
 from tests import kit
 from trl_feedback import MurphyConfig, MurphyTrainer
-from trl_feedback.rollouts.tree import Sample
 
 
 def skip_shared_memory_build():
@@ -89,7 +88,7 @@ def fix_samples(trainer):
         for group, seat in rows:
             rng = np.random.default_rng([kit.checksum(group.prompt_ids.tolist()), seat, trainer.state.global_step])
             ids = [*rng.integers(40, 90, rng.integers(1, 7)).tolist(), kit.EOS]
-            samples.append(Sample(np.array(ids, np.int32), trainer._sampler._decode(group, [], ids)))
+            samples += trainer._sampler.as_samples([group], [ids])
         return samples
 
     trainer._sampler.sample = fixed

@@ -36,8 +36,9 @@ def test_every_turn_is_one_request_from_its_own_context_and_the_current_weights(
 
 
 def test_sleep_mode_pushes_weights_once_a_step_and_stale_weights_would_show(tiny, tmp_path):
-    results = run_cases("one", tiny, tmp_path, ["vllm_sleep", "vllm_stale", "vllm_policy_critic"])
-    (sleeping,), (stale,), (critic,) = results.values()
+    results = run_cases("one", tiny, tmp_path, ["vllm_sleep", "vllm_stale", "vllm_policy_critic", "vllm_interrupted"])
+    (sleeping,), (stale,), (critic,), (interrupted,) = results.values()
+    assert interrupted["logs"][0][DIFFERENCE] < ROUNDING
     assert critic["events"] == ["sync_weights", *["generate"] * 4] * 3  # attempts, critiques, merges, regenerations
     assert sleeping["events"] == ["sync_weights", "wake_up", "wake_up", *["generate"] * 3, "sleep"] * 3
     assert max(step[DIFFERENCE] for step in sleeping["logs"][:-1]) < ROUNDING

@@ -193,3 +193,21 @@ def test_the_reservoir_is_uniform_and_gives_half_of_each_batch():
     assert [e.features for e in policy].count("999") == 4 and [e.features for e in human] == [
         f"own {e.features}" for e in policy
     ]
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("multimodal", [False, True])
+def test_the_discriminator_starts_from_a_gemma_4_checkpoint(tmp_path, multimodal, rank):
+    policy = kit.tiny_gemma4(multimodal)
+    policy.save_pretrained(tmp_path / "model")
+    kit.tokenizer().save_pretrained(tmp_path / "model")
+    options = {
+        "discriminator_warmup_steps": 0,
+        "discriminator_accuracy_threshold": 2.0,
+        "discriminator_lora_rank": rank,
+    }
+    config, tasks = VARLConfig(**kit.options(tmp_path, **options)), kit.tasks(demonstration=["Hello."] * 4)
+    trainer = VARLTrainer(str(tmp_path / "model"), kit.verifier, config, tasks, processing_class=kit.tokenizer())
+    assert trainer.discriminator.get_input_embeddings().weight.equal(policy.get_input_embeddings().weight)
+    before = weights(trainer.discriminator)
+    assert kit.train(trainer)[0].norm() > 0 and not weights(trainer.discriminator).equal(before)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..rollouts.tree import as_text
 from .endpoint import Conversation
 
 
@@ -28,13 +29,15 @@ class LocalChat:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         from ..engine.patching import unsharded
-        from ..engine.text import TextTools, stop_tokens
+        from ..engine.text import TextTools
+        from ..text.replies import ReplyReader, stop_tokens
 
         self._tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         with unsharded():
             self._model = AutoModelForCausalLM.from_pretrained(model, **model_kwargs).eval().requires_grad_(False)
         self._endings = stop_tokens(self._tokenizer, self._model.generation_config.eos_token_id)
+        self._reader = ReplyReader(self._tokenizer)
         self._name, self._text = model, TextTools(self._tokenizer)
         self._max_tokens, self._batch_size, self._device = max_tokens, batch_size, device
 
@@ -54,5 +57,11 @@ class LocalChat:
                 inputs = tokenizer(prompts, **options)
             settings = {"do_sample": False, "max_new_tokens": self._max_tokens, "pad_token_id": tokenizer.pad_token_id}
             ids = model.generate(**inputs.to(model.device), **settings, eos_token_id=self._endings, synced_gpus=False)
-            replies += tokenizer.batch_decode(ids[:, inputs["input_ids"].size(1) :], skip_special_tokens=True)
+            width = inputs["input_ids"].size(1)
+            replies += [self._read(row[:width], row[width:]) for row in ids.tolist()]
         return [reply.strip() or None for reply in replies]
+
+    def _read(self, context: list[int], ids: list[int]) -> str:
+        end = next((index for index, token in enumerate(ids) if token in self._endings), None)
+        reply = self._reader.read(context, ids[:end], bool(self._tokenizer.chat_template), truncated=end is None)
+        return as_text(reply.completion)

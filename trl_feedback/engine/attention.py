@@ -1,21 +1,36 @@
 """Lets one forward pass replace a model's attention, through transformers' registry of attention functions."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+# What transformers hands to an attention function that does not change what it computes.
+_HARMLESS = frozenset(
+    {"position_ids", "use_cache", "output_attentions", "output_hidden_states", "output_router_logits"}
+)
+
 
 class NotPackedError(RuntimeError):
-    """Some of the model's layers mixed tokens without going through the replacement."""
+    """The model's layers do something to mix tokens that the replacement does not."""
+
+
+class Call(NamedTuple):
+    """One layer's attention. Each tensor is (batch, tokens, heads, features)."""
+
+    query: Tensor
+    key: Tensor
+    output: Tensor
 
 
 class Replacement:
     """Attention over tokens that are not one plain sequence."""
 
     calls = 0
+    unknown: frozenset[str] = frozenset()  # arguments that the layers gave, and that `attend` would ignore
 
     def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         """Take (batch, heads, tokens, features), and return (batch, tokens, heads, features)."""
@@ -33,11 +48,15 @@ class Replacement:
         )
         if self.calls != layers:
             raise NotPackedError(f"{self.calls} of its {layers} layers accept a prefix tree")
+        if self.unknown:
+            raise NotPackedError(f"its attention takes {', '.join(sorted(self.unknown))}, which would be ignored")
         return outputs
 
 
 class _Switch:
     """Wraps a registered attention function. Calls that bring no replacement go to it unchanged."""
+
+    recorded: ClassVar[list[Call] | None] = None
 
     def __init__(self, plain: Callable[..., Any]) -> None:
         self._plain = plain
@@ -45,10 +64,39 @@ class _Switch:
     def __call__(self, module: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
         replacement = kwargs.pop("replacement_attention", None)
         if replacement is None:
-            return self._plain(module, query, key, value, *args, **kwargs)
-        replacement.calls += 1
-        options = {"dropout": kwargs.get("dropout", 0.0), "scaling": kwargs.get("scaling")}
-        return replacement.attend(module, query, key, value, **options), None
+            output, weights = self._plain(module, query, key, value, *args, **kwargs)
+        else:
+            options = {"dropout": kwargs.pop("dropout", 0.0), "scaling": kwargs.pop("scaling", None)}
+            replacement.calls += 1
+            replacement.unknown |= _unknown_arguments(module, *args, **kwargs)
+            output, weights = replacement.attend(module, query, key, value, **options), None
+        if _Switch.recorded is not None:
+            _Switch.recorded.append(Call(query.transpose(1, 2), key.transpose(1, 2), output))
+        return output, weights
+
+
+def _unknown_arguments(
+    module: Any, attention_mask: Tensor | None = None, *unnamed: object, is_causal: bool | None = None, **named: object
+) -> set[str]:
+    unknown = {name for name, value in named.items() if value is not None} - _HARMLESS
+    if unnamed:
+        unknown.add("unnamed arguments")
+    if attention_mask is not None and attention_mask.numel() > 1:
+        unknown.add("a mask of its own")
+    if not (getattr(module, "is_causal", True) if is_causal is None else is_causal):
+        unknown.add("is_causal=False")
+    return unknown
+
+
+@contextmanager
+def recording() -> Iterator[list[Call]]:
+    """Collects every call of attention inside the block."""
+    calls: list[Call] = []
+    _Switch.recorded = calls
+    try:
+        yield calls
+    finally:
+        _Switch.recorded = None
 
 
 def install(config: Any) -> None:

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import math
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,9 @@ VERSION = 1
 
 
 def write_state(checkpoint: Path, method: str, state: dict[str, Any]) -> None:
-    (checkpoint / STATE_NAME).write_text(json.dumps({"version": VERSION, "method": method, **state}, indent=2))
+    (checkpoint / STATE_NAME).write_text(
+        json.dumps({"version": VERSION, "method": method, "saved_at": time.time(), **state}, indent=2)
+    )
 
 
 def read_state(checkpoint: Path, method: str) -> dict[str, Any]:
@@ -53,10 +57,37 @@ def is_whole(checkpoint: Path) -> bool:
     return True
 
 
-def last_whole(output_dir: Path) -> Path:
+def find(output_dir: Path) -> list[Path]:
+    """In the order of their steps."""
     numbered = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
-    for path in sorted(numbered, key=lambda path: int(path.name.rpartition("-")[2]), reverse=True):
+    return sorted(numbered, key=lambda path: int(path.name.rpartition("-")[2]))
+
+
+def last_whole(output_dir: Path) -> Path:
+    """The one saved last, which need not have the highest step if an earlier run used the same folder."""
+    whole = []
+    for path in find(output_dir):
         if is_whole(path):
-            return path
-        logger.warning(f"Skipping {path}, whose save did not finish.")
-    raise ValueError(f"There is no whole checkpoint in {output_dir}. Start without resume_from_checkpoint.")
+            whole.append(path)
+        else:
+            logger.warning(f"Skipping {path}, whose save did not finish.")
+    if not whole:
+        raise ValueError(f"There is no whole checkpoint in {output_dir}. Start without resume_from_checkpoint.")
+    return max(reversed(whole), key=_saved_at)
+
+
+def _saved_at(checkpoint: Path) -> float:
+    try:
+        return float(json.loads((checkpoint / STATE_NAME).read_text())["saved_at"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return 0.0
+
+
+def place_in_stream(checkpoint: Path, accumulation: int) -> tuple[int, int]:
+    """The pass over a streamed dataset that a checkpoint was in, and the batches of it that were done.
+
+    transformers takes one pass to last for all of `max_steps`, and counts the share of that in `epoch`.
+    """
+    state = json.loads((checkpoint / TRAINER_STATE_NAME).read_text())
+    finished = max(math.ceil(state["epoch"]) - 1, 0)
+    return finished, round((state["epoch"] - finished) * state["max_steps"] * accumulation)

@@ -8,6 +8,7 @@ from typing import Any
 
 from packaging.version import Version
 from torch import nn
+from torch.optim import Optimizer
 
 from .config import FeedbackConfig
 from .precision import warn_of_lost_updates
@@ -27,8 +28,9 @@ def check_options(args: FeedbackConfig) -> None:
     if args.use_adaptive_entropy:
         raise refuse("use_adaptive_entropy", "its controller expects one pass per batch", "Use a fixed entropy_coef")
     if args.use_transformers_continuous_batching:
+        name = "use_transformers_paged" if args.use_transformers_paged else "use_transformers_continuous_batching"
         reason = "it does not promise to return completions in the order of their contexts"
-        raise refuse("use_transformers_continuous_batching", reason, "Turn it off, or set use_vllm=True")
+        raise refuse(name, reason, "Turn it off, or set use_vllm=True")
     if "lomo" in args.optim:
         raise refuse(f"optim={args.optim.value}", "it updates the weights in every backward pass", "Choose another")
     if args.remove_unused_columns:
@@ -36,12 +38,33 @@ def check_options(args: FeedbackConfig) -> None:
         raise refuse("remove_unused_columns=True", reason, "Leave it at False")
     if args.fsdp:
         raise refuse_fsdp()
+    if (
+        args.parallelism_config is not None
+        and args.parallelism_config.total_size > args.parallelism_config.dp_replicate_size
+    ):
+        reason = "ranks that share one copy of the model would be given different passes"
+        raise refuse("parallelism_config", reason, "Leave it unset, and use DeepSpeed ZeRO-3")
+    if args.world_size > 1:
+        _check_dealing(args)
     if args.n_gpu > 1:
         reason = "one process sees several GPUs, and a pass cannot be split between them"
         raise refuse("DataParallel", reason, "Start with `accelerate launch`, or set CUDA_VISIBLE_DEVICES to one GPU")
     args._require_choice("scale_rewards", ("group", "batch", "none"))
     args._require_choice("multi_objective_aggregation", ("sum_then_normalize", "normalize_then_sum"))
     args._require_choice("importance_sampling_level", ("token", "sequence"))
+
+
+def _check_dealing(args: FeedbackConfig) -> None:
+    dealing, reason = args.accelerator_config, "each rank must get its own equal part of the same batch"
+    unusual = {
+        "accelerator_config's split_batches": dealing.split_batches,
+        "accelerator_config's dispatch_batches": dealing.dispatch_batches,
+        "accelerator_config's even_batches=False": not dealing.even_batches,
+        "dataloader_in_order=False": not args.dataloader_in_order,
+    }
+    for option, is_set in unusual.items():
+        if is_set:
+            raise refuse(f"{option} on several ranks", reason, "Leave it unset")
 
 
 def refuse_fsdp() -> ValueError:
@@ -54,10 +77,27 @@ def check_built_trainer(trainer: Any) -> None:
         raise refuse_fsdp()
     if trainer.aux_loss_enabled:
         raise refuse("router_aux_loss_coef", _DEPENDS_ON_SPLIT, "Set router_aux_loss_coef=0.0")
+    check_trainable(trainer.model, trainer.optimizer)
     plugin = trainer.accelerator.state.deepspeed_plugin if trainer.is_deepspeed_enabled else None
     if plugin:
         check_deepspeed(plugin.deepspeed_config, version("deepspeed"))
     warn_of_lost_updates(trainer.model.parameters(), trainer.args, plugin and plugin.deepspeed_config)
+
+
+def check_trainable(model: nn.Module, optimizer: Optimizer | None) -> None:
+    trained = {parameter for parameter in model.parameters() if parameter.requires_grad}
+    if not trained:
+        fix = (
+            "PeftModel.from_pretrained(..., is_trainable=True)"
+            if hasattr(model, "peft_config")
+            else "model.requires_grad_()"
+        )
+        raise ValueError(f"The model has nothing to train: all of its parameters are frozen. Use {fix}.")
+    if optimizer and not any(trained.intersection(group["params"]) for group in optimizer.param_groups):
+        raise ValueError(
+            "The optimizer has nothing to train: it holds none of the model's trainable parameters. Build it from the "
+            "model that you pass, after any adapter is added."
+        )
 
 
 def check_deepspeed(config: Mapping[str, Any], installed: str) -> None:

@@ -7,7 +7,6 @@ from functools import wraps
 
 from torch import nn
 from transformers import PreTrainedModel
-from trl.generation.vllm_generation import VLLMGeneration
 from trl.trainer import grpo_trainer
 
 from .config import FeedbackConfig
@@ -33,12 +32,14 @@ def seats(args: FeedbackConfig) -> int:
 def starting_vllm(args: FeedbackConfig) -> Iterator[None]:
     """Around TRL's constructor, which builds vLLM."""
 
-    def start(model: nn.Module, **options: object) -> VLLMGeneration:
+    build = grpo_trainer.VLLMGeneration
+
+    def start(model: nn.Module, **options: object) -> object:
         if args.vllm_mode != "colocate":
-            return VLLMGeneration(model, **options)
+            return build(model, **options)
         # vLLM's Transformers backend builds its copy with `from_config`, which ZeRO-3 would shard.
         with unsharded(), _keeping_classes_usable(model):
-            return VLLMGeneration(model, **options | {"max_num_seqs": seats(args)})
+            return build(model, **options | {"max_num_seqs": seats(args)})
 
     with swapped(grpo_trainer, VLLMGeneration=start):
         yield

@@ -24,6 +24,9 @@ class FeedbackConfig(GRPOConfig):
     """[`~trl.GRPOConfig`], with the options that all of this package's trainers share.
 
     Args:
+        verifier (`str`, *optional*):
+            The reward function that decides which attempts are solved: its name, as in the metrics, or its place
+            from 0. If `None`, it is the first.
         solved_threshold (`float`, *optional*, defaults to `1.0`):
             Verifier reward at which an attempt is solved, unless its `Verdict` says otherwise.
         share_prefixes (`bool`, *optional*, defaults to `True`):
@@ -50,6 +53,7 @@ class FeedbackConfig(GRPOConfig):
     max_context_length: int | None = option(None, "Most tokens that an attempt is sampled from.")
     max_logged_trees: int = option(16, "Trees per step in the rollout log: 0 for none, -1 for all.")
     vllm_max_num_seqs: int | None = option(None, "Most attempts that colocated vLLM decodes at once. Default: 512.")
+    verifier: str | None = option(None, "The reward function that decides what is solved. Default: the first.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,6 +104,12 @@ class FeedbackConfig(GRPOConfig):
         """Return `args` as this class, with the defaults for the fields that it lacks."""
         if not isinstance(args, GRPOConfig):
             raise TypeError(f"args must be a {cls.__name__} or a GRPOConfig, but got {type(args).__name__}.")
+        is_ours = isinstance(args, FeedbackConfig) and not issubclass(cls, type(args))
+        if not isinstance(args, cls) and (is_ours or type(args).__module__.startswith("trl.experimental")):
+            raise ValueError(
+                f"args is a {type(args).__name__}, which is another method's config, so its own options would be "
+                f"ignored. Pass a {cls.__name__} or a plain GRPOConfig, or use that method's trainer."
+            )
         if not isinstance(args, cls):
             # TRL's `__post_init__` rejects its own output, so a built config cannot go through `__init__` again.
             defaults = {new.name: new.default for new in dataclasses.fields(cls) if not hasattr(args, new.name)}

@@ -1,16 +1,18 @@
 """Runs reward functions through TRL, and keeps what TRL's reward tensor would lose."""
 
+import asyncio
 import copy
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 from torch import nn
 from trl.trainer.utils import is_async_callable
 
+from ..awaiting import loop, resolve
+from ..rewards.calling import checked, to_grade, verifier_index
 from ..rollouts.tree import Grade, Group, Sample, Task
-from ..rollouts.verdict import Verdict
 from .patching import swapped
 from .ranks import Ranks
 
@@ -21,6 +23,8 @@ class Grader:
     def __init__(self, trainer: Any, ranks: Ranks) -> None:
         self._trainer = trainer
         self._ranks = ranks
+        self.verifier = verifier_index(trainer.args.verifier, trainer.reward_func_names)
+        trainer.async_loop = loop()  # TRL starts one for each trainer, and providers and auditors would run on another
 
     def grade(self, rows: Sequence[tuple[Group, Sample]]) -> list[Grade]:
         """Grade a round that all ranks hold, and give all the grades to all. A collective."""
@@ -38,11 +42,11 @@ class Grader:
         return [grade for part in grades for grade in part]
 
     def verifier_scores(self, rows: Sequence[tuple[Group, Sample]]) -> list[float | None]:
-        """The first reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""
+        """The verifier's reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""
         names = ("reward_funcs", "reward_func_names", "reward_processing_classes")
-        first = {name: getattr(self._trainer, name)[:1] for name in names}
-        with swapped(self._trainer, **first, _pending_metrics=defaultdict(list)):
-            return [grade.rewards[0] for grade in self.grade(rows)]
+        alone = {name: [getattr(self._trainer, name)[self.verifier]] for name in names}
+        with swapped(self._trainer, **alone, _pending_metrics=defaultdict(list)), swapped(self, verifier=0):
+            return [grade.reward for grade in self.grade(rows)]
 
     def _grade_batch(
         self, rows: Sequence[tuple[Group, Sample]], width: int, spare: tuple[Group, Sample]
@@ -52,7 +56,7 @@ class Grader:
         padded = [*rows, *[spare] * (width - len(rows))]
         recorder = _Recorder(max(len(rows), 1), width)
         functions = [recorder.wrap(index, function) for index, function in enumerate(trainer.reward_funcs)]
-        with swapped(trainer, reward_funcs=functions):
+        with swapped(trainer, reward_funcs=functions), closing(recorder):
             tensor = trainer._calculate_rewards(
                 [_columns(group, sample) for group, sample in padded],
                 [copy.deepcopy(group.task["prompt"]) for group, _ in padded],
@@ -69,10 +73,12 @@ class Grader:
         if recorder.error is not None:
             raise recorder.error
         outputs = [
-            _checked(name, recorder.outputs.get(index, model_scores[index][: recorder.real]), recorder.real)
+            checked(name, recorder.outputs.get(index, model_scores[index][: recorder.real]), recorder.real)
             for index, name in enumerate(trainer.reward_func_names)
         ]
-        grades = [to_grade(values, trainer.args.solved_threshold) for values in zip(*outputs, strict=True)]
+        grades = [
+            to_grade(values, trainer.args.solved_threshold, self.verifier) for values in zip(*outputs, strict=True)
+        ]
         for column, values in extra.items():
             for grade, value in zip(grades, values, strict=False):
                 grade.extra[column] = value
@@ -95,16 +101,23 @@ class _Recorder:
         self.real, self._width = real, width
         self.outputs: dict[int, Any] = {}
         self.error: Exception | None = None
+        self._running: list[asyncio.Task[list[float]] | None] = []
+
+    def close(self) -> None:
+        """After Ctrl-C, asynchronous functions would run on into the next step."""
+        for task in filter(None, self._running):
+            loop().call_soon_threadsafe(task.cancel)
 
     def wrap(self, index: int, function: Any) -> Callable[..., Any]:
         def call(**kwargs: Any) -> list[float]:
             try:
-                self.outputs[index] = function(**self._trim(kwargs))
+                self.outputs[index] = resolve(function(**self._trim(kwargs)))
             except Exception as error:
                 self.error = self.error or error
             return [0.0] * self._width
 
         async def call_async(**kwargs: Any) -> list[float]:
+            self._running.append(asyncio.current_task())
             try:
                 self.outputs[index] = await function(**self._trim(kwargs))
             except Exception as error:
@@ -117,36 +130,3 @@ class _Recorder:
 
     def _trim(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return {key: value if key in _NOT_PER_ROW else value[: self.real] for key, value in kwargs.items()}
-
-
-def _checked(name: str, output: Any, expected: int) -> list[float | None]:
-    try:
-        values = [value if value is None or isinstance(value, Verdict) else _number(value) for value in output]
-    except TypeError as error:
-        raise TypeError(
-            f"The reward function {name!r} must return a list of numbers, Verdicts or None, but gave {output!r:.200}."
-        ) from error
-    if len(values) != expected:
-        raise ValueError(f"The reward function {name!r} returned {len(values)} rewards for {expected} completions.")
-    if any(value is not None and math.isinf(value) for value in values):
-        raise ValueError(f"The reward function {name!r} returned an infinite reward. Return a finite one, or None.")
-    return [None if value is None or math.isnan(value) else value for value in values]
-
-
-def _number(value: Any) -> float:
-    if isinstance(value, str | bytes):
-        raise TypeError("text is not a reward")
-    return float(value)
-
-
-def to_grade(values: Sequence[float | None], solved_threshold: float) -> Grade:
-    """Combine one attempt's rewards. Only the first, the verifier's, decides on success and gives feedback."""
-    rewards = tuple(None if value is None else float(value) for value in values)
-    verdict = values[0]
-    if verdict is None:
-        return Grade(rewards)
-    if not isinstance(verdict, Verdict):
-        verdict = Verdict(verdict)
-    solved = verdict >= solved_threshold if verdict.solved is None else verdict.solved
-    # Lone surrogates, which programs can print, cannot be tokenised or stored.
-    return Grade(rewards, solved, verdict.feedback.encode(errors="replace").decode())

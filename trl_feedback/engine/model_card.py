@@ -12,7 +12,7 @@ from ..rollouts.history import numbers
 logger = logging.getLogger(__name__)
 
 _VALIDATION = re.compile(
-    r"eval_(\w+_)?(reward|rewards/.*/mean|\w+_rate(/turn_\d+)?|countdown/.*|noise/debiased_reward)"
+    r"eval_(\w+_)?(reward|rewards/.*/mean|\w+_rate(/turn_\d+)?|solved_within/.*|countdown/.*|noise/debiased_reward)"
 )
 _SAMPLING = ("num_samples", "temperature", "top_p", "max_completion_length", "seed")
 

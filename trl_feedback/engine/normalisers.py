@@ -27,6 +27,10 @@ class Totals:
     def pair_share(self, pairs: int) -> float:
         return self.ranks * pairs / self.pairs_per_batch
 
+    def size(self, loss_type: str) -> float:
+        """What a batch's loss is a mean over."""
+        return max(self.rows_per_batch if loss_type in _BY_ROWS else self.batch_tokens, 1)
+
     def weight(self, loss_type: str, rows: int, tokens: int) -> float:
         """The factor on TRL's loss for a pass with this many rows and trained tokens."""
         if loss_type in _BY_GENERATION_TOKENS:

@@ -13,8 +13,10 @@ from trl.trainer.utils import redact_secrets
 
 from ..rollouts import history
 from ..rollouts.advantages import Array
-from ..rollouts.tree import Attempt, Group, attempts_of
-from .metrics import mean, reward_matrix, rollout_metrics
+from ..rollouts.tree import Attempt, Group, attempts_of, verifier_first
+from .diagnosis import STEPS, Diagnosis, Evidence, findings
+from .grading import Grader
+from .metrics import mean, pooled, reward_matrix, rollout_metrics
 from .patching import swapped
 from .resumable import ResumableTrainer
 
@@ -29,10 +31,15 @@ def _without_gaps(on_log: Any, *args: Any, logs: dict[str, Any], **kwargs: Any) 
 
 
 class ReportingTrainer(ResumableTrainer):
+    _grader: Grader
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._seconds: dict[str, dict[str, float]] = {"train": defaultdict(float), "eval": defaultdict(float)}
         self._warned_of_ratios = False
+        self._evidence: Evidence | None = None
+        self._evaluated: dict[str, list[tuple[float, float]]] = defaultdict(list)  # each batch's (tasks, value)
+        self._tasks_in_batch = 0
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """A metric that has no value at this step is `None` in `log_history`, and is kept from the trackers."""
@@ -50,9 +57,47 @@ class ReportingTrainer(ResumableTrainer):
                 stack.enter_context(swapped(tracker, on_log=partial(_without_gaps, tracker.on_log)))
             super().log(logs, start_time)
 
+    def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
+        """TRL would average its batches as equals, and log every evaluation set under the same names."""
+        self._evaluated.clear()
+        output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
+        for name, batches in self._evaluated.items():
+            output.metrics[f"{metric_key_prefix}_{name}"] = pooled(name, batches)
+        return output
+
+    def _diagnosis(self) -> Diagnosis | None:
+        """What it means for the method if the verifier passes everything, or nothing."""
+        return None
+
+    @property
+    def _threshold_in_force(self) -> float:
+        return float(self.args.solved_threshold)
+
+    def _start_logs(self, step: int) -> None:
+        super()._start_logs(step)
+        self._evidence, self._diagnosed_at = Evidence(), step + STEPS
+
+    def _forget_step(self) -> None:
+        super()._forget_step()
+        for seconds in self._seconds.values():
+            seconds.clear()
+
+    def _after_step(self) -> None:
+        self._record_seconds()
+        if self._evidence is None or self.state.global_step < min(self._diagnosed_at, self.state.max_steps):
+            return
+        evidence, self._evidence = self._evidence, None
+        if diagnosis := self._diagnosis():
+            names, verifier = self.reward_func_names, self._grader.verifier
+            for finding in findings(evidence, diagnosis, names, verifier, self._threshold_in_force):
+                logger.warning(finding)
+
     def _record(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
-            self._metrics[self._mode][name].append(value)
+            if self.model.training:
+                self._metrics["train"][name].append(value)
+            else:
+                self._evaluated[name].append((self._tasks_in_batch, value))
         if metrics.get(_MODIFIED_RATIOS, 0.0) > 0.25 and not self._warned_of_ratios and self._ranks.index == 0:
             self._warned_of_ratios = True
             logger.warning(
@@ -66,20 +111,28 @@ class ReportingTrainer(ResumableTrainer):
 
     @property
     def _weights(self) -> Array:
-        return np.array(self.reward_weights.tolist())
+        return np.array(verifier_first(self.reward_weights.tolist(), self._grader.verifier))
+
+    @property
+    def _reward_names(self) -> list[str]:
+        return verifier_first(self.reward_func_names, self._grader.verifier)
 
     def _report(self, trees: list[Group]) -> None:
         attempts = attempts_of(trees)
         if self.model.training:
             self.state.num_input_tokens_seen += sum(len(a.group.prompt_ids) + len(a.sample.ids) for a in attempts)
             self._ranks.from_first(lambda: self._rollout_writer.write(self.state.global_step + 1, trees))
-        self._metrics[self._mode]["num_tokens"] = [self.state.num_input_tokens_seen]
-        self._record(rollout_metrics(trees, self.reward_func_names, self._weights))
+            self._metrics["train"]["num_tokens"] = [self.state.num_input_tokens_seen]
+            if self._evidence is not None:
+                self._evidence.add(trees)
+        else:
+            self._record({"num_tokens": self.state.num_input_tokens_seen})
+        self._record(rollout_metrics(trees, self._reward_names, self._weights))
         logged: dict[str, list[float]] = defaultdict(list)
         for name, values in self._ranks.concatenate(list(self._pending_metrics.items())):
             logged[name] += values
         self._pending_metrics.clear()
-        self._record({name: mean(values) for name, values in logged.items()})
+        self._record({name: float(mean(values)) for name, values in logged.items()})
         if self.log_completions:
             self._fill_completions_table(attempts)
 
@@ -89,7 +142,7 @@ class ReportingTrainer(ResumableTrainer):
         self._logs.update(
             prompt=redact_secrets([attempt.group.prompt for attempt in attempts]),
             completion=redact_secrets([attempt.sample.completion for attempt in attempts]),
-            rewards=dict(zip(self.reward_func_names, reward_matrix(attempts).T.tolist(), strict=True)),
+            rewards=dict(zip(self._reward_names, reward_matrix(attempts).T.tolist(), strict=True)),
             advantages=[attempt.advantage for attempt in attempts],
             extra={"turn": [attempt.group.turn for attempt in attempts], **extra},
         )

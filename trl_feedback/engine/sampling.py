@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from transformers.integrations import is_deepspeed_zero3_enabled
-from trl.chat_template_utils import parse_response
 from trl.extras.profiling import profiling_context
 
 from ..rollouts.tree import Group, Ids, Sample, Text
+from ..text.replies import ReplyReader
 from . import decoding
 from .attention import head_shape
 from .checks import refuse
@@ -27,6 +27,7 @@ class Sampler:
     def __init__(self, trainer: Any, ranks: Ranks) -> None:
         self._trainer = trainer
         self._ranks = ranks
+        self._reader = ReplyReader(trainer._tokenizer, trainer.processing_class.chat_template)
 
     def tokenize(self, prompts: Sequence[Text]) -> list[Ids]:
         """Render contexts as TRL does, which is how the model will see them in deployment."""
@@ -40,6 +41,9 @@ class Sampler:
         """Keep vLLM awake for all of a step's turns. TRL would put it to sleep, and push the weights, at each."""
         trainer = self._trainer
         vllm = trainer.vllm_generation if trainer.use_vllm else None
+        if vllm is not None and vllm.mode == "colocate":
+            engine = vllm.llm.llm_engine  # an interrupted step leaves requests, whose outputs would join the next
+            engine.abort_request(list(engine.output_processor.request_states), internal=True)
         if vllm is None or vllm.mode != "colocate" or not vllm.enable_sleep_mode:
             yield
             return
@@ -125,33 +129,33 @@ class Sampler:
         ids, logprobs, supports = self._trainer._generate_single_turn([contexts[g] for g in rows], None, {}, repeats)
         if len(ids) != len(rows):
             raise RuntimeError(f"The generator returned {len(ids)} completions for {len(rows)} contexts.")
-        completions = [self._decode(group, contexts[group], list(ids[row])) for row, group in enumerate(rows)]
-        return self.as_samples(ids, completions, logprobs, supports)
+        return self.as_samples(rows, ids, logprobs, supports)
 
-    def as_samples(
-        self, ids: Any, completions: Sequence[Text], logprobs: Any, supports: Any, masks: Any = None
-    ) -> list[Sample]:
-        """From the lists that TRL's generators return, of which the last three may be `None`."""
-        endings = {*self._trainer.eos_token_ids, self._trainer._tokenizer.pad_token_id}
-        return [
-            Sample(
-                ids=np.asarray(ids[row], np.int32),
-                completion=completion,
-                truncated=not len(ids[row]) or ids[row][-1] not in endings,
-                logprobs=None if logprobs is None else np.asarray(logprobs[row], np.float32),
-                support=None if supports is None else flatten_support(supports[row]),
-                written=None if masks is None else np.asarray(masks[row], np.int32),
-            )
-            for row, completion in enumerate(completions)
-        ]
+    def as_samples(self, rows: Sequence[Group], ids: Any, logprobs: Any = None, supports: Any = None) -> list[Sample]:
+        """From the lists that TRL's generators return."""
+        endings, samples = {*self._trainer.eos_token_ids, self._trainer._tokenizer.pad_token_id}, []
+        for row, group in enumerate(rows):
+            truncated = not len(ids[row]) or ids[row][-1] not in endings
+            is_chat, context = not isinstance(group.prompt, str), group.prompt_ids.tolist()
+            reply = self._reader.read(context, ids[row], is_chat, truncated, group.prefill, self._trainer.tools)
+            sample = Sample(np.asarray(ids[row], np.int32), reply.completion, truncated, unfinished=reply.unfinished)
+            sample.logprobs = None if logprobs is None else np.asarray(logprobs[row], np.float32)
+            sample.support = None if supports is None else flatten_support(supports[row])
+            samples.append(sample)
+        return samples
 
-    def _decode(self, group: Group, prompt_ids: list[int], ids: list[int]) -> Text:
-        tokenizer = self._trainer._tokenizer
-        if isinstance(group.prompt, str):
-            return str(tokenizer.decode(ids, skip_special_tokens=True))
-        if getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None):
-            return [parse_response(tokenizer, ids, prefix=prompt_ids, tools=self._trainer.tools)]
-        return [{"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True)}]
+    def as_episode(self, group: Group, sample: Sample, completion: Text, written: Sequence[int] | None) -> Sample:
+        """A sample from TRL's own loops, whose `completion` may hold tools' results. Its last reply is read again."""
+        if written is None:
+            return sample
+        start = max((index + 1 for index, flag in enumerate(written) if not flag), default=0)
+        context, last = [*group.prompt_ids.tolist(), *sample.ids[:start].tolist()], sample.ids[start:].tolist()
+        sample.completion, sample.written, sample.unfinished = completion, np.asarray(written, np.int32), ""
+        if last and self._reader.is_unfinished(context, last, sample.truncated):
+            reply = self._reader.read(context, last, not isinstance(completion, str), sample.truncated)
+            sample.completion = "" if isinstance(completion, str) else [*completion[:-1], *reply.completion]
+            sample.unfinished = reply.unfinished
+        return sample
 
 
 def _cache_bytes_per_token(model: Any) -> int:

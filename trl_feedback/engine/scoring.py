@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
 from ..rollouts.tree import Attempt, Grade, Group, Sample
-from . import attention, flex
+from . import attention, flex, probe
 from .batches import collate, filler
 from .packing import TrieAttention
 from .patching import swapped
@@ -93,6 +92,8 @@ class Scorer:
             return
         self._packing_decided = True
         reason = attention.obstacle(self._trainer.model.config)
+        if self._trainer.args.neftune_noise_alpha:
+            reason = "neftune_noise_alpha scales its noise by the length of a row"
         if not reason and self._trainer.accelerator.device.type == "cuda":
             self._try_flex()
         reason = reason or next(filter(None, self._ranks.gather(self._probe)), "")
@@ -110,23 +111,26 @@ class Scorer:
             logger.warning(f"Prefixes are shared without FlexAttention, which failed its check: {reason}")
 
     def _probe(self) -> str | None:
-        model = self._trainer.model
+        model, args, tokenizer = self._trainer.model, self._trainer.args, self._trainer._tokenizer
         attention.install(model.config)
-        ids = np.random.default_rng(0).integers(len(self._trainer._tokenizer), size=24).astype(np.int32)
-        group = Group({}, "", ids[:8])
-        batch = self.batch([Attempt(group, Sample(part, ""), Grade((None,))) for part in np.split(ids[8:], 2)])
+        sequences = probe.rows(sorted(set(range(len(tokenizer))) - set(tokenizer.added_tokens_decoder)))
+        group = Group({}, "", sequences[0][: probe.STEM])
+        attempts = [Attempt(group, Sample(ids[probe.STEM :], ""), Grade((None,))) for ids in sequences]
+        with swapped(self._trainer, pad_to_multiple_of=None):
+            batch = self.batch(attempts)
+
+        def packed() -> Tensor:
+            with swapped(self, packed=True):
+                return self.logps(model, batch)
+
         modes = {module: module.training for module in model.modules()}
         model.eval()  # dropout would differ between the two runs
+        is_exact = model.dtype == torch.float32 and not (args.bf16 or args.fp16)
         try:
             with self._no_grad():
-                plain = self.logps(model, batch)
-                with swapped(self, packed=True):
-                    error = (self.logps(model, batch) - plain).abs().mean().item()
+                return probe.difference(sequences, lambda: self.logps(model, batch), packed, is_exact)
         except (RuntimeError, TypeError, ValueError, IndexError) as failure:
             return f"it cannot run a prefix tree ({failure})"
         finally:
             for module, training in modes.items():
                 module.training = training
-        exact = model.dtype == torch.float32 and not (self._trainer.args.bf16 or self._trainer.args.fp16)
-        tolerance = 1e-2 if exact else 0.25
-        return None if error <= tolerance else f"its packed and plain log-probabilities differ by {error:.2g}"

@@ -57,4 +57,6 @@ class SingleTurnTrainer(FeedbackTrainer):
         if images and any(images):
             raise refuse("images from tools or environments", "attempts are trained as text only", "Return text")
         contexts = [Group(t, t["prompt"], np.asarray(row, np.int32)) for t, row in zip(tasks, prompt_ids, strict=True)]
-        return list(zip(contexts, self._sampler.as_samples(ids, completions, logprobs, supports, masks), strict=True))
+        samples = self._sampler.as_samples(contexts, ids, logprobs, supports)
+        episodes = map(self._sampler.as_episode, contexts, samples, completions, masks or [None] * len(ids))
+        return list(zip(contexts, episodes, strict=True))

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
-
 from ..rollouts.tree import Text
 
 _CUT = "\n[...]\n"
@@ -51,17 +49,6 @@ class TextTools:
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
-
-
-def end_of_turn(tokenizer: Any) -> int | None:
-    """The token with which the chat template ends a reply. A base model does not list it among its stop tokens."""
-    return get_chat_template_end_of_turn_token_id(tokenizer) if tokenizer.chat_template else None
-
-
-def stop_tokens(tokenizer: Any, own: int | list[int] | None) -> list[int]:
-    """The tokenizer's, the chat template's and the model's `own`, as in TRL."""
-    tokens = [tokenizer.eos_token_id, end_of_turn(tokenizer), *(own if isinstance(own, list) else [own])]
-    return sorted({token for token in tokens if token is not None})
 
 
 def _any_of(names: Iterable[str]) -> re.Pattern[str]:

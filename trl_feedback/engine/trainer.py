@@ -9,18 +9,19 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from datasets import Dataset
-from torch import Tensor
+from datasets import Dataset, IterableDataset
+from torch import Tensor, nn
 from trl.trainer.utils import get_config_model_id
 
 from ..rollouts.advantages import group_advantages
 from ..rollouts.log import RolloutWriter
 from ..rollouts.tree import Attempt, Group, Task, as_text, check_task
+from ..text.replies import end_of_turn
 from . import checks
 from .colocation import starting_vllm
 from .config import FeedbackConfig
 from .grading import Grader
-from .metrics import reward_matrix
+from .metrics import Mean, reward_matrix
 from .normalisers import LOSS_TYPES
 from .packing import packed_scores
 from .patching import head_tiles_for, swapped
@@ -28,7 +29,9 @@ from .publishing import PublishingTrainer
 from .ranks import Ranks
 from .sampling import Sampler
 from .scoring import Scorer
-from .text import TextTools, end_of_turn
+from .steps import StepEdges
+from .streams import WholeStream
+from .text import TextTools
 from .update import Updater, Work
 
 
@@ -71,6 +74,8 @@ class FeedbackTrainer(PublishingTrainer):
         self._trl_samples = any(value is not None for value in own_loops.values())
         if (reward_funcs is None or reward_funcs == []) and environment_factory is None:
             raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
+        if isinstance(model, nn.Module) and peft_config is None:
+            checks.check_trainable(model, None)
         # TRL builds a reference policy only for a KL term.
         with swapped(args, beta=args.beta or float(args._needs_reference())), starting_vllm(args):
             super().__init__(
@@ -99,6 +104,8 @@ class FeedbackTrainer(PublishingTrainer):
         self._context_limit = checks.context_limit(args, self.model.config)
         self._planned: deque[Work] = deque()
         self._batches_into_step = 0
+        self._step_edges = StepEdges(self._after_step)
+        self.callback_handler.callbacks.insert(0, self._step_edges)
         self._eval_rows_left = sys.maxsize
         if not self._trl_samples:  # environments and a `rollout_func` supply prompts and columns of their own
             self._check_datasets()
@@ -193,6 +200,7 @@ class FeedbackTrainer(PublishingTrainer):
         if not self.model.training:
             rows = min(rows, self._eval_rows_left)  # accelerate pads the last batch with rows from the first
             self._eval_rows_left -= rows
+            self._tasks_in_batch = rows // size
         if rows % size != 0:
             raise ValueError(
                 f"A batch of {rows} rows over all processes does not divide into groups of {size}. Change "
@@ -248,8 +256,25 @@ class FeedbackTrainer(PublishingTrainer):
         self._batches_into_step += 1
         if self.accelerator.sync_gradients:
             self._batches_into_step = 0
-            self._record_seconds()
         return loss
+
+    def _forget_step(self) -> None:
+        super()._forget_step()
+        self._planned.clear()
+        self._batches_into_step = 0
+        self._step_edges.abandon()
+
+    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        is_dealt = isinstance(dataset, IterableDataset) and self._ranks.count > 1
+        return super()._get_dataloader(WholeStream(dataset) if is_dealt else dataset, *args, **kwargs)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """A streamed set is read whole, since only its length tells its last tasks from the padding after them."""
+        dataset = self.eval_dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        dataset = self.eval_dataset if dataset is None else dataset
+        if isinstance(dataset, IterableDataset):
+            eval_dataset = Dataset.from_list(list(dataset))
+        return super().get_eval_dataloader(eval_dataset)
 
     def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
         """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
@@ -276,6 +301,7 @@ class FeedbackTrainer(PublishingTrainer):
         with self._timed("updating"):
             loss = self._updater.run(model, inputs["work"])
         self._record_seconds()
+        self._record({"loss": Mean(loss.item(), inputs["work"].totals.size(self.loss_type))})
         return loss
 
     def _get_per_token_logps_and_entropies(

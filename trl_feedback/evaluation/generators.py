@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..chat.endpoint import ChatEndpoint
-from ..engine.text import TextTools, stop_tokens
+from ..engine.text import TextTools
 from ..murphy.context import ContextBuilder, Turn, with_turns
-from ..rollouts.tree import Ids, Text
+from ..rollouts.tree import Ids, Text, as_text
+from ..text.replies import ReplyReader, stop_tokens
 from .settings import Settings
 
 _TOO_LONG = re.compile(r"context (length|window|size)|maximum.{0,20}(length|tokens)|too long", re.IGNORECASE)
@@ -44,7 +45,7 @@ class _Local(Generator):
     """Builds each context as `MurphyTrainer` does."""
 
     def __init__(self, tokenizer: Any, window: int | None, settings: Settings) -> None:
-        self._tokenizer, self._settings = tokenizer, settings
+        self._tokenizer, self._settings, self._reader = tokenizer, settings, ReplyReader(tokenizer)
         self._room = (window or sys.maxsize) - settings.max_completion_length
         if self._room < 1:
             raise ValueError(
@@ -74,13 +75,16 @@ class _Local(Generator):
     def __call__(self, requests: Sequence[Request]) -> list[Reply | None]:
         contexts = {row: ids for row, request in enumerate(requests) if (ids := self._context(request))}
         sampled = self._sample(list(contexts.values()), [requests[row].seed for row in contexts]) if contexts else []
-        replies = {row: self._reply(contexts[row], *result) for row, result in zip(contexts, sampled, strict=True)}
+        replies = {
+            row: self._reply(requests[row], contexts[row], *result)
+            for row, result in zip(contexts, sampled, strict=True)
+        }
         return [replies.get(row) for row in range(len(requests))]
 
-    def _reply(self, context: list[int], ids: list[int], truncated: bool) -> Reply:
-        """Where the template opens the thinking, a reply cut short gets that tag, so that it is no answer."""
-        opening = re.search(r"<think(ing)?>\s*$", self._tokenizer.decode(context[-16:])) if truncated else None
-        return Reply((opening[0] if opening else "") + self._tokenizer.decode(ids, skip_special_tokens=True), truncated)
+    def _reply(self, request: Request, context: list[int], ids: list[int], truncated: bool) -> Reply:
+        is_chat = bool(self._tokenizer.chat_template) and not isinstance(request.task, str)
+        completion, unfinished = self._reader.read(context, ids, is_chat, truncated)
+        return Reply(f"<think>{unfinished}" if unfinished else as_text(completion), truncated)
 
     def _sample(self, contexts: list[list[int]], seeds: list[int]) -> list[tuple[list[int], bool]]:
         """Each completion's ids, and whether it was cut short."""

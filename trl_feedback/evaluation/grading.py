@@ -11,8 +11,8 @@ from rapidfuzz.distance import Levenshtein
 from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeReward
 from ..rewards.calling import apply
 from ..rewards.countdown import audit, returned_files
-from ..rewards.replies import without_reasoning
 from ..rollouts.tree import Task
+from ..text.reasoning import without_reasoning
 from ..varl import SummaryFeatures, edit_distance
 from ..varl.signal import feature_entropy
 from .summary import Record

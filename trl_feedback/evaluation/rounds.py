@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..murphy.context import Turn
 from ..rewards.calling import apply
 from ..rollouts.tree import Task
+from ..text.reasoning import as_earlier_turn
 from .benchmarks import Benchmark, visible_tests
 from .generators import Generator, Request
 from .grading import Graders
@@ -24,8 +25,12 @@ class _Chain:
     attempts: list[Record] = field(default_factory=list)
 
     def request(self) -> Request:
-        history = [Turn(attempt["reply"], attempt["feedback"]) for attempt in self.attempts]
+        history = [Turn(self._shown(attempt), attempt["feedback"]) for attempt in self.attempts]
         return Request(self.task["prompt"], history, zlib.crc32(f"{self.name} {len(history)}".encode()) >> 1)
+
+    def _shown(self, attempt: Record) -> str:
+        is_plain = isinstance(self.task["prompt"], str)
+        return attempt["reply"] if is_plain else as_earlier_turn(attempt["reply"], attempt["truncated"])
 
 
 def run_batch(

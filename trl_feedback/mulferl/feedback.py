@@ -24,22 +24,22 @@ class Replies:
 
 class FeedbackSource:
     def __init__(self, provider: Callable[..., Any], ranks: Ranks, policy_chat: Chat, max_failures: int) -> None:
-        self._provider, self._ranks, self._policy_chat, self._max_failures = provider, ranks, policy_chat, max_failures
+        self.provider, self._ranks, self._policy_chat, self._max_failures = provider, ranks, policy_chat, max_failures
         self._warned_of_silence = False
         self.failures_in_a_row = 0
 
     def ask(self, groups: Sequence[Group], trainer_state: Any) -> Replies:
         """A collective. Raises once the provider has failed `max_failures` rounds in a row."""
-        if isinstance(self._provider, CriticFeedback) and self._provider.chat is None:
+        if isinstance(self.provider, CriticFeedback) and self.provider.chat is None:
             # Sampling from the policy is itself a collective, which deals the work and gives all ranks the result.
-            parts = [Replies(self._provider(**_arguments(groups), policy_chat=self._policy_chat))]
+            parts = [Replies(self.provider(**_arguments(groups), policy_chat=self._policy_chat))]
         else:
             parts = self._ranks.gather(lambda: self._call(self._ranks.share(groups), trainer_state))
         replies = Replies([text for part in parts for text in part.texts], [e for part in parts for e in part.errors])
         for part in parts:
             replies.metrics.update(part.metrics)
         is_silent = not any(replies.texts)
-        if is_silent and isinstance(self._provider, CriticFeedback) and not replies.errors:
+        if is_silent and isinstance(self.provider, CriticFeedback) and not replies.errors:
             replies.errors.append("every critique was empty, or cut short while thinking")
         self.failures_in_a_row = self.failures_in_a_row + bool(replies.errors) if is_silent else 0
         if self.failures_in_a_row >= self._max_failures and replies.errors:
@@ -65,7 +65,7 @@ class FeedbackSource:
             replies.metrics.update({name: value})
 
         try:
-            output = resolve(self._provider(**_arguments(groups), trainer_state=trainer_state, log_metric=log_metric))
+            output = resolve(self.provider(**_arguments(groups), trainer_state=trainer_state, log_metric=log_metric))
         except Exception as error:
             replies.errors.append(f"{type(error).__name__}: {error}")
             return replies

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..awaiting import resolve
 from ..chat.endpoint import Conversation
 from ..chat.quoting import request
-from ..rewards.replies import without_reasoning
 from ..rollouts.tree import Text, as_text, question_of
+from ..text.reasoning import without_reasoning
 
 Chat = Callable[[Sequence[Conversation]], Sequence[str | None]]
 
@@ -76,11 +77,11 @@ class CriticFeedback:
             for i in range(0, len(group), size)
         ]
         critiques: dict[int, list[str]] = {}
-        for (index, _), reply in zip(requests, chat([message for _, message in requests]), strict=True):
+        for (index, _), reply in zip(requests, resolve(chat([message for _, message in requests])), strict=True):
             if critique := without_reasoning(reply or "").strip():
                 critiques.setdefault(index, []).append(critique)
         merges = [self._request(_MERGE, questions[index], "Critique", texts) for index, texts in critiques.items()]
-        merged = dict(zip(critiques, chat(merges) if merges else [], strict=True))
+        merged = dict(zip(critiques, resolve(chat(merges)) if merges else [], strict=True))
         return [without_reasoning(merged.get(index) or "").strip() or None for index in range(len(questions))]
 
     def _request(self, instruction: str, question: str, label: str, texts: Sequence[str]) -> Conversation:

@@ -21,6 +21,11 @@ def state(group: Group) -> str | None:
     return CONTRASTIVE if len(outcomes) == 2 else SOLVED if True in outcomes else FAILED
 
 
+def regenerated(attempt: Attempt) -> list[Attempt]:
+    """The attempts that were sampled on the feedback about this attempt's whole group."""
+    return [child for sibling in attempt.group.attempts for child in sibling.children]
+
+
 def route(tree: Group, negatives: str | None, can_pair: Callable[[Attempt], bool], rng: random.Random) -> None:
     """Set each attempt's objective. Only the last group of a tree can be other than failed.
 

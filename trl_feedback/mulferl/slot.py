@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..rollouts.tree import Text, as_text
+from ..text.reasoning import reasoning_of
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class SlotTemplate:
         rewards = []
         for completion, start in zip(completions, prefill or [""] * len(completions), strict=True):
             reply = as_text(completion)
-            if not isinstance(completion, str) and (reasoning := completion[-1].get("reasoning_content")):
+            if reasoning := reasoning_of(completion):
                 # The tokenizer has parsed the thinking out, and may have included the prefill in it.
                 start, reply = "" if f"</{slot}>" in reasoning else start, f"{reasoning}</{think}>{reply}"
             whole = (start + reply).lstrip()

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ..engine.metrics import solve_rates
+from ..engine.diagnosis import Diagnosis
+from ..engine.metrics import solve_rates, solved_within
 from ..engine.trainer import FeedbackTrainer
 from ..rollouts.tree import Attempt, Group, groups_of, question_of
 from . import routing
@@ -100,6 +101,15 @@ class MulFeRLTrainer(FeedbackTrainer):
             routing.route(tree, args.fco_negatives if args.fco_weight else None, self._can_pair, rng)
         self._compare([group.attempts for group in groups_of(trees) if routing.state(group) == routing.CONTRASTIVE])
         self._record(solve_rates(trees, args.max_turns) | routing.routing_metrics(trees, args.max_turns))
+        self._record(solved_within(trees, args.max_turns, routing.regenerated))
+
+    def _diagnosis(self) -> Diagnosis | None:
+        uses_verifier = isinstance(self._source.provider, VerifierFeedback) and self.args.max_turns > 1
+        return Diagnosis(
+            always_solved="no group fails, and MulFeRL has nothing to rescue",
+            never_solved="every group counts as failed, and MulFeRL trains on none",
+            no_feedback="no failed group is sampled again, unless you pass a feedback_provider" * uses_verifier,
+        )
 
     def _can_pair(self, attempt: Attempt) -> bool:
         return attempt.reward is not None and not attempt.sample.is_masked(self.mask_truncated_completions)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ..engine.metrics import mean, solve_rates
+from ..engine.diagnosis import Diagnosis
+from ..engine.metrics import Mean, mean, solve_rates, solved_within
 from ..engine.trainer import FeedbackTrainer
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
+from ..text.reasoning import as_earlier_turn
 from . import credit, expansion, pruning
 from .config import MurphyConfig
 from .context import Context, ContextBuilder, Turn
@@ -15,8 +17,8 @@ class MurphyTrainer(FeedbackTrainer):
     """GRPO on trees of retries, from [MURPHY](https://huggingface.co/papers/2511.07833).
 
     Each failed attempt is shown its feedback and sampled again, and the rewards of the retries are passed back to it.
-    The arguments are those of [`~trl.GRPOTrainer`]. The first reward function is the verifier: it decides which
-    attempts are solved, and gives feedback by returning a [`Verdict`].
+    The arguments are those of [`~trl.GRPOTrainer`]. The verifier, by default the first reward function, decides
+    which attempts are solved. Any reward function gives feedback by returning a [`Verdict`].
 
     Example:
 
@@ -61,7 +63,7 @@ class MurphyTrainer(FeedbackTrainer):
             self._sampler.tokenize, self._text, args.feedback_template, args.max_feedback_length, self._context_limit
         )
         return [
-            builder.build(failure.group.task["prompt"], [Turn(a.text, a.grade.feedback) for a in failure.lineage()])
+            builder.build(failure.group.task["prompt"], [_as_turn(attempt) for attempt in failure.lineage()])
             for failure in failures
         ]
 
@@ -82,10 +84,25 @@ class MurphyTrainer(FeedbackTrainer):
         else:
             self._compare([credit.kept(group.attempts) for group in groups_of(trees)])
         self._record(solve_rates(trees, args.max_turns) | _tree_metrics(trees))
+        self._record(solved_within(trees, args.max_turns, self._retries_of))
+        self._record(_chain_solve_rates(trees, args.max_turns, self._retries_of))
+
+    @property
+    def _retries_of(self) -> credit.Children:
+        return credit.own_children if self.args.expansion_budget is None else expansion.retries_of
+
+    def _diagnosis(self) -> Diagnosis | None:
+        if self.args.max_turns == 1:
+            return None
+        return Diagnosis(
+            always_solved="almost nothing is retried, and MURPHY is plain GRPO",
+            never_solved="every attempt is retried, even a right one, and no repair is counted",
+            no_feedback="" if self.args.max_feedback_length == 0 else "retries are not told what went wrong",
+        )
 
     def _back_up(self, tree: Group) -> dict[Attempt, float]:
         args = self.args
-        children = credit.own_children if args.expansion_budget is None else expansion.retries_of
+        children = self._retries_of
         if args.credit == "mers":
             return credit.mers(
                 tree, args.max_turns, args.mers_gamma, args.solved_threshold, args.mers_normalize, children
@@ -93,10 +110,33 @@ class MurphyTrainer(FeedbackTrainer):
         return credit.mars(tree, children) if args.credit == "mars" else credit.trajectory(tree)
 
 
+def _as_turn(attempt: Attempt) -> Turn:
+    sample = attempt.sample
+    reply = (
+        sample.completion
+        if isinstance(sample.completion, str)
+        else as_earlier_turn(sample.completion, sample.truncated)
+    )
+    return Turn(reply, attempt.grade.feedback)
+
+
 def _tree_metrics(trees: list[Group]) -> dict[str, float]:
     attempts = attempts_of(trees)
     return {
         "repair_rate": mean(any(child.grade.solved for child in a.children) for a in attempts if a.retry),
-        "tree_size": len(attempts) / len(trees),
+        "tree_size": Mean(len(attempts) / len(trees), len(trees)),
         "pruned_share": mean(attempt.objective is None for attempt in attempts),
     }
+
+
+def _chain_solve_rates(trees: list[Group], turns: int, retries_of: credit.Children) -> dict[str, float]:
+    """The chance of a solution by each turn with a single retry for each failure, which is what evaluation gives."""
+
+    def chance(attempt: Attempt, turn: int) -> float:
+        retries = [retry for retry in retries_of(attempt) if retry.reward is not None]
+        if attempt.group.turn == turn or not retries:
+            return float(attempt.grade.solved)
+        return mean(chance(retry, turn) for retry in retries)
+
+    firsts = [attempt for tree in trees for attempt in tree.attempts if attempt.reward is not None]
+    return {f"chain_solve_rate/turn_{turn}": mean(chance(a, turn) for a in firsts) for turn in range(2, turns + 1)}

@@ -78,9 +78,7 @@ def score(verifier: Any, examples: Sequence[Labelled], trainer_state: Any = None
             log_metric=lambda *_: None,
             log_extra=lambda *_: None,
         )
-    if len(scores) != len(examples):
-        raise ValueError(f"The verifier returned {len(scores)} rewards for {len(examples)} completions.")
-    return [None if value is None or math.isnan(value) else float(value) for value in scores]
+    return [None if value is None else float(value) for value in scores]
 
 
 def measure(

@@ -4,6 +4,7 @@ import os
 import random
 from typing import Any
 
+from ..rewards.calling import checked, name_of
 from .correction import Rates
 
 
@@ -15,7 +16,7 @@ class FlippedVerifier:
     """
 
     def __init__(self, verifier: Any, false_positive_rate: float, false_negative_rate: float, *, seed: int = 0) -> None:
-        self.__name__ = f"flipped_{getattr(verifier, '__name__', type(verifier).__name__)}"
+        self.__name__ = f"flipped_{name_of(verifier)}"
         self._verifier, self._seed = verifier, seed
         self._rates = Rates(false_positive_rate, false_negative_rate).checked()
         self._calls = 0
@@ -25,7 +26,9 @@ class FlippedVerifier:
         moment = self._calls if state is None else (state.global_step, kwargs.get("prompts"), kwargs.get("completions"))
         rng = random.Random(ascii((self._seed, os.environ.get("RANK", "0"), moment)))
         flipped: list[float | None] = []
-        for row, reward in enumerate(self._verifier(**kwargs)):
+        for row, reward in enumerate(
+            checked(name_of(self._verifier), self._verifier(**kwargs), len(kwargs["completions"]))
+        ):
             if reward is None:
                 flipped.append(None)
                 continue

@@ -10,7 +10,8 @@ import numpy as np
 from datasets import Dataset
 from torch import nn
 
-from ..engine.metrics import mean, reward_matrix
+from ..engine.diagnosis import Diagnosis
+from ..engine.metrics import mean, reward_matrix, solved_within
 from ..engine.single_turn import SingleTurnTrainer
 from ..rollouts.tree import Attempt, Group, Sample, Task, as_text, attempts_of
 from . import correction
@@ -61,7 +62,7 @@ class NoiseCorrectedGRPOTrainer(SingleTurnTrainer):
         self._estimates = self._adopt(self.calibration) if self.calibration else Estimates(given)
         if self._stratum_column and not (self.calibration or auditor):
             raise ValueError("stratum_column needs counts to estimate from. Give a calibration or an auditor.")
-        if self._threshold is None and isinstance(self.reward_funcs[0], nn.Module):
+        if self._threshold is None and isinstance(self.reward_funcs[self._grader.verifier], nn.Module):
             raise self._not_binary("is a reward model")
         for dataset in (self.train_dataset, self.eval_dataset):
             if isinstance(dataset, Dataset):
@@ -96,7 +97,7 @@ class NoiseCorrectedGRPOTrainer(SingleTurnTrainer):
 
     def _not_binary(self, evidence: str) -> ValueError:
         return ValueError(
-            f"The correction needs verdicts of 0 or 1, but the verifier {self.reward_func_names[0]!r} {evidence}. Set "
+            f"The correction needs verdicts of 0 or 1, but the verifier {self._reward_names[0]!r} {evidence}. Set "
             "reward_threshold, or give a calibration that chooses one."
         )
 
@@ -141,9 +142,18 @@ class NoiseCorrectedGRPOTrainer(SingleTurnTrainer):
                 "noise/floor_share": mean(floored),
             }
         )
-        if self._auditor and self.model.training:  # last, so that a batch never changes its own rates
+        self._record(solved_within(trees, 1))
+        if self._auditor and self.model.training:
             with self._timed("grading"):
                 self._audit(scorable)
+
+    @property
+    def _threshold_in_force(self) -> float:
+        return 1.0 if self._threshold is None else self._threshold
+
+    def _diagnosis(self) -> Diagnosis | None:
+        idle = "groups have no contrast to learn from"
+        return Diagnosis(always_solved=idle, never_solved=idle, threshold_option="reward_threshold")
 
     def _audit(self, attempts: list[Attempt]) -> None:
         rng = random.Random(f"audit-{self.args.seed}-{self._step}")
@@ -155,7 +165,7 @@ class NoiseCorrectedGRPOTrainer(SingleTurnTrainer):
             for attempt, truth in zip(drawn, truths, strict=True)
             if truth is not None
         ]
-        self._estimates.observe(checks, self.args.audit_decay)
+        self._step_edges.defer(partial(self._estimates.observe, checks, self.args.audit_decay))
         self._record({"noise/audited": float(len(checks))})
 
     def _method_state(self, folder: Path) -> dict[str, Any]:

@@ -11,10 +11,11 @@ from ..rollouts.tree import Text
 from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
+from ..text.reasoning import finished
 from .execution import Result, run_suite
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
-from .replies import extract_code, finished, parse
+from .replies import extract_code, parse
 from .suites import Suite, read_suite
 
 _FAILURES_SHOWN = 3
@@ -113,7 +114,10 @@ class CodeReward(PooledReward):
         log_metric: Callable[[str, float], None] | None = None,
         **columns: Any,
     ) -> list[Verdict | None]:
-        completions, step = finished(completions, columns), getattr(columns.get("trainer_state"), "global_step", None)
+        completions, step = (
+            finished(prompts, completions, columns),
+            getattr(columns.get("trainer_state"), "global_step", None),
+        )
         columns = {key: columns[key] for key in _OPTIONAL if columns.get(key) is not None} | {"tests": tests}
         for key, values in columns.items():
             if isinstance(values, str) or len(values) != len(completions):

@@ -11,9 +11,10 @@ from ..rollouts.tree import Text
 from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
+from ..text.reasoning import finished, without_reasoning
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
-from .replies import parse, without_reasoning
+from .replies import parse
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _FILES = ("solution.py", "test.py")
@@ -47,7 +48,7 @@ class CountdownReward(PooledReward):
         log_metric: Callable[[str, float], None] | None = None,
         **columns: Any,
     ) -> list[Verdict | None]:
-        replies = list(map(returned_files, completions))
+        replies = list(map(returned_files, finished(columns.get("prompts"), completions, columns)))
         programs = [(files["solution.py"], files["test.py"]) if files else None for files in replies]
         results = self._pool.map_distinct(self._proxy, programs)
         verdicts = self._faults.settle([results[program] for program in programs], log_metric)

@@ -12,11 +12,11 @@ from ..rollouts.tree import Text
 from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
+from ..text.reasoning import finished, without_reasoning
 from .choices import as_letter, chosen_letter
 from .exponents import as_written, written_out
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
-from .replies import finished, without_reasoning
 
 _MAX_REPLY = 20_000  # characters, from the end, in which the answer is looked for
 _IN_A_BASE = re.compile(r"\d+_\{?(\d+)\}?")  # math-verify would ignore the base
@@ -66,7 +66,7 @@ class MathReward(PooledReward):
     ) -> list[Verdict | None]:
         if isinstance(answer, str) or len(answer) != len(completions):
             raise ValueError(f"answer must have one entry for each of the {len(completions)} completions.")
-        completions = finished(completions, columns)
+        completions = finished(prompts, completions, columns)
         tolerances = [columns.get(name) or [None] * len(answer) for name in ("answer_rtol", "answer_atol")]
         jobs = [
             (without_reasoning(completion)[-_MAX_REPLY:], gold_text(gold), float(rtol or 0), float(atol or 0))

@@ -4,36 +4,15 @@ import ast
 import re
 import textwrap
 import warnings
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection
 
 from ..rollouts.tree import Text, as_text
+from ..text.reasoning import without_reasoning
 
-_THINKING_END = re.compile(r"</think(?:ing)?>")
-_THINKING_START = re.compile(r"\s*<think(?:ing)?>")
 _FENCE = re.compile(r"(?P<before>.*?)(?P<marks>`{3,}|~{3,}(?=[ \t]*\w*[ \t]*$))(?P<after>.*)")
 _PYTHON = re.compile(r"|py|py3|python[\d.]*", re.IGNORECASE)
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|open\(\s*0|\bfileinput\b|os\.read")
 _MAX_PARSED = 200_000
-
-
-def without_reasoning(completion: Text) -> str:
-    """The last reply, after its thinking. A reply that was cut short while thinking has no answer."""
-    answer = _THINKING_END.split(as_text(completion))[-1]
-    return "" if _THINKING_START.match(answer) else answer
-
-
-def finished(completions: Sequence[Text], columns: Mapping[str, Any]) -> list[Text]:
-    """A reply that was cut short has no answer either if its thinking was opened by a `prefill`."""
-    if not (columns.get("prefill") and columns.get("truncated")):
-        return list(completions)
-
-    def is_thinking(reply: Text, prefill: str) -> bool:
-        was_parsed = not isinstance(reply, str) and reply[-1].get("reasoning_content")
-        return bool(_THINKING_START.match(prefill)) and not (was_parsed or _THINKING_END.search(as_text(reply)))
-
-    rows = zip(completions, columns["prefill"], columns["truncated"], strict=True)
-    return ["" if truncated and is_thinking(reply, prefill) else reply for reply, prefill, truncated in rows]
 
 
 def parse(source: str, limit: int | None = _MAX_PARSED) -> ast.Module | None:

@@ -98,7 +98,7 @@ class RolloutWriter:
                         "completion_ids": attempt.sample.ids,
                         "tool_mask": attempt.sample.written,
                         "task": _task_text(tree),
-                        "completion": attempt.text,
+                        "completion": attempt.sample.transcript,
                         "feedback": attempt.grade.feedback,
                         "reward": attempt.reward,
                         "rewards": attempt.grade.rewards,

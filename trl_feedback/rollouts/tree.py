@@ -1,12 +1,13 @@
 """Attempts, the groups they are sampled in, and the tree of groups that one task grows in one step."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 Ids: TypeAlias = NDArray[np.int32]
 Floats: TypeAlias = NDArray[np.float32]
 Text: TypeAlias = str | list[dict[str, Any]]  # plain text, or chat messages
@@ -23,6 +24,12 @@ class Sample:
     logprobs: Floats | None = None  # the generator's own, for vLLM's importance correction
     support: tuple[Ids, Ids] | None = None  # tokens that top-k and top-p left at each position: (all ids, counts)
     written: Ids | None = None  # 0 for tokens that came from a tool or an environment, which are not trained on
+    unfinished: str = ""  # its reasoning, if it never came to an answer; `completion` is then empty
+
+    @property
+    def transcript(self) -> str:
+        """For people."""
+        return f"<think>{self.unfinished}" if self.unfinished else as_text(self.completion)
 
     def is_masked(self, mask_truncated: bool) -> bool:
         """Whether none of it reaches the loss."""
@@ -31,12 +38,17 @@ class Sample:
 
 @dataclass(slots=True)
 class Grade:
-    """What the reward functions said. The first of `rewards` is the verifier's; `None` means unscorable."""
+    """What the reward functions said. `None` from the verifier means unscorable."""
 
     rewards: tuple[float | None, ...]
     solved: bool = False
     feedback: str = ""
     extra: dict[str, Any] = field(default_factory=dict)  # columns that reward functions gave to `log_extra`
+    verifier: int = 0  # its place in `rewards`
+
+    @property
+    def reward(self) -> float | None:
+        return self.rewards[self.verifier]
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +67,7 @@ class Attempt:
 
     @property
     def reward(self) -> float | None:
-        return self.grade.rewards[0]
+        return self.grade.reward
 
     @property
     def failed(self) -> bool:
@@ -97,6 +109,11 @@ class Group:
         for attempt in self.attempts:
             if attempt.retry:
                 yield from attempt.retry.walk()
+
+
+def verifier_first(values: Sequence[T], verifier: int) -> list[T]:
+    """One value for each reward function, in the order that the maths takes them."""
+    return [values[verifier], *values[:verifier], *values[verifier + 1 :]]
 
 
 def groups_of(trees: Iterable[Group]) -> list[Group]:

@@ -8,7 +8,15 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
-from transformers import AutoModelForSequenceClassification
+from transformers import (
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
+    MODEL_MAPPING,
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+from transformers.modeling_layers import GenericForSequenceClassification
 
 from ..engine.patching import unsharded
 from ..engine.ranks import Ranks
@@ -71,6 +79,7 @@ class Discriminator:
     def update(self, human: Sequence[Example], policy: Sequence[Example]) -> float:
         """One step on the balanced cross-entropy, which it returns. A collective."""
         rows = [(e, 1.0, 0.5 / len(human)) for e in human] + [(e, 0.0, 0.5 / len(policy)) for e in policy]
+        self.optimizer.zero_grad()  # an interrupted update leaves some
         mine, total = self._ranks.share(rows), torch.zeros((), device=self._device)
         for start in range(0, len(mine), self._micro_batch):
             examples, labels, weights = zip(*mine[start : start + self._micro_batch], strict=True)
@@ -112,11 +121,7 @@ class Discriminator:
 
 def _build(model: Any, lora_rank: int | None, trust_remote_code: bool) -> tuple[Any, bool]:
     if isinstance(model, str):
-        options = {"trust_remote_code": trust_remote_code}
-        try:
-            model = AutoModelForSequenceClassification.from_pretrained(model, num_labels=1, **options)
-        except RuntimeError:  # it already has a head of another size
-            model = AutoModelForSequenceClassification.from_pretrained(model, **options)
+        model = _load(model, trust_remote_code)
     elif any(hasattr(parameter, "ds_id") for parameter in model.parameters()):
         import deepspeed
 
@@ -139,3 +144,22 @@ def _build(model: Any, lora_rank: int | None, trust_remote_code: bool) -> tuple[
     return get_peft_model(
         model, LoraConfig(task_type="SEQ_CLS", r=rank, lora_alpha=rank, target_modules="all-linear")
     ), True
+
+
+def _load(name: str, trust_remote_code: bool) -> Any:
+    options = {"trust_remote_code": trust_remote_code}
+    config = AutoConfig.from_pretrained(name, **options)
+    has_own = type(config) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING or type(config) not in MODEL_MAPPING
+    loader = AutoModelForSequenceClassification if has_own else _classifier_for(config)
+    try:
+        return loader.from_pretrained(name, num_labels=1, **options)
+    except RuntimeError:  # it already has a head of another size
+        return loader.from_pretrained(name, **options)
+
+
+def _classifier_for(config: PreTrainedConfig) -> type[PreTrainedModel]:
+    """transformers' generic head, for an architecture such as Gemma 4 that it has not given one."""
+    family = next(cls for cls in MODEL_MAPPING[type(config)].__mro__ if cls.__name__.endswith("PreTrainedModel"))
+    name = family.__name__.replace("PreTrainedModel", "ForSequenceClassification")
+    members = {"config_class": type(config), "__module__": family.__module__}
+    return type(name, (GenericForSequenceClassification, family), members)

@@ -2,11 +2,12 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..rewards.replies import without_reasoning
+from ..awaiting import resolve
 from ..rollouts.tree import Task, Text, as_text
+from ..text.reasoning import reasoning_of, without_reasoning
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class SummaryFeatures:
         from ..chat.quoting import request
 
         try:
-            replies = self._chat([request(self._request, {"Text": text}) for text in completions])
+            replies = resolve(self._chat([request(self._request, {"Text": text}) for text in completions]))
         except ConnectionError as error:
             self._failures_in_a_row += 1
             if self._failures_in_a_row >= _MAX_FAILURES:
@@ -61,11 +62,15 @@ def apply(feature_map: Callable[..., Any] | None, items: Sequence[tuple[Text, Ta
     names, takes_all = _parameters(feature_map)
     if "completions" in names:
         columns = {"prompts" if name == "prompt" else name: [task.get(name) for task in tasks] for name in tasks[0]}
-        features = list(feature_map(completions=texts, **{k: v for k, v in columns.items() if takes_all or k in names}))
+        features = resolve(
+            feature_map(completions=texts, **{k: v for k, v in columns.items() if takes_all or k in names})
+        )
+        features = features if isinstance(features, Mapping | str) else list(features)
     else:
         wanted = [{k: v for k, v in task.items() if k not in names[:1] and (takes_all or k in names)} for task in tasks]
-        features = [feature_map(text, **columns) for text, columns in zip(texts, wanted, strict=True)]
-    if len(features) != len(items) or not all(text is None or isinstance(text, str) for text in features):
+        features = [resolve(feature_map(text, **columns)) for text, columns in zip(texts, wanted, strict=True)]
+    is_list = isinstance(features, list) and all(text is None or isinstance(text, str) for text in features)
+    if not is_list or len(features) != len(items):
         raise ValueError(f"feature_map must give a string or None for each reply, but gave {features!r:.200}.")
     return features
 
@@ -79,7 +84,7 @@ def inputs(feature_map: Callable[..., Any] | None, task: Task) -> Task:
 
 
 def _whole(reply: Text) -> str:
-    reasoning = None if isinstance(reply, str) else reply[-1].get("reasoning_content")
+    reasoning = reasoning_of(reply)
     return f"<think>{reasoning}</think>{as_text(reply)}" if reasoning else as_text(reply)
 
 

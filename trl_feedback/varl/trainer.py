@@ -5,6 +5,7 @@ import math
 import random
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +14,8 @@ from torch import Tensor
 from transformers import AutoTokenizer
 
 from ..engine.checkpoints import STATE_NAME
-from ..engine.metrics import mean, solve_rates
+from ..engine.diagnosis import Diagnosis
+from ..engine.metrics import mean, solve_rates, solved_within
 from ..engine.single_turn import SingleTurnTrainer
 from ..rollouts.tree import Group, Task, attempts_of
 from . import signal
@@ -101,7 +103,7 @@ class VARLTrainer(SingleTurnTrainer):
         mode = self.args.reward_mode
         scorable = [attempt for attempt in attempts_of(trees) if attempt.reward is not None]
         judged = [attempt for attempt in scorable if attempt.grade.solved or mode != "gated"]
-        rng = self._replay.rng if self.model.training else random.Random(0)
+        rng = random.Random(f"{self.args.seed}-{self._step}" if self.model.training else 0)
         with self._timed("grading"):
             own = self._examples.of_demonstrations([self._examples.with_demonstration(tree.task) for tree in trees])
             others = self._examples.of_demonstrations(self._examples.draw_separate(own.count(None), rng))
@@ -123,6 +125,7 @@ class VARLTrainer(SingleTurnTrainer):
         policy_scores = [scores[attempt] for attempt in negatives]
         accuracy = signal.balanced_accuracy(human_scores, policy_scores)
         features = [example.features for example, _ in negatives.values()]
+        self._record(solved_within(trees, 1))
         self._record(
             {
                 "pass_rate": solve_rates(trees, 1)["solve_rate/turn_1"],
@@ -134,8 +137,15 @@ class VARLTrainer(SingleTurnTrainer):
             }
         )
         if self.model.training:
-            with self._timed("updating"):
-                self._train_discriminator(list(negatives.values()), human, accuracy)
+            self._step_edges.defer(partial(self._train_discriminator, list(negatives.values()), human, accuracy))
+
+    def _diagnosis(self) -> Diagnosis | None:
+        if self.args.reward_mode == "discriminator_only":
+            return None
+        return Diagnosis(
+            always_solved="it keeps almost no answer out, and only the discriminator is trained for",
+            never_solved="the discriminator has nothing to learn from, and the policy gets no signal",
+        )
 
     def _train_discriminator(
         self, outputs: list[tuple[Example, Example | None]], human: list[Example], accuracy: float
@@ -143,9 +153,11 @@ class VARLTrainer(SingleTurnTrainer):
         self._replay.add(outputs, human)
         is_due = accuracy < self.args.discriminator_accuracy_threshold  # never, when the accuracy is NaN
         batch = self._replay.draw(self.args.discriminator_batch_size // 2) if is_due else None
+        with self._timed("updating"):
+            loss = self._discriminator.update(*batch) if batch else math.nan
         self._record(
             {
-                "discriminator/loss": self._discriminator.update(*batch) if batch else math.nan,
+                "discriminator/loss": loss,
                 "discriminator/update_share": float(is_due),
                 "replay/recent": float(len(self._replay.recent)),
                 "replay/reservoir": float(len(self._replay.reservoir.items)),

@@ -1,0 +1,48 @@
+"""Checks that a model computes on a prefix tree what it computes on plain rows.
+
+In bfloat16, log-probabilities alone are too blunt: rounding moves them as much as a wrong mask or wrong positions may.
+So every layer's attention is compared too, where those faults act directly.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..rollouts.tree import Ids
+from .attention import recording
+from .trie import Trie
+
+STEM, BRANCH, BRANCHES = 8, 16, 4
+Scores = Callable[[], Tensor]
+
+
+def rows(vocabulary: Sequence[int]) -> list[Ids]:
+    """Rows of one length that share a stem. In their trie, most tokens stand away from their positions."""
+    tokens = np.random.default_rng(0).choice(vocabulary, STEM + BRANCH * BRANCHES).astype(np.int32)
+    return [np.concatenate([tokens[:STEM], branch]) for branch in np.split(tokens[STEM:], BRANCHES)]
+
+
+def difference(sequences: Sequence[Ids], plain: Scores, packed: Scores, is_exact: bool) -> str | None:
+    """How scoring `sequences` in the two ways differs, if that is by more than rounding."""
+    with recording() as plain_calls:
+        expected = plain()
+    with recording() as packed_calls:
+        actual = packed()
+    nodes = torch.as_tensor(np.stack(Trie.of(sequences).paths)[:, STEM:])
+    for layer, (wanted, found) in enumerate(zip(plain_calls, packed_calls, strict=True), 1):
+        for name, as_rows, as_trie in zip(("queries", "keys", "outputs"), wanted, found, strict=True):
+            error = _typical_error(as_trie[0, nodes], as_rows[:, STEM : STEM + nodes.size(1)])
+            if not error <= (0.01 if is_exact else 0.1):
+                return f"its packed and plain attention {name} differ by {error:.0%} in layer {layer}"
+    error = (actual - expected).abs().mean().item()
+    if not error <= (0.01 if is_exact else 0.25):
+        return f"its packed and plain log-probabilities differ by {error:.2g}"
+    return None
+
+
+def _typical_error(actual: Tensor, expected: Tensor) -> float:
+    """The median over tokens of the relative error. A mixture of experts may route a few tokens otherwise."""
+    actual, expected = actual.flatten(2).float(), expected.flatten(2).float()
+    return ((actual - expected).norm(dim=2) / expected.norm(dim=2).clamp(min=1e-12)).median().item()
