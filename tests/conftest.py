@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,10 @@ import pytest
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models are slower on several threads
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each `train()` collects garbage, and would walk through all that was imported
 
 
 @pytest.fixture(scope="session")

@@ -118,6 +118,8 @@ def test_every_pass_is_padded_to_the_multiple_and_the_gradient_stays(tiny, tmp_p
     def run(multiple):
         options = {"share_prefixes": share, "max_tokens_per_pass": 700, "beta": 0.1, "pad_to_multiple_of": multiple}
         trainer, shapes = kit.move_reference(kit.murphy(tiny, tmp_path, **options)), []
+        trainer._scorer.decide_packing()
+        lengths.clear()
         for model in (trainer.model, trainer.ref_model):
             model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: shapes.append(inputs[0].shape))
         return kit.train(trainer)[0], [shape for shape in shapes if shape[1] > 1]
@@ -126,8 +128,8 @@ def test_every_pass_is_padded_to_the_multiple_and_the_gradient_stays(tiny, tmp_p
         lengths.extend([query.size(2), key.size(2)])
         return plain(module, query, key, *args, **kwargs)
 
-    expected, _ = run(None)
     plain, lengths = packing.sdpa_attention_forward, []
+    expected, _ = run(None)
     monkeypatch.setattr(packing, "sdpa_attention_forward", attend)
     gradient, shapes = run(48)
     assert kit.relative_error(gradient, expected) < 1e-5

@@ -1,5 +1,6 @@
 """Runs cases on each rank, and saves what they return: `worker.py BACKEND MODEL FOLDER CASE...`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from .setting import Setting, skip_shared_memory_build
 def main(backend, model, folder, *names):
     if backend in ("zero3", "deepspeed"):
         skip_shared_memory_build()
+    gc.freeze()  # each `train()` collects garbage, and would walk through all that was imported
     for name in names:
         setting = Setting(backend, model, Path(folder, name))
         result = CASES[name](setting)

@@ -41,6 +41,7 @@ class ResumableTrainer(GRPOTrainer):
             self._warn_of_earlier_run()
         self._has_trained, self._finished_epochs = True, state["finished_epochs"]
         self._step = 0 if self.args.ignore_data_skip else state["batches_seen"]
+        self._buffered_inputs = None
         self._forget_step()
         self._ranks.from_first(lambda: self._start_logs(state["global_step"]))
         try:
@@ -65,7 +66,6 @@ class ResumableTrainer(GRPOTrainer):
 
     def _forget_step(self) -> None:
         """Drop all that an unfinished step may have left."""
-        self._buffered_inputs = None
         self._last_loaded_step = -1  # vLLM may hold other weights than those that are loaded next
         self._current_train_step_time = 0.0
         for pending in (*self._metrics.values(), self._pending_metrics, self._pending_extra_logs):
