@@ -20,7 +20,7 @@ test-stack: .venv-stack/installed
 	.venv-stack/bin/python -m pytest tests/stack $(ARGS)
 
 test-hosts: .venv-conda/installed
-	.venv-conda/bin/python -m pytest tests/hosts tests/rewards/test_sandbox.py $(ARGS)
+	.venv-conda/bin/python -m pytest tests/hosts tests/sandbox $(ARGS)
 
 # The two ends of the version ranges in pyproject.toml.
 test-lowest test-newest: test-%: .venv-%/installed

@@ -18,9 +18,9 @@ def measure(tasks):
     import psutil
 
     from tests import kit
-    from trl_feedback.engine.planning import sequence_of
-    from trl_feedback.engine.trie import Trie
-    from trl_feedback.murphy.context import Context
+    from trl_feedback.engine.update.planning import sequence_of
+    from trl_feedback.packing.trie import Trie
+    from trl_feedback.retry.contexts import Context
 
     rng = np.random.default_rng(int(os.environ["RANK"]))
 

@@ -14,7 +14,8 @@ import psutil
 from human_eval.data import HUMAN_EVAL, read_problems
 from human_eval.execution import check_correctness
 
-from trl_feedback.rewards import CodeReward, suites
+from trl_feedback.rewards import CodeReward
+from trl_feedback.rewards.programs import suites
 
 WORKERS = len(os.sched_getaffinity(0))
 

@@ -9,7 +9,7 @@ import torch
 
 from tests import kit
 from trl_feedback import load_tasks
-from trl_feedback.engine.patching import swapped
+from trl_feedback.engine.bridge.patching import swapped
 from trl_feedback.rewards import CodeReward
 from trl_feedback.rollouts.tree import attempts_of
 

@@ -8,7 +8,7 @@ import torch
 from trl import GRPOConfig, GRPOTrainer
 
 from tests import kit
-from trl_feedback.engine.batches import collate
+from trl_feedback.engine.update.batches import collate
 from trl_feedback.rollouts.tree import attempts_of
 
 from .rig import Step, clock, compared, fastest, in_turns, main, part_marks, random_ids, with_shape

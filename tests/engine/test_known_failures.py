@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, LogitsProcessorList, TopKLogitsWa
 
 from tests import kit
 from trl_feedback import Verdict, read_rollouts
-from trl_feedback.engine.patching import swapped
+from trl_feedback.engine.bridge.patching import swapped
 
 
 def capture_loss_rows(trainer):

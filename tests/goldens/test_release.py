@@ -31,7 +31,8 @@ OFFERED = {
     "murphy.trainer:MurphyTrainer noise.config:NoiseCorrectedGRPOConfig noise.trainer:NoiseCorrectedGRPOTrainer "
     "varl.config:VARLConfig varl.trainer:VARLTrainer rollouts.verdict:Verdict tasks.load:load_tasks "
     "rollouts.log:read_rollouts",
-    ".rewards": "code:CodeReward countdown:CountdownReward judge:JudgeReward judge:PairwiseJudgeReward maths:MathReward",
+    ".rewards": "code:CodeReward countdown:CountdownReward judge:JudgeReward judge:PairwiseJudgeReward "
+    "maths:MathReward",
     ".chat": "endpoint:ChatEndpoint local:LocalChat",
     ".mulferl": "providers:CriticFeedback providers:VerifierFeedback slot:SlotTemplate",
     ".varl": "edits:edit_distance edits:edit_shape features:SummaryFeatures features:raw_text",

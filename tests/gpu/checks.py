@@ -14,10 +14,10 @@ from transformers import AutoModelForCausalLM
 from tests import kit, methods
 from tests.benchmarks import memory, one_turn, tree_step, update
 from tests.benchmarks.rig import Rig
-from tests.engine.test_devices import gradient_errors
+from tests.engine.update.test_devices import gradient_errors
 from tests.stack.cases import sleep_by_forgetting
 from tests.stack.launch import ROOT, free_port
-from trl_feedback.engine import flex
+from trl_feedback.packing import flex
 
 ON_GPU = torch.cuda.is_available()
 RECIPES = {"murphy": [], "mulferl": [], "varl": ["--discriminator_warmup_steps", 0], "noise_corrected": []}

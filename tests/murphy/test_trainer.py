@@ -4,8 +4,8 @@ from transformers import AutoModelForCausalLM
 
 from tests import kit
 from trl_feedback import Verdict, read_rollouts
-from trl_feedback.engine.text import TextTools
-from trl_feedback.murphy.context import ContextBuilder, Turn
+from trl_feedback.retry.contexts import ContextBuilder, Turn
+from trl_feedback.text.tools import TextTools
 
 
 def says_yes(completions, **_):

@@ -5,7 +5,7 @@ import pytest
 
 from trl_feedback import load_tasks
 from trl_feedback.chat import ChatEndpoint
-from trl_feedback.engine.ranks import Ranks
+from trl_feedback.engine.bridge.ranks import Ranks
 from trl_feedback.rewards import CountdownReward, JudgeReward, PairwiseJudgeReward
 from trl_feedback.tasks.bundled.countdown_tasks import TEST_FILE, solve
 from trl_feedback.varl import SummaryFeatures, edit_distance, edit_shape

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from tests import kit
 from trl_feedback import VARLConfig, VARLTrainer, read_rollouts
-from trl_feedback.engine.ranks import Ranks
+from trl_feedback.engine.bridge.ranks import Ranks
 from trl_feedback.varl import raw_text
 from trl_feedback.varl.discriminator import Discriminator
 from trl_feedback.varl.replay import Example, Replay, Reservoir

@@ -28,9 +28,9 @@ class LocalChat:
     ) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
-        from ..engine.patching import unsharded
-        from ..engine.text import TextTools
+        from ..engine.bridge.patching import unsharded
         from ..text.replies import ReplyReader, stop_tokens
+        from ..text.tools import TextTools
 
         self._tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token

@@ -56,7 +56,7 @@ def _json_object(text: str) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> int:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from ..evaluation import summary
+    from ..scores import summary
 
     if args.judge_base_url and not args.judge_model:
         raise ValueError("--judge_base_url needs --judge_model.")

@@ -1,7 +1,3 @@
-"""The trainer that all methods share. It is the only part of the package that touches TRL's private names."""
+"""The trainer that all methods share."""
 
-from importlib.metadata import version
-
-from .contract import require_supported_trl
-
-require_supported_trl(version("trl"))
+from . import bridge  # noqa: F401  (it checks TRL's version before anything imports TRL)

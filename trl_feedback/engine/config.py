@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from trl import GRPOConfig
 
-from ..counts import require_count
-from ..credentials import without_credentials
+from ..support.counts import require_count
+from ..support.credentials import without_credentials
 
 _SUMMARISED = """solved_threshold num_generations generation_batch_size max_completion_length temperature learning_rate
     beta loss_type scale_rewards seed""".split()

@@ -10,11 +10,11 @@ from typing import Any
 from torch import nn
 from trl.trainer.utils import is_async_callable
 
-from ..awaiting import loop, resolve
 from ..rewards.calling import checked, to_grade, verifier_index
 from ..rollouts.tree import Grade, Group, Sample, Task
-from .patching import swapped
-from .ranks import Ranks
+from ..support.awaiting import loop, resolve
+from .bridge.patching import swapped
+from .bridge.ranks import Ranks
 
 _NOT_PER_ROW = ("trainer_state", "log_extra", "log_metric")
 

@@ -11,8 +11,8 @@ from trl import GRPOTrainer
 
 from ..rollouts import history
 from ..rollouts.log import RolloutWriter
-from . import checkpoints, reference
-from .ranks import Ranks
+from .bridge.ranks import Ranks
+from .run import checkpoints, reference
 
 logger = logging.getLogger(__name__)
 

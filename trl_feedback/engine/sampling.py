@@ -10,14 +10,14 @@ import numpy as np
 from transformers.integrations import is_deepspeed_zero3_enabled
 from trl.extras.profiling import profiling_context
 
+from ..packing import decoding
+from ..packing.attention import head_shape
 from ..rollouts.tree import Group, Ids, Sample, Text
 from ..text.replies import ReplyReader
-from . import decoding
-from .attention import head_shape
-from .checks import refuse
-from .patching import swapped
-from .planning import split_evenly
-from .ranks import Ranks
+from .bridge.patching import swapped
+from .bridge.ranks import Ranks
+from .run.checks import refuse
+from .update.planning import split_evenly
 
 _SMALL_CACHE_BYTES = 2**29  # a key-value cache that any machine can spare
 _MAX_EXTRA_ROWS = 256  # each row also holds a few vectors of the vocabulary's size

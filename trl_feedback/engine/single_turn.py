@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..rollouts.tree import Attempt, Group, Sample, Task
-from .checks import refuse
-from .patching import swapped
+from .bridge.patching import swapped
+from .run.checks import refuse
 from .trainer import FeedbackTrainer
 
 

@@ -13,26 +13,26 @@ from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
 from trl.trainer.utils import get_config_model_id
 
+from ..packing.tree_attention import packed_scores
 from ..rollouts.advantages import group_advantages
 from ..rollouts.log import RolloutWriter
+from ..rollouts.metrics import Mean, reward_matrix
 from ..rollouts.tree import Attempt, Group, Task, as_text, check_task
 from ..text.replies import end_of_turn
-from . import checks
-from .colocation import starting_vllm
+from ..text.tools import TextTools
+from .bridge.colocation import starting_vllm
+from .bridge.patching import head_tiles_for, swapped
+from .bridge.ranks import Ranks
+from .bridge.streams import WholeStream
 from .config import FeedbackConfig
 from .grading import Grader
-from .metrics import Mean, reward_matrix
-from .normalisers import LOSS_TYPES
-from .packing import packed_scores
-from .patching import head_tiles_for, swapped
-from .publishing import PublishingTrainer
-from .ranks import Ranks
+from .run import checks
+from .run.publishing import PublishingTrainer
+from .run.steps import StepEdges
 from .sampling import Sampler
-from .scoring import Scorer
-from .steps import StepEdges
-from .streams import WholeStream
-from .text import TextTools
-from .update import Updater, Work
+from .update.generation import Updater, Work
+from .update.normalisers import LOSS_TYPES
+from .update.scoring import Scorer
 
 
 class FeedbackTrainer(PublishingTrainer):

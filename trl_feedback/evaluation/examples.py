@@ -3,7 +3,7 @@
 import ast
 import re
 
-from ..rewards.replies import parse
+from ..rewards.programs.extraction import parse
 
 _RESULT_FOLLOWS = re.compile(r"\s*(?:#\s*)?(?:=+>|->|➞|==?|(?:should )?returns?:?)?\s*")
 _IN_WORDS = re.compile(r"(?:\bFor|\bInput ?:)\s+([^\n]+?),?\s+(?:the (?:output|result) should be|Output ?:)\s+(.+)")

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..chat.endpoint import ChatEndpoint
-from ..engine.text import TextTools
-from ..murphy.context import ContextBuilder, Turn, with_turns
+from ..retry.contexts import ContextBuilder, Turn, with_turns
 from ..rollouts.tree import Ids, Text, as_text
 from ..text.replies import ReplyReader, stop_tokens
+from ..text.tools import TextTools
 from .settings import Settings
 
 _TOO_LONG = re.compile(r"context (length|window|size)|maximum.{0,20}(length|tokens)|too long", re.IGNORECASE)
@@ -108,7 +108,7 @@ class TransformersGenerator(_Local):
         import torch
         from transformers import GenerationConfig
 
-        from ..engine.patching import swapped
+        from ..engine.bridge.patching import swapped
 
         order = sorted(range(len(contexts)), key=lambda row: len(contexts[row]))
         sampled: dict[int, tuple[list[int], bool]] = {}

@@ -12,10 +12,10 @@ from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeRewa
 from ..rewards.calling import apply
 from ..rewards.countdown import audit, returned_files
 from ..rollouts.tree import Task
+from ..scores.summary import Record
 from ..text.reasoning import without_reasoning
 from ..varl import SummaryFeatures, edit_distance
 from ..varl.signal import feature_entropy
-from .summary import Record
 
 Row = tuple[Task, str]  # a task, and a reply to it
 

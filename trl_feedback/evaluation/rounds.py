@@ -4,15 +4,15 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..murphy.context import Turn
+from ..retry.contexts import Turn
 from ..rewards.calling import apply
 from ..rollouts.tree import Task
+from ..scores.summary import Record
 from ..text.reasoning import as_earlier_turn
 from .benchmarks import Benchmark, visible_tests
 from .generators import Generator, Request
 from .grading import Graders
 from .settings import Settings
-from .summary import Record
 
 
 @dataclass

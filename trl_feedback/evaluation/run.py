@@ -12,10 +12,10 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ..counts import require_count
-from ..credentials import without_credentials
-from ..murphy.context import FEEDBACK_TEMPLATE
+from ..retry.contexts import FEEDBACK_TEMPLATE
 from ..rollouts.tree import check_task
+from ..support.counts import require_count
+from ..support.credentials import without_credentials
 from .benchmarks import Benchmark, by_name
 from .generators import EndpointGenerator, Generator, TransformersGenerator, VLLMGenerator
 from .grading import Graders

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..rewards import CodeReward
+from ..scores.estimators import pass_at_k
 from ..tasks.files import read_rows
 from .benchmarks import Benchmark, by_name
-from .estimators import pass_at_k
 from .results import Evaluation
 from .rounds import describe
 from .run import checked_ks

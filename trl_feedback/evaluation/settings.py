@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..counts import require_count
+from ..support.counts import require_count
 
 BACKENDS = ("transformers", "vllm", "openai")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.text import TextTools
 from ..rollouts.tree import Group, Ids, Text
+from ..text.tools import TextTools
 from .slot import SlotTemplate
 
 _APPENDED = "\n\nFeedback on earlier attempts:\n{}\n"

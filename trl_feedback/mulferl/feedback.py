@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..awaiting import resolve
-from ..engine.ranks import Ranks
+from ..engine.bridge.ranks import Ranks
 from ..rollouts.tree import Group
+from ..support.awaiting import resolve
 from .providers import Chat, CriticFeedback
 
 logger = logging.getLogger(__name__)

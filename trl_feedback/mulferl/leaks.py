@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from ..rewards.choices import as_letter
+from ..rewards.answers.choices import as_letter
 from ..rewards.maths import gold_text
 
 _NUMBER = re.compile(r"(?<![\w.^])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..awaiting import resolve
 from ..chat.endpoint import Conversation
-from ..chat.quoting import request
 from ..rollouts.tree import Text, as_text, question_of
+from ..support.awaiting import resolve
+from ..text.quoting import request
 from ..text.reasoning import without_reasoning
 
 Chat = Callable[[Sequence[Conversation]], Sequence[str | None]]

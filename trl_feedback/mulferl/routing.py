@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ..engine.metrics import mean
+from ..rollouts.metrics import mean
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 
 FAILED, CONTRASTIVE, SOLVED = STATES = ("failed", "contrastive", "solved")

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ..engine.diagnosis import Diagnosis
-from ..engine.metrics import solve_rates, solved_within
+from ..engine.run.diagnosis import Diagnosis
 from ..engine.trainer import FeedbackTrainer
+from ..rollouts.metrics import solve_rates, solved_within
 from ..rollouts.tree import Attempt, Group, groups_of, question_of
 from . import routing
 from .config import MulFeRLConfig

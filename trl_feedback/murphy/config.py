@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..engine.config import FeedbackConfig, option
-from .context import FEEDBACK_TEMPLATE
+from ..retry.contexts import FEEDBACK_TEMPLATE
 
 CREDITS = ("mars", "mers", "trajectory")
 MERS_FORMS = ("children", "sum")

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ..engine.diagnosis import Diagnosis
-from ..engine.metrics import Mean, mean, solve_rates, solved_within
+from ..engine.run.diagnosis import Diagnosis
 from ..engine.trainer import FeedbackTrainer
+from ..retry import budget as expansion
+from ..retry.contexts import Context, ContextBuilder, Turn
+from ..rollouts.metrics import Mean, mean, solve_rates, solved_within
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 from ..text.reasoning import as_earlier_turn
-from . import credit, expansion, pruning
+from . import credit, pruning
 from .config import MurphyConfig
-from .context import Context, ContextBuilder, Turn
 
 
 class MurphyTrainer(FeedbackTrainer):

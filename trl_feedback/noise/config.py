@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ..engine.checks import refuse
 from ..engine.config import FeedbackConfig, option
+from ..engine.run.checks import refuse
 from .correction import Rates
 
 

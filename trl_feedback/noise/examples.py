@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..rewards.choices import as_letter
+from ..rewards.answers.choices import as_letter
 from ..rewards.maths import gold_text
 from ..rollouts.tree import Task, Text, as_text
 

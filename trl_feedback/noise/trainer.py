@@ -10,9 +10,9 @@ import numpy as np
 from datasets import Dataset
 from torch import nn
 
-from ..engine.diagnosis import Diagnosis
-from ..engine.metrics import mean, reward_matrix, solved_within
+from ..engine.run.diagnosis import Diagnosis
 from ..engine.single_turn import SingleTurnTrainer
+from ..rollouts.metrics import mean, reward_matrix, solved_within
 from ..rollouts.tree import Attempt, Group, Sample, Task, as_text, attempts_of
 from . import correction
 from .calibrate import check_examples, measure, score

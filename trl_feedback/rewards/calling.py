@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
-from ..awaiting import resolve
 from ..rollouts.tree import Grade, Task, Text
 from ..rollouts.verdict import Verdict
+from ..support.awaiting import resolve
 
 
 def apply(reward: Callable[..., Any], rows: Sequence[tuple[Task, Text]], **arguments: Any) -> list[Any]:

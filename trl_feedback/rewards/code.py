@@ -12,11 +12,11 @@ from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
 from ..text.reasoning import finished
-from .execution import Result, run_suite
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
-from .replies import extract_code, parse
-from .suites import Suite, read_suite
+from .programs.execution import Result, run_suite
+from .programs.extraction import extract_code, parse
+from .programs.suites import Suite, read_suite
 
 _FAILURES_SHOWN = 3
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")

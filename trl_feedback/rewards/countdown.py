@@ -14,7 +14,7 @@ from ..sandbox.limits import Limits
 from ..text.reasoning import finished, without_reasoning
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
-from .replies import parse
+from .programs.extraction import parse
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _FILES = ("solution.py", "test.py")

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..counts import require_count
 from ..rollouts.verdict import Verdict
+from ..support.counts import require_count
 
 logger = logging.getLogger(__name__)
 

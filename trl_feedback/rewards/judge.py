@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..awaiting import resolve
 from ..chat.endpoint import Conversation
-from ..chat.quoting import request
 from ..rollouts.tree import Text, question_of
 from ..rollouts.verdict import Verdict
+from ..support.awaiting import resolve
+from ..text.quoting import request
 from ..text.reasoning import finished, without_reasoning
 from .faults import Fault, FaultCounter
 

@@ -13,8 +13,8 @@ from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
 from ..text.reasoning import finished, without_reasoning
-from .choices import as_letter, chosen_letter
-from .exponents import as_written, written_out
+from .answers.choices import as_letter, chosen_letter
+from .answers.exponents import as_written, written_out
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
 
@@ -136,7 +136,7 @@ def _verdict(correct: bool, found: str | None) -> Verdict:
 
 class _Worker(Helper):
     def __init__(self, memory_mb: int) -> None:
-        super().__init__(f"{__package__}.maths_worker", socket.SOCK_STREAM, MEMORY_MB=str(int(memory_mb)))
+        super().__init__(f"{__package__}.answers.worker", socket.SOCK_STREAM, MEMORY_MB=str(int(memory_mb)))
         self._lines = self.socket.makefile("rb")
 
     def send(self, request: dict[str, Any]) -> None:

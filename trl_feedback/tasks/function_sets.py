@@ -4,7 +4,7 @@ import ast
 import re
 
 from ..rewards.code import read_suites
-from ..rewards.replies import parse
+from ..rewards.programs.extraction import parse
 from .files import Row
 from .format import Format, NotGradable, chat, text
 from .own import structured

@@ -18,9 +18,9 @@ from transformers import (
 )
 from transformers.modeling_layers import GenericForSequenceClassification
 
-from ..engine.patching import unsharded
-from ..engine.ranks import Ranks
-from ..engine.text import TextTools
+from ..engine.bridge.patching import unsharded
+from ..engine.bridge.ranks import Ranks
+from ..text.tools import TextTools
 from .replay import Example
 
 _FILE = "discriminator.safetensors"

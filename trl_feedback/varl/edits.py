@@ -9,7 +9,7 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from ..rewards.replies import extract_code, parse
+from ..rewards.programs.extraction import extract_code, parse
 from ..rollouts.tree import Text
 
 _LAYOUT = {tokenize.NEWLINE: ";", tokenize.INDENT: "{", tokenize.DEDENT: "}"}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..engine.ranks import Ranks
+from ..engine.bridge.ranks import Ranks
 from ..rollouts.tree import Task, Text, question_of
 from . import features
 from .replay import Example

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..awaiting import resolve
 from ..rollouts.tree import Task, Text, as_text
+from ..support.awaiting import resolve
 from ..text.reasoning import reasoning_of, without_reasoning
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class SummaryFeatures:
         self._failures_in_a_row = 0
 
     def __call__(self, completions: Sequence[str], **columns: Any) -> list[str | None]:
-        from ..chat.quoting import request
+        from ..text.quoting import request
 
         try:
             replies = resolve(self._chat([request(self._request, {"Text": text}) for text in completions]))

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ..engine.metrics import mean
+from ..rollouts.metrics import mean
 
 
 def credit(mode: str, solved: bool, score: float | None) -> float | None:

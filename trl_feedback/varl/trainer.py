@@ -13,10 +13,10 @@ from datasets import Dataset
 from torch import Tensor
 from transformers import AutoTokenizer
 
-from ..engine.checkpoints import STATE_NAME
-from ..engine.diagnosis import Diagnosis
-from ..engine.metrics import mean, solve_rates, solved_within
+from ..engine.run.checkpoints import STATE_NAME
+from ..engine.run.diagnosis import Diagnosis
 from ..engine.single_turn import SingleTurnTrainer
+from ..rollouts.metrics import mean, solve_rates, solved_within
 from ..rollouts.tree import Group, Task, attempts_of
 from . import signal
 from .config import VARLConfig

@@ -1,0 +1,82 @@
+"""Starts vLLM in the trainer's own process, with seats for every turn and without disturbing the policy."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+
+from torch import nn
+from transformers import PreTrainedModel
+from trl.trainer import grpo_trainer
+
+from ..config import FeedbackConfig
+from .patching import swapped, unsharded
+
+_DEFAULT_SEAT_CAP = 512  # vLLM sets memory aside for each seat's logits
+_MOST_SEATS = 4096  # TRL gives vLLM this many tokens a step, and each seat needs one
+
+
+def seats(args: FeedbackConfig) -> int:
+    """How many attempts one vLLM engine decodes at once: its share of the widest turn, under the cap."""
+    engines = args.world_size // args.vllm_tensor_parallel_size
+    first_turn = args.generation_batch_size // engines
+    widest = args._widest_turn(args.num_generations) * args.generation_batch_size // args.num_generations
+    if args.eval_strategy != "no":
+        size = args.num_generations_eval or args.num_generations
+        widest = max(widest, args._widest_turn(size) * args.per_device_eval_batch_size * args.world_size // size)
+    cap = args.vllm_max_num_seqs or max(_DEFAULT_SEAT_CAP, first_turn)
+    return min(math.ceil(widest / engines), cap, _MOST_SEATS)
+
+
+@contextmanager
+def starting_vllm(args: FeedbackConfig) -> Iterator[None]:
+    """Around TRL's constructor, which builds vLLM."""
+
+    build = grpo_trainer.VLLMGeneration
+
+    def start(model: nn.Module, **options: object) -> object:
+        if args.vllm_mode != "colocate":
+            return build(model, **options)
+        # vLLM's Transformers backend builds its copy with `from_config`, which ZeRO-3 would shard.
+        with unsharded(), _keeping_classes_usable(model):
+            return build(model, **options | {"max_num_seqs": seats(args)})
+
+    with swapped(grpo_trainer, VLLMGeneration=start):
+        yield
+
+
+@contextmanager
+def _keeping_classes_usable(model: nn.Module) -> Iterator[None]:
+    """vLLM's Transformers backend replaces `__init__` and `__call__` on transformers' own decoder class.
+
+    Before vLLM 0.35, the policy then cannot be called, for want of `do_not_compile`, and no other model of its
+    architecture can be built. Setting that attribute is no cure: the call would skip the module's hooks, by which
+    ZeRO-3 gathers its weights.
+    """
+    classes = {type(module) for module in model.modules() if isinstance(module, PreTrainedModel)}
+    originals = {cls: (cls.__init__, cls.__call__) for cls in classes}
+    try:
+        yield
+    finally:
+        for cls, (init, call) in originals.items():
+            if cls.__call__ is not call:
+                _leave_to_vllm_only_its_own(cls, init, call)
+
+
+def _leave_to_vllm_only_its_own(
+    cls: type[nn.Module], plain_init: Callable[..., None], plain_call: Callable[..., object]
+) -> None:
+    from vllm.config import get_current_vllm_config_or_none
+
+    vllm_init, vllm_call = cls.__init__, cls.__call__
+
+    @wraps(plain_init)
+    def init(self: nn.Module, *args: object, **kwargs: object) -> None:
+        chosen = plain_init if get_current_vllm_config_or_none() is None else vllm_init
+        chosen(self, *args, **kwargs)
+
+    def call(self: nn.Module, *args: object, **kwargs: object) -> object:
+        chosen = vllm_call if "do_not_compile" in self.__dict__ else plain_call
+        return chosen(self, *args, **kwargs)
+
+    cls.__init__, cls.__call__ = init, call  # type: ignore[method-assign]

@@ -1,0 +1,1 @@
+"""What surrounds training: checks, metrics, checkpoints and publishing."""

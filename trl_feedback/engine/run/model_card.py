@@ -1,0 +1,71 @@
+"""The sections that this package adds to TRL's model card."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from ...rollouts.history import numbers
+
+logger = logging.getLogger(__name__)
+
+_VALIDATION = re.compile(
+    r"eval_(\w+_)?(reward|rewards/.*/mean|\w+_rate(/turn_\d+)?|solved_within/.*|countdown/.*|noise/debiased_reward)"
+)
+_SAMPLING = ("num_samples", "temperature", "top_p", "max_completion_length", "seed")
+
+
+def inserted(card: str, sections: str) -> str:
+    head, marker, tail = card.partition("### Framework versions\n\n")
+    return f"{head}{sections}{marker}- trl_feedback: {version('trl_feedback')}\n{tail}"
+
+
+def settings(method: str, values: Mapping[str, Any]) -> str:
+    rows = [[name, repr(value)] for name, value in values.items()]
+    return f"### Settings\n\nTrained by `trl_feedback`'s {method} trainer.\n\n{_table([['Option', 'Value'], *rows])}"
+
+
+def validation(log_history: Sequence[Mapping[str, Any]]) -> str:
+    """The last results on `eval_dataset`."""
+    entries = [entry for entry in log_history if any(map(_VALIDATION.fullmatch, entry))]
+    if not entries:
+        return ""
+    step = entries[-1]["step"]
+    latest = {name: value for entry in entries if entry["step"] == step for name, value in numbers(entry).items()}
+    rows = [[name, f"{value:.4g}"] for name, value in latest.items() if _VALIDATION.fullmatch(name)]
+    return f"### Validation at step {step}\n\n{_table([['Metric', 'Value'], *rows])}"
+
+
+def evaluations(folder: Path) -> str:
+    """The saved evaluations of the weights that are now in `folder`."""
+    from ...evaluation import Evaluation
+    from ...evaluation.results import FOLDER
+    from ...evaluation.settings import weights_digest
+    from ...scores import summary
+
+    text, paths = "", sorted(folder.glob(f"{FOLDER}/*.json"))
+    weights = weights_digest(folder) if paths else None
+    for path in paths:
+        try:
+            evaluation = Evaluation.load(path)
+        except ValueError as error:
+            logger.warning(f"The model card leaves out an evaluation: {error}")
+            continue
+        if evaluation.settings.get("weights") != weights or "weights" not in evaluation.settings:
+            logger.warning(f"The model card leaves out {path}, which is an evaluation of other weights.")
+            continue
+        sampling = ", ".join(f"`{name}={evaluation.settings[name]}`" for name in _SAMPLING)
+        text += f"Sampled with {sampling}.\n\n{_table(summary.cells(evaluation.scores))}"
+    return text and f"### Evaluation\n\nBy `trl-feedback eval`. Intervals are bootstrapped over tasks.\n\n{text}"
+
+
+def _table(cells: Sequence[Sequence[str]]) -> str:
+    header, *rows = (f"| {' | '.join(map(_as_text, row))} |" for row in cells)
+    return "\n".join([header, "|" + "---|" * len(cells[0]), *rows]) + "\n\n"
+
+
+def _as_text(cell: str) -> str:
+    """So that a template or a name cannot add markup to the card."""
+    return re.sub(r"[\\`*\[\]<>|&$~]|(?<!\w)_", r"\\\g<0>", " ".join(cell.split()))

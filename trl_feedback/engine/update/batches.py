@@ -1,0 +1,51 @@
+"""Turns attempts into the padded tensors that TRL's loss reads."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from trl.trainer.utils import pad
+
+from ...rollouts.tree import Attempt, Grade, Group, Ids, Sample
+
+
+def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_truncated: bool) -> dict[str, Tensor]:
+    """Prompts are padded on the left and completions on the right, as in TRL."""
+
+    def stack(arrays: Iterable[Any], value: int = 0, side: str = "right") -> Tensor:
+        tensors = [torch.tensor(array, dtype=None if array.dtype.kind == "f" else torch.long) for array in arrays]
+        return pad(tensors, padding_value=value, padding_side=side, pad_to_multiple_of=multiple)
+
+    samples = [row.sample for row in rows]
+    batch = {
+        "prompt_ids": stack((row.group.prompt_ids for row in rows), pad_id, "left"),
+        "prompt_mask": stack((np.ones_like(row.group.prompt_ids) for row in rows), 0, "left"),
+        "completion_ids": stack((sample.ids for sample in samples), pad_id),
+        "completion_mask": stack(np.full_like(s.ids, not s.is_masked(mask_truncated)) for s in samples),
+        "advantages": torch.tensor([row.advantage for row in rows], dtype=torch.float32),
+    }
+    for key in rows[0].scores:
+        if all(key in row.scores for row in rows):
+            batch[key] = stack(row.scores[key] for row in rows)
+    if samples[0].logprobs is not None:
+        batch["sampling_per_token_logps"] = stack(sample.logprobs for sample in samples)
+    if samples[0].written is not None:
+        batch["tool_mask"] = stack((sample.written for sample in samples), 1)
+    if samples[0].support is not None:
+        batch["sampling_mask"] = stack((_rectangle(*sample.support) for sample in samples if sample.support), -1)
+    return batch
+
+
+def _rectangle(ids: Ids, counts: Ids) -> Ids:
+    rectangle = np.full((len(counts), counts.max()), -1, np.int32)
+    rectangle[np.arange(counts.max()) < counts[:, None]] = ids
+    return rectangle
+
+
+def filler(token: int) -> Attempt:
+    """The smallest row. A rank with no work still runs the model, because the other ranks need its shards."""
+    ids, zero = np.array([token], np.int32), np.zeros(1, np.float32)
+    scores = {"old_per_token_logps": zero, "ref_per_token_logps": zero}
+    return Attempt(Group({}, "", ids), Sample(ids, "", logprobs=zero), Grade((None,)), scores=scores)

@@ -1,0 +1,111 @@
+"""Decides which rows go in which step, pass and rank. Pure: every rank computes the same plan."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ...packing.trie import round_up, shared_nodes
+from ...rollouts.tree import Attempt, Ids
+
+T = TypeVar("T")
+Unit = tuple[Attempt, ...]  # rows that a loss needs in one pass: one for GRPO, or a preferred one and its rival
+
+
+def split_evenly(items: Sequence[T], parts: int) -> list[Sequence[T]]:
+    """Consecutive parts that differ in size by one at most. The longer ones come last."""
+    small, larger = divmod(len(items), parts)
+    stops = itertools.accumulate(small + (part >= parts - larger) for part in range(parts))
+    return [items[start:stop] for start, stop in itertools.pairwise([0, *stops])]
+
+
+def deal_batches(units: Sequence[T], lengths: Sequence[int], steps: Sequence[int]) -> list[list[T]]:
+    """Deal shuffled units into one batch per entry of `steps`, as TRL does.
+
+    Batches with equal entries are trained in the same optimizer steps, and sort their units by length between them.
+    """
+    parts = split_evenly(range(len(units)), len(steps))
+    keys = [(step, lengths[index]) for step, part in zip(steps, parts, strict=True) for index in part]
+    order = sorted(range(len(units)), key=keys.__getitem__)
+    return [[units[order[index]] for index in part] for part in parts]
+
+
+def sequence_of(attempt: Attempt) -> Ids:
+    return np.concatenate([attempt.group.prompt_ids, attempt.sample.ids])
+
+
+class _Costs:
+    """Units in the order that packs best, and the tokens that any run of them puts through the model."""
+
+    def __init__(self, units: Sequence[Unit], packed: bool, multiple: int) -> None:
+        self._packed, self._multiple = packed, multiple
+        if packed:
+            self.units = sorted(units, key=lambda unit: sequence_of(unit[0]).tobytes())
+            self._alone, added = [], []
+            previous: list[Ids] = []
+            for unit in self.units:
+                sequences = [sequence_of(attempt) for attempt in unit]
+                self._alone.append(sum(len(sequence) - 1 for sequence in sequences))
+                added.append(self._alone[-1] - sum(map(shared_nodes, previous, sequences)))
+                previous = sequences
+            self._so_far = list(itertools.accumulate(added))
+        else:
+            self.units = sorted(units, key=self._shape)
+            self._shapes = [self._shape(unit) for unit in self.units]
+
+    def _shape(self, unit: Unit) -> tuple[int, int]:
+        prompt, completion = max(len(a.group.prompt_ids) for a in unit), max(len(a.sample.ids) for a in unit)
+        return round_up(prompt, self._multiple), round_up(completion, self._multiple)
+
+    def longest_run(self, start: int, budget: int) -> tuple[int, int]:
+        """The end and the cost of the longest run from `start` that fits. A run holds at least one unit."""
+        if self._packed:
+            offset = self._so_far[start] - self._alone[start]
+            stop = max(bisect.bisect_right(self._so_far, budget + offset, lo=start), start + 1)
+            return stop, self._so_far[stop - 1] - offset
+        rows = longest_completion = cost = 0
+        for stop in range(start, len(self.units)):
+            prompt, completion = self._shapes[stop]
+            rows, longest_completion = rows + len(self.units[stop]), max(longest_completion, completion)
+            if stop > start and rows * (prompt + longest_completion) > budget:
+                return stop, cost
+            cost = rows * (prompt + longest_completion)
+        return len(self.units), cost
+
+    def cut(self, budget: int) -> list[tuple[int, Sequence[Unit]]]:
+        runs: list[tuple[int, Sequence[Unit]]] = []
+        start = 0
+        while start < len(self.units):
+            stop, cost = self.longest_run(start, budget)
+            runs.append((cost, self.units[start:stop]))
+            start = stop
+        return runs
+
+
+def plan_passes(
+    kinds: Sequence[Sequence[Unit]], budget: int, packed: bool, ranks: int, at_least: int = 1, multiple: int = 1
+) -> list[list[Sequence[Unit]]]:
+    """Cut units into passes of at most `budget` tokens, and deal the passes to ranks.
+
+    Args:
+        kinds: Lists of units. A pass takes its units from one list.
+        budget: Counts unique tokens if `packed`, and padded tokens otherwise. A larger unit gets a pass to itself.
+        at_least: The fewest passes per rank.
+        multiple: What the prompts and completions of plain rows are padded to.
+
+    Returns:
+        `plan[rank][pass]`, the units of each pass. All ranks have the same number of passes, so some may be empty.
+    """
+    costs = [_Costs(units, packed, multiple) for units in kinds]
+
+    def cut(limit: int) -> list[tuple[int, Sequence[Unit]]]:
+        return [run for cost in costs for run in cost.cut(limit)]
+
+    slots = max(-(-len(cut(budget)) // ranks), at_least) * ranks
+    # Ranks wait for each other at every pass, so take the smallest limit that needs no more passes.
+    limit = min(bisect.bisect_left(range(budget), True, lo=1, key=lambda limit: len(cut(limit)) <= slots), budget)
+    runs = cut(limit if slots > 1 else budget)
+    passes = [units for _, units in sorted(runs, key=lambda run: -run[0])] + [[]] * (slots - len(runs))
+    return [passes[rank::ranks] for rank in range(ranks)]

@@ -1,0 +1,157 @@
+"""A decoding loop for `generate` that prefills each shared prefix once and drops rows as they finish."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from .attention import Replacement
+from .tree_attention import TrieAttention
+from .trie import Trie
+
+# Options of `generate` that only change the scores or the stopping rule, and so work with this loop.
+SUPPORTED_OPTIONS = frozenset(
+    """bad_words_ids begin_suppress_tokens do_sample eos_token_id epsilon_cutoff eta_cutoff forced_eos_token_id
+    max_new_tokens min_new_tokens min_p no_repeat_ngram_size repetition_penalty sequence_bias suppress_tokens
+    temperature top_k top_p typical_p""".split()
+)
+_MASK_ALIGNMENT = 16  # columns; CUDA's memory-efficient attention copies a mask whose rows are not aligned
+
+
+class _Prefill(TrieAttention):
+    """Runs the trie of all contexts, and lays each layer's keys and values out by context."""
+
+    def __init__(self, trie: Trie, device: torch.device, multiple: int, slots: int) -> None:
+        super().__init__(trie, device, multiple)
+        paths = [torch.as_tensor(path, device=device) for path in trie.paths]
+        self._nodes = torch.nn.utils.rnn.pad_sequence(paths, batch_first=True)
+        self._slots = slots
+        self.cache: dict[Any, list[Tensor]] = {}
+
+    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        contexts, length = self._nodes.shape
+        self.cache[module] = [  # empty seats are never written, and a NaN in one would get past the mask
+            part.new_zeros(contexts, part.size(1), self._slots, part.size(3)) for part in (key, value)
+        ]
+        for stored, part in zip(self.cache[module], (key, value), strict=True):
+            stored[:, :, :length] = part[0][:, self._nodes].transpose(0, 1)
+        return super().attend(module, query, key, value, **options)
+
+
+class _Step(Replacement):
+    """One new token for each unfinished row. Rows of one context share its cache: the context, then for each step
+    one slot per seat, of which a row sees only its own.
+
+    A step's operations are small, so their number sets its time. What the layers have in common is made once.
+    """
+
+    def __init__(self, cache: dict[Any, list[Tensor]], lengths: Tensor, context: Tensor, seat: Tensor) -> None:
+        self._cache, self._context, self._seat = cache, context, seat
+        self._seats = int(seat.max()) + 1
+        prefix = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
+        self._mask = prefix[:, None].expand(-1, self._seats, -1)
+        self._common: dict[tuple[torch.Size, int], tuple[Tensor, Tensor]] = {}
+
+    def advance(self) -> None:
+        self._slot = self._seat + self._mask.size(2)
+        own = torch.eye(self._seats, dtype=torch.bool, device=self._mask.device)
+        self._mask = torch.cat([self._mask, own.expand(len(self._mask), -1, -1)], dim=2)
+        self._common.clear()
+
+    def keep(self, rows: Tensor) -> None:
+        self._context, self._seat = self._context[rows], self._seat[rows]
+        contexts, renumbered = self._context.unique(return_inverse=True)
+        if 0 < len(contexts) < len(self._mask):
+            self._context, self._mask, used = renumbered, self._mask[contexts], self._mask.size(2)
+            for parts in self._cache.values():
+                for index, part in enumerate(parts):
+                    part[: len(contexts), :, :used] = part[contexts, :, :used]
+                    parts[index] = part[: len(contexts)]
+
+    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        contexts, seats, used = self._mask.shape
+        # Query heads that share a key head are stacked as extra queries, so the cache is never copied.
+        heads, groups = query.size(1), query.size(1) // key.size(1)
+        if (query.shape, groups) not in self._common:
+            grid = query.new_zeros(contexts, heads, seats, query.size(3))
+            self._common[query.shape, groups] = grid, self._bias(groups, value.dtype)
+        seated, bias = self._common[query.shape, groups]
+        seated[self._context, :, self._seat] = query[:, :, 0]
+        keys, values = (part[:, :, :used] for part in self._cache[module])
+        keys[self._context, :, self._slot], values[self._context, :, self._slot] = key[:, :, 0], value[:, :, 0]
+        stacked = seated.view(contexts, key.size(1), groups * seats, -1)
+        result = scaled_dot_product_attention(stacked, keys, values, bias, options["dropout"], scale=options["scaling"])
+        return result.unflatten(2, (groups, seats))[self._context, :, :, self._seat].flatten(1, 2)[:, None]
+
+    def _bias(self, groups: int, dtype: torch.dtype) -> Tensor:
+        """The mask as attention's kernels take it, which they would otherwise convert and pad in every layer."""
+        contexts, seats, used = self._mask.shape
+        padded = self._mask.new_zeros(contexts, 1, groups * seats, used + -used % _MASK_ALIGNMENT, dtype=dtype)
+        return padded[..., :used].masked_fill_(~self._mask.repeat(1, groups, 1)[:, None], -torch.inf)
+
+
+def decode(
+    model: Any,
+    input_ids: Tensor,
+    logits_processor: Any,
+    stopping_criteria: Any,
+    generation_config: Any,
+    *,
+    multiple: int = 1,
+    **kwargs: Any,
+) -> Tensor:
+    """Returns what transformers' own loop would, drawing the same random numbers. `multiple` pads the prefill."""
+    device, layers, (rows, width) = input_ids.device, model.config.num_hidden_layers, input_ids.shape
+    mask = kwargs.get("attention_mask")
+    present = np.ones((rows, width), bool) if mask is None else mask.cpu().numpy().astype(bool)
+    prompts = [row[keep].astype(np.int32) for row, keep in zip(input_ids.cpu().numpy(), present, strict=True)]
+    contexts, context, seat = _seating(prompts)
+    # The last token of a context is not prefilled: it is each row's first step.
+    lengths = torch.tensor([len(ids) - 1 for ids in contexts], device=device)
+    slots = int(lengths.max()) + (max(seat) + 1) * (generation_config.max_length - width)
+    trie = Trie.of(contexts if lengths.any() else [np.repeat(ids, 2) for ids in contexts])  # a trie needs a node
+    prefill = _Prefill(trie, device, multiple, slots)
+    prefill.run(model, layers, prefill.tokens, prefill.positions, logits_to_keep=1)
+
+    step = _Step(prefill.cache, lengths, torch.tensor(context, device=device), torch.tensor(seat, device=device))
+    active, positions = torch.arange(rows, device=device), lengths[context][:, None]
+    while len(active):
+        step.advance()
+        logits = step.run(model, layers, input_ids[active, -1:], positions[active], logits_to_keep=1).logits
+        # Processors and criteria may hold state for each row, so they see the whole batch.
+        scores = torch.zeros(rows, logits.size(-1), device=device).index_copy_(0, active, logits[:, -1].float())
+        scores = logits_processor(input_ids, scores)
+        chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0] if generation_config.do_sample else scores.argmax(-1)
+        column = torch.full_like(chosen, generation_config.pad_token_id).index_copy_(0, active, chosen[active])
+        input_ids, positions = torch.cat([input_ids, column[:, None]], dim=1), positions + 1
+        unfinished = ~stopping_criteria(input_ids, None)[active]
+        if not unfinished.all():
+            active = active[unfinished]
+            step.keep(unfinished)
+    return input_ids
+
+
+def _seating(prompts: list[Any]) -> tuple[list[Any], list[int], list[int]]:
+    """The distinct contexts, and each row's context and seat.
+
+    Every context has as many seats as the fullest, so one with more rows than is usual is listed several times.
+    """
+    keys = [prompt.tobytes() for prompt in prompts]
+    counts = Counter(keys)
+    seats = min(sorted(counts.values())[len(counts) // 2], 16)
+    taken: Counter[bytes] = Counter()
+    numbers: dict[tuple[bytes, int], int] = {}
+    contexts: list[Any] = []
+    context, seat = [], []
+    for prompt, key in zip(prompts, keys, strict=True):
+        table, place = divmod(taken[key], seats)
+        taken[key] += 1
+        if place == 0:
+            numbers[key, table] = len(contexts)
+            contexts.append(prompt)
+        context.append(numbers[key, table])
+        seat.append(place)
+    return contexts, context, seat

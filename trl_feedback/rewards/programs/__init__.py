@@ -1,0 +1,1 @@
+"""Finding a program in a reply, reading its tests, and running the one against the other."""

@@ -1,0 +1,232 @@
+"""Reads a task's tests, in any supported style, into a suite that the sandbox can run. Pure."""
+
+import ast
+import builtins
+import itertools
+import json
+import marshal
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from .extraction import parse
+from .instrument import compile_tests
+
+_MODULES = {*sys.stdlib_module_names, "np", "numpy", "pd", "pytest"}
+_BUILTINS = frozenset(vars(builtins))
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    kind: str  # "steps", "pytest", "calls" or "stdio"
+    sources: list[str]  # one per case; for pytest, one per test function
+    names: list[str] = field(default_factory=list)  # what the tests take from the solution
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def job(self) -> dict[str, Any]:
+        defaults: dict[str, Any] = {"modules": [], "entry_point": None, "alias": None}
+        return {**defaults, "kind": self.kind, "names": self.names, **self.details}
+
+
+def read_suite(tests: Any, setup: str | None = None, entry_point: str | None = None) -> Suite | None:
+    """`None` if there are no tests. Raises `ValueError`, naming the cause, if they cannot be read."""
+    if tests is None or (isinstance(tests, str | list | tuple) and not tests):
+        return None
+    if isinstance(tests, str):
+        try:
+            decoded = json.loads(tests)
+        except ValueError:
+            return _read_source((tests,), setup or "", entry_point or None)
+        return read_suite(decoded if isinstance(decoded, list) else [tests], setup, entry_point)
+    if isinstance(tests, list | tuple) and all(isinstance(test, str) for test in tests):
+        return _read_source(tuple(tests), setup or "", entry_point or None)
+    if isinstance(tests, list | tuple) and all(isinstance(t, Mapping) and {"input", "output"} <= set(t) for t in tests):
+        return _read_calls(tests, entry_point) if entry_point else _read_stdio(tests)
+    raise ValueError(
+        f"tests must be a list of assert statements, or of {{'input', 'output'}} cases, but got {tests!r:.200}"
+    )
+
+
+def _read_stdio(tests: Any) -> Suite:
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return "\n".join(map(text, value)) + "\n"
+        if value is None:
+            raise ValueError("a case's 'input' or 'output' is missing")
+        return str(value)
+
+    cases = [(text(test["input"]), text(test["output"])) for test in tests]
+    return Suite("stdio", [stdin for stdin, _ in cases], details={"cases": cases})
+
+
+def _read_calls(tests: Any, entry_point: str) -> Suite:
+    """With an entry point, `input` is the list of arguments and `output` the result, both as JSON text or as values."""
+    calls = []
+    for test in tests:
+        try:
+            arguments, expected = test["input"], test["output"]
+            if isinstance(arguments, str):
+                arguments, expected = (
+                    json.loads(arguments),
+                    json.loads(expected) if isinstance(expected, str) else expected,
+                )
+        except ValueError as error:
+            raise ValueError(f"with an entry_point, cases must be JSON, but got {dict(test)!r:.200}") from error
+        if not isinstance(arguments, list):
+            raise ValueError(f"with an entry_point, 'input' must be a list of arguments, but got {arguments!r:.200}")
+        calls.append((arguments, expected))
+    return Suite("calls", [""] * len(calls), [entry_point], {"calls": calls, "entry_point": entry_point})
+
+
+@lru_cache(maxsize=1024)
+def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) -> Suite:
+    sources = [test.strip().replace("\r\n", "\n") for test in tests]
+    trees = [_parse(source, "a test") for source in sources]
+    body, preamble = [node for tree in trees for node in tree.body], _parse(setup, "test_setup").body
+    names, modules = _solution_names(ast.Module(preamble + body, []), entry_point)
+    if entry_point is None and len(names) == 1 and names[0] in _BUILTINS:
+        entry_point = names[0]
+    details: dict[str, Any] = {"modules": modules, "entry_point": entry_point}
+
+    check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
+    functions = list(_test_functions(body, names))
+    if functions and not any(_mentions(node, {*functions, "check"}) for node in body if not _is_main_guard(node)):
+        module = "\n".join([setup, *sources])
+        compiled = compile_tests(_parse(module, "a test").body, set(names))
+        return Suite("pytest", functions, names, details | {"module": module, "compiled": _packed(compiled)})
+    if not names and not any("solution" in source or "def " in source for source in sources):
+        raise ValueError(f"the tests use only built-in names, so give an entry_point: {tests[0]!r:.200}")
+    for tree in trees:  # these tests are the main program
+        tree.body = [part for node in tree.body for part in (vars(node)["body"] if _is_main_guard(node) else [node])]
+    body = [node for tree in trees for node in tree.body]
+    if check is not None and len(check.args.args) == 1 and (target := entry_point or _checked_name(body)):
+        details |= {"entry_point": target, "alias": check.args.args[0].arg}
+        names, others = sorted({*names, target}), [node for node in body if not _checked_name([node])]
+        if any(isinstance(node, ast.Return | ast.Nonlocal) for node in _own_nodes(check)):
+            steps = _steps([*others, *_parse(f"check({target})", "entry_point").body])
+        else:
+            steps = _steps([node for node in others if node is not check] + check.body)
+    elif len(trees) == 1:
+        steps = _steps(body)
+    else:
+        counted = {id(node) for (node,), is_case in _steps(body) if is_case}
+        steps = [(tree.body, any(id(node) in counted for node in tree.body)) for tree in trees]
+    cases = [_quote(statements, sources, trees) for statements, is_case in steps if is_case]
+    if not cases:
+        hint = "; a `check` function needs an entry_point" if check else ""
+        raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
+    under_test = {*names, details.get("alias", "")}
+    compiled_steps = [(compile_tests(statements, under_test), is_case) for statements, is_case in steps]
+    return Suite(
+        "steps", cases, names, details | {"compiled": _packed([compile_tests(preamble, set()), *compiled_steps])}
+    )
+
+
+def _packed(code: Any) -> str:
+    """Tests are compiled once per task here, not once per program in the sandbox, which runs the same Python."""
+    return marshal.dumps(code).hex()
+
+
+def _quote(statements: list[ast.stmt], sources: list[str], trees: list[ast.Module]) -> str:
+    """A case as its author wrote it, where it has lines to itself."""
+    first, last = statements[0], statements[-1]
+    whole = next((source for source, tree in zip(sources, trees, strict=True) if tree.body is statements), None)
+    lines = sources[0].split("\n")[first.lineno - 1 : last.end_lineno] if len(sources) == 1 else []
+    if whole or (lines and isinstance(first, ast.Assert) and ";" not in lines[0] + lines[-1]):
+        return whole or textwrap.dedent("\n".join(lines))
+    return ast.unparse(ast.Module(statements, []))
+
+
+def _parse(source: str, what: str) -> ast.Module:
+    tree = parse(source, limit=None)
+    if tree is None:
+        raise ValueError(f"{what} is not valid Python: {source!r:.200}")
+    return tree
+
+
+def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str], list[str]]:
+    """The names that come from the solution, and the modules that the tests use without importing them.
+
+    A built-in never comes from the solution, unless it is the entry point or the only name in the tests.
+    """
+    used, assigned, defined, called, owners, imported = (set[str]() for _ in range(6))
+    for node in ast.walk(tree):
+        match node:
+            case ast.Constant() | ast.Load():
+                continue
+            case ast.Name(name, context):
+                (used if isinstance(context, ast.Load) else assigned).add(name)
+            case ast.Call(ast.Name(name)):
+                called.add(name)
+            case ast.Attribute(ast.Name(name)):
+                owners.add(name)
+            case ast.arg(name) | ast.ExceptHandler(name=str(name)):
+                assigned.add(name)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                defined.add(name)
+            case ast.alias(name, rename):
+                defined.add((rename or name).partition(".")[0])
+            case ast.ImportFrom("solution", aliases):
+                imported |= {alias.name for alias in aliases} - {"*"}
+    free = used - defined - (assigned - called)  # a name may be a variable in one test and the function in another
+    modules = (free & owners & _MODULES) - called - {entry_point}
+    names = free - modules - _BUILTINS if entry_point or len(free) > 1 else free - modules
+    return sorted(names | imported | ({entry_point} if entry_point else set())), sorted(modules)
+
+
+def _test_functions(body: list[ast.stmt], solution_names: list[str]) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, ast.FunctionDef) and node.name.startswith("test") and node.name not in solution_names:
+            yield node.name
+        elif isinstance(node, ast.ClassDef) and ("Test" in node.name or "TestCase" in ast.unparse(node)):
+            yield from _test_functions(node.body, [])
+
+
+def _checked_name(body: list[ast.stmt]) -> str | None:
+    """The argument of a top-level `check(name)`."""
+    for node in body:
+        match node:
+            case ast.Expr(ast.Call(ast.Name("check"), [ast.Name(name)])):
+                return name
+    return None
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes inside `node`, without looking into expressions or nested functions and classes."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from _own_nodes(child)
+
+
+def _is_case(node: ast.stmt) -> bool:
+    """Whether running the statement asserts something. `assert True` would give any program a share of the reward."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return False
+    asserts = any(isinstance(part, ast.Assert | ast.Raise) for part in itertools.chain([node], _own_nodes(node)))
+    asserts |= isinstance(node, ast.Expr) and "assert" in ast.unparse(getattr(node.value, "func", ast.Pass()))
+    expects_error = isinstance(node, ast.With) and "raises" in ast.unparse(node.items[0])
+    return (asserts or expects_error) and any(isinstance(part, ast.Name) for part in ast.walk(node))
+
+
+def _steps(body: list[ast.stmt]) -> list[tuple[list[ast.stmt], bool]]:
+    """Each statement, and whether it is a case. A call to a helper that asserts, or that calls one, is a case."""
+    helpers: set[str] = set()
+    for node in body:
+        if isinstance(node, ast.FunctionDef) and any(_is_case(part) or _mentions(part, helpers) for part in node.body):
+            helpers.add(node.name)
+    return [([node], _is_case(node) or _mentions(node, helpers)) for node in body]
+
+
+def _mentions(node: ast.stmt, names: set[str]) -> bool:
+    """Whether running the statement, as opposed to defining it, uses one of the names."""
+    if not names or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return False
+    return any(isinstance(part, ast.Name) and part.id in names for part in ast.walk(node))
+
+
+def _is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"

@@ -1,0 +1,1 @@
+"""A saved evaluation, and the scores that follow from it."""
