@@ -21,14 +21,17 @@ def measure(tasks):
     from trl_feedback.engine.update.planning import sequence_of
     from trl_feedback.packing.trie import Trie
     from trl_feedback.retry.contexts import Context
+    from trl_feedback.text.replies import Reply
+
+    from .rig import with_contexts
 
     rng = np.random.default_rng(int(os.environ["RANK"]))
 
     def ids(count):
         return rng.integers(300, 50_000, count, dtype=np.int32)
 
-    def retry_contexts(failures):
-        return [Context("", np.concatenate([sequence_of(failure), ids(FEEDBACK)]), False) for failure in failures]
+    def after(failure):
+        return Context("", np.concatenate([sequence_of(failure), ids(FEEDBACK)]), False)
 
     def reward(completion_ids, **_):
         return [kit.Verdict(row[0] % 10 / 10, "x" * 400) for row in completion_ids]
@@ -44,24 +47,24 @@ def measure(tasks):
             [logprobs] * len(rows),
             None,
         )
-        trainer._sampler.tokenize = lambda prompts: [ids(TASK) for _ in prompts]
-        trainer._sampler._decode = lambda group, prompt, sampled: f"{sampled[0]:8000}"
-        trainer._retry_contexts = retry_contexts
-        trainer._scorer.decide_packing()
+        trainer._tokenize_prompts = lambda prompts: ([ids(TASK) for _ in prompts], None, {})
+        trainer._policy.reader.read = lambda context, sampled, *_: Reply(f"{sampled[0]:8000}")
+        with_contexts(trainer, after)
+        trainer._sharing_check.decide()
         trainer.model.train()
-        inputs = trainer._ranks.share([task for task in dataset for _ in range(8)])
+        inputs = trainer.ranks.share([task for task in dataset for _ in range(8)])
 
-        trainer._ranks.concatenate([])
+        trainer.ranks.concatenate([])
         memory, started = psutil.Process().memory_info().rss, time.perf_counter()
         generation = trainer._generate_and_score_completions(inputs)["generation"]
-        (work,) = trainer._updater.plan(generation, 0, 1)
-        for units in work.passes:
-            trainer._scorer.batch([row for (row,) in units])
+        (work,) = generation.plan(0, 1)
+        for _, units in work.passes:
+            generation.scorer.batch([row for (row,) in units])
             Trie.of([sequence_of(row) for (row,) in units])
         seconds = time.perf_counter() - started
         growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - memory
-        assert len(generation.batches[0]) == tasks * 72
-        seconds, growth = map(max, zip(*trainer._ranks.concatenate([(seconds, growth)]), strict=True))
+        assert len(generation.units[0]) == tasks * 72
+        seconds, growth = map(max, zip(*trainer.ranks.concatenate([(seconds, growth)]), strict=True))
         trainer.accelerator.print(
             f"{tasks} tasks x 72 attempts x {TOKENS} tokens: {seconds:.2f} s, {growth / 2**20:.0f} MB per rank"
         )

@@ -1,9 +1,10 @@
 """What the model benchmarks share: the model for this hardware, trees of a given shape, and a timed step."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -59,7 +60,7 @@ class Rig:
         trainer = method[0](self.model(), reward, config, dataset, processing_class=self.tokenizer)
         trainer.remove_callback(PrinterCallback)
         if isinstance(trainer, MurphyTrainer):
-            trainer._scorer.decide_packing()
+            trainer._sharing_check.decide()
         return trainer
 
 
@@ -82,11 +83,23 @@ def with_shape(trainer, task, feedback=0):
     def tokenize(prompts):
         return [random_ids(task, kit.checksum(str(prompt).encode())).tolist() for prompt in prompts], None, {}
 
-    def retry_contexts(failures):
-        rows = [sequence_of(failure) for failure in failures]
-        return [Context("", np.append(row, random_ids(feedback, kit.checksum(row.tolist()))), False) for row in rows]
+    def after(failure):
+        row = sequence_of(failure)
+        return Context("", np.append(row, random_ids(feedback, kit.checksum(row.tolist()))), False)
 
-    trainer._tokenize_prompts, trainer._retry_contexts = tokenize, retry_contexts
+    trainer._tokenize_prompts = tokenize
+    return with_contexts(trainer, after)
+
+
+def with_contexts(trainer, after):
+    """Build every retry's context with `after(failure)`."""
+
+    def method(toolkit):
+        usual = type(trainer).method(trainer, toolkit)
+        return replace(usual, expander=replace(usual.expander, contexts=SimpleNamespace(after=after)))
+
+    if isinstance(trainer, MurphyTrainer):
+        trainer.method = method
     return trainer
 
 
@@ -102,8 +115,8 @@ class Step(TrainerCallback):
     def __init__(self, trainer, keep_gradient=True):
         self._keep_gradient, self._grown = keep_gradient, None
         if isinstance(trainer, MurphyTrainer):
-            credit = type(trainer)._assign_credit
-            trainer._assign_credit = lambda trees: (self._mark(trees), credit(trainer, trees))
+            grow = type(trainer)._grow
+            trainer._grow = lambda *args: self._mark(grow(trainer, *args))
         trainer.add_callback(self)
         trainer.train()
         trainer.remove_callback(self)
@@ -111,6 +124,7 @@ class Step(TrainerCallback):
 
     def _mark(self, trees):
         self.trees, self._grown = trees, clock()
+        return trees
 
     def on_step_begin(self, *_, **__):
         self._started = clock()

@@ -127,7 +127,7 @@ def test_temperature_is_on_both_sides_of_the_ratio_at_every_depth(tiny, tmp_path
     trainer.train()
     assert kit.last_log(trainer)["clip_ratio/region_mean"] == 0
     model = AutoModelForCausalLM.from_pretrained(tiny)
-    scored = [row for batch in trainer._buffered_inputs.batches for (row,) in batch if row.scores]
+    scored = [row for (row,) in trainer._generation.units[0] if row.scores]
     assert {row.group.turn for row in scored} == {1, 2, 3}
     for row in scored:
         ids = {"prompt_ids": row.group.prompt_ids.tolist(), "completion_ids": row.sample.ids.tolist()}

@@ -10,9 +10,10 @@ from peft import LoraConfig, get_peft_model
 
 from tests import kit
 from trl_feedback import read_rollouts
+from trl_feedback.backends.tokens import Generated
+from trl_feedback.backends.transformers import TransformersGenerator
 from trl_feedback.cli import main
 from trl_feedback.evaluation import evaluate_model
-from trl_feedback.evaluation.generators import TransformersGenerator
 from trl_feedback.rewards import CodeReward
 
 EXAM = kit.tasks(3, answer=["A", "B", "C"])
@@ -80,7 +81,7 @@ def test_a_retry_has_the_context_that_murphy_trains_on(tiny, tmp_path, monkeypat
 def test_thinking_that_the_template_opened_and_the_limit_cut_is_no_answer(tmp_path, monkeypatch):
     model = kit.save_tiny(tmp_path, template=kit.CHATML + "<think>\n")
     ids = kit.tokenizer().encode("Maybe \\boxed{A}? No, wait")
-    monkeypatch.setattr(TransformersGenerator, "_batch", lambda _, rows: [(ids, True)] * len(rows))
+    monkeypatch.setattr(TransformersGenerator, "_batch", lambda _, rows: [Generated(ids, True)] * len(rows))
     assert evaluate_model(model, EXAM).scores[0]["value"] == 0
 
 

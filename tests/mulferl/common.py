@@ -1,7 +1,11 @@
+from contextlib import contextmanager
+from unittest.mock import patch
+
 from datasets import Dataset
 
 from tests import kit
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer
+from trl_feedback.mulferl.fco import fco
 
 
 def planned(*plans, **columns):
@@ -39,3 +43,16 @@ def mulferl(model, folder, dataset, provider=None, reward=by_plan, trainer=None,
     return MulFeRLTrainer(
         model, reward, config, dataset, feedback_provider=provider or numbered_hints(), **trainer or {}
     )
+
+
+@contextmanager
+def counting_pairs(trainer):
+    """Gives a list that gets the step of every pair that this rank trains on."""
+    steps = []
+
+    def counted(solved, failed, **options):
+        steps.extend([trainer.state.global_step] * len(solved))
+        return fco(solved, failed, **options)
+
+    with patch("trl_feedback.mulferl.trainer.fco", counted):
+        yield steps

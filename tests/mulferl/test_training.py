@@ -9,7 +9,7 @@ from trl import GRPOTrainer
 from tests import kit
 from trl_feedback import MulFeRLTrainer, read_rollouts
 
-from .common import mulferl, planned
+from .common import counting_pairs, mulferl, planned
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def pairs_in(trainer):
     def logged(attempt):
         return {"prompt_ids": attempt.group.prompt_ids.tolist(), "completion_ids": attempt.sample.ids.tolist()}
 
-    return [tuple(map(logged, unit)) for batch in trainer._buffered_inputs.batches for unit in batch if len(unit) == 2]
+    return [tuple(map(logged, unit)) for unit in trainer._generation.units[1]]
 
 
 def score(model, reference, row):
@@ -108,11 +108,10 @@ def test_one_fco_step_raises_the_solved_side(tiny, tmp_path, lora):
 def test_pairs_stay_whole_across_optimizer_steps_and_only_they_get_reference_scores(tiny, tmp_path):
     options = {"per_device_train_batch_size": 3, "steps_per_generation": 4, "max_steps": 4}
     trainer = mulferl(tiny, tmp_path, planned("FS", "C"), **options)
-    seen, pair_loss = [], trainer._pair_loss
-    trainer._pair_loss = lambda a, b: (seen.extend([trainer.state.global_step] * len(a)), pair_loss(a, b))[1]
-    trainer.train()
+    with counting_pairs(trainer) as seen:
+        trainer.train()
     assert seen == [0, 1, 2, 2, 3, 3]
-    for unit in (unit for batch in trainer._buffered_inputs.batches for unit in batch):
+    for unit in (unit for units in trainer._generation.units for unit in units):
         assert all(("ref_per_token_logps" in row.scores) == (len(unit) == 2) for row in unit)
 
 

@@ -4,8 +4,8 @@ from transformers import AutoModelForCausalLM
 
 from tests import kit
 from trl_feedback import Verdict, read_rollouts
-from trl_feedback.retry.contexts import ContextBuilder, Turn
-from trl_feedback.text.tools import TextTools
+from trl_feedback.retry.contexts import Contexts, Turn
+from trl_feedback.text.prompts import Prompts
 
 
 def says_yes(completions, **_):
@@ -72,7 +72,7 @@ def test_a_retry_with_no_room_is_counted_and_not_sampled(tiny, tmp_path):
 )
 def test_old_turns_go_first_then_feedback_then_the_reply(limit, kept, lost):
     tokenizer = kit.tokenizer()
-    builder = ContextBuilder(lambda texts: tokenizer(texts).input_ids, TextTools(tokenizer), "{feedback}", 99, limit)
+    builder = Contexts(Prompts.of(tokenizer, limit), "{feedback}", 99)
     context = builder.build("the task. ", [Turn("A" * 50, "B" * 50), Turn("C" * 50, "D" * 50)])
     assert context.prompt.startswith("the task. ") and len(context.ids) <= limit
     assert "".join(letter for letter in "ABCD" if letter * 50 in context.prompt) == kept
@@ -95,5 +95,5 @@ def test_bfloat16_stays_close_to_float32(tiny, tmp_path):
         trainer = kit.murphy(tiny, tmp_path, model_init_kwargs={"dtype": dtype})
         kit.script(trainer, lambda context, count: f"{count}{len(context)}")
         gradients += kit.train(trainer)
-        assert trainer._scorer.packed
+        assert trainer.sharing.packed
     assert kit.relative_error(gradients[0].float(), gradients[1]) < 0.05

@@ -106,10 +106,11 @@ def test_audited_strata_and_flips_are_resumed(tiny, tmp_path):
     whole.train()
     log = read_rollouts(tmp_path).to_list()
     resumed.train(tmp_path / "checkpoint-2")
-    assert read_rollouts(tmp_path).to_list() == log and resumed._estimates == whole._estimates
+    assert read_rollouts(tmp_path).to_list() == log and resumed._debiasing.estimates == whole._debiasing.estimates
     assert kit.flat(resumed.model.parameters()).equal(kit.flat(whole.model.parameters()))
     assert (
-        any(whole._estimates.rates()) and 6 < sum(log.get("noise/audited", 0) for log in whole.state.log_history) < 26
+        any(whole._debiasing.estimates.rates())
+        and 6 < sum(log.get("noise/audited", 0) for log in whole.state.log_history) < 26
     )
 
 

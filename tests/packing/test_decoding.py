@@ -81,7 +81,7 @@ def test_a_token_takes_a_layer_at_most_two_more_operations_than_in_transformers_
 
 def test_sampling_runs_each_context_once_and_no_finished_row(tiny, tmp_path):
     trainer = kit.murphy(tiny, tmp_path, kit.always(0.0))
-    trainer._scorer.decide_packing()
+    trainer._sharing_check.decide()
     embedded = []
     trainer.model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: embedded.append(inputs[0].numel()))
     trainer.train()

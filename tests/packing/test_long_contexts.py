@@ -12,6 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from tests import kit
 from trl_feedback.packing import flex
+from trl_feedback.packing.attention import Options
 from trl_feedback.packing.tree_attention import TrieAttention
 from trl_feedback.packing.trie import Trie
 
@@ -44,7 +45,7 @@ def dense(trie, parts):
 def test_recomputed_blocks_give_the_dense_gradient():
     trie = forked(1400, 200)
     parts = inputs(trie)
-    outputs = TrieAttention(trie, CPU).attend(LAYER, *parts, dropout=0.0, scaling=0.3), dense(trie, parts)
+    outputs = TrieAttention(trie, CPU).attend(LAYER, *parts, Options(scaling=0.3)), dense(trie, parts)
     actual, expected = (kit.flat([out, *torch.autograd.grad(out.square().sum(), parts)]) for out in outputs)
     assert kit.relative_error(actual, expected) < 1e-5
 
@@ -58,7 +59,7 @@ def test_what_is_kept_for_the_backward_pass_grows_no_faster_than_the_context():
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            output = TrieAttention(trie, CPU).attend(LAYER, *inputs(trie), dropout=0.0, scaling=0.3)
+            output = TrieAttention(trie, CPU).attend(LAYER, *inputs(trie), Options(scaling=0.3))
         assert output.requires_grad
         return sum(sizes.values())
 
@@ -93,7 +94,7 @@ def test_flex_attention_gives_the_dense_output(monkeypatch):
     monkeypatch.setattr(flex, "_kernel", lambda: flex_attention)
     trie = forked(150, 100)
     parts = inputs(trie, grad=False)
-    output = flex.FlexTrieAttention(trie, CPU).attend(LAYER, *parts, dropout=0.0, scaling=0.3)
+    output = flex.FlexTrieAttention(trie, CPU).attend(LAYER, *parts, Options(scaling=0.3))
     assert kit.relative_error(output, dense(trie, parts)) < 1e-5
 
 
@@ -112,8 +113,8 @@ def test_a_kernel_is_used_only_if_it_passes_its_check(tiny, tmp_path, monkeypatc
     monkeypatch.setattr(flex, "_kernel", lambda: kernel)
     trainer = kit.murphy(tiny, tmp_path, activation_checkpointing=True)
     with caplog.at_level(logging.WARNING):
-        trainer._scorer._try_flex()
-    assert (trainer._scorer.kind is flex.FlexTrieAttention) == (fault is None) == ("Flex" not in caplog.text)
+        trainer._sharing_check.try_flex()
+    assert (trainer.sharing.kind is flex.FlexTrieAttention) == (fault is None) == ("Flex" not in caplog.text)
     assert kit.relative_error(kit.train(trainer)[0], kit.train(kit.murphy(tiny, tmp_path))[0]) < 1e-4
 
 
@@ -132,5 +133,5 @@ def test_the_kernel_is_not_compiled_for_each_size_and_is_never_left_uncompiled(m
     for (dtype, grad, autocast), trie in product(kinds, [forked(3, 4), forked(150, 100), forked(500, 20)]):
         with torch.set_grad_enabled(grad), torch.autocast("cpu", enabled=autocast):
             parts = [part.to(dtype) for part in inputs(trie, grad=False)]
-            flex.FlexTrieAttention(trie, CPU).attend(LAYER, *parts, dropout=0.0, scaling=0.3)
+            flex.FlexTrieAttention(trie, CPU).attend(LAYER, *parts, Options(scaling=0.3))
     assert torch._dynamo.config.recompile_limit < len(kinds) <= len(graphs) < 2 * len(kinds)

@@ -26,7 +26,7 @@ def run(model, folder, share, lora=False, **options):
 def test_the_gradient_is_the_same(tmp_path, architecture, lora):
     model = kit.save_tiny(tmp_path / "model", architecture)
     trainer, packed = run(model, tmp_path, True, lora, activation_checkpointing=True)
-    assert trainer._scorer.packed
+    assert trainer.sharing.packed
     assert kit.relative_error(packed, run(model, tmp_path, False, lora)[1]) < 1e-4
 
 
@@ -42,7 +42,7 @@ def test_other_models_fall_back_and_say_so_once(tmp_path, caplog, architecture, 
     model = kit.save_tiny(tmp_path / "model", architecture, **config)
     with caplog.at_level(logging.WARNING):
         trainer, gradient = run(model, tmp_path, True, max_steps=2, max_turns=2)
-    assert not trainer._scorer.packed and caplog.text.count(reason) == 1
+    assert not trainer.sharing.packed and caplog.text.count(reason) == 1
     assert gradient.equal(run(model, tmp_path, False, max_turns=2)[1])
 
 
@@ -75,8 +75,8 @@ def test_the_start_up_check_catches_wrong_positions_and_masks(tmp_path, caplog, 
     trainer = kit.murphy(model, tmp_path, trainer={"processing_class": kit.tokenizer()})
     if fault:
         fault(model, monkeypatch)
-    trainer._scorer.decide_packing()
-    assert trainer._scorer.packed == (fault is None) == ("packed and plain attention" not in caplog.text)
+    trainer._sharing_check.decide()
+    assert trainer.sharing.packed == (fault is None) == ("packed and plain attention" not in caplog.text)
 
 
 @pytest.mark.parametrize(("extra", "shares"), [({"temperature_bias": 0.0}, False), ({"temperature_bias": None}, True)])
@@ -85,7 +85,7 @@ def test_an_unknown_argument_of_attention_switches_sharing_off(tiny, tmp_path, c
     attention = trainer.model.model.layers[1].self_attn
     attention.register_forward_pre_hook(lambda _, args, kwargs: (args, kwargs | extra), with_kwargs=True)
     assert kit.train(trainer)[0].norm() > 0
-    assert trainer._scorer.packed == shares == ("its attention takes temperature_bias" not in caplog.text)
+    assert trainer.sharing.packed == shares == ("its attention takes temperature_bias" not in caplog.text)
 
 
 @pytest.mark.parametrize("beta", [0.0, 0.1])
@@ -98,7 +98,7 @@ def test_pruned_rows_are_never_run_and_rows_with_no_advantage_only_for_a_kl_term
 
     options = {"pruning": "inter", "pruning_budget": 2, "num_retries": 2, "steps_per_generation": 2}
     trainer = kit.murphy(tiny, tmp_path, reward, share_prefixes=share, beta=beta, max_steps=2, **options)
-    trainer._scorer.decide_packing()
+    trainer._sharing_check.decide()
     marks, seen = iter(range(130, 250)), {"policy": Counter(), "reference": Counter()}
     kit.script(trainer, lambda context, count: [next(marks), kit.EOS] if context.count("assistant") > 1 else str(count))
     for name, model in (("policy", trainer.model), ("reference", trainer.ref_model)):

@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from tests import kit
-from tests.mulferl.common import by_plan, planned
+from tests.mulferl.common import by_plan, counting_pairs, planned
 from tests.second_device import second_device
 from trl_feedback import (
     MulFeRLConfig,
@@ -97,9 +97,8 @@ def with_local_critic(setting):
 
 def with_pairs_on_one_rank(setting):
     trainer = setting.build(**mulferl(["FS", "C"], max_steps=2, learning_rate=0.1, max_tokens_per_pass=1000))
-    pairs, pair_loss = [], trainer._pair_loss
-    trainer._pair_loss = lambda a, b: (pairs.extend([trainer.state.global_step] * len(a)), pair_loss(a, b))[1]
-    return setting.train(fix_samples(trainer)) | {"pairs_in_first_step": pairs.count(0)}
+    with counting_pairs(trainer) as steps:
+        return setting.train(fix_samples(trainer)) | {"pairs_in_first_step": steps.count(0)}
 
 
 def first_rank_solves(completion_ids, number, trainer_state, **_):
@@ -144,9 +143,9 @@ def with_architecture(setting, architecture, **options):
     setting.model = os.path.join(os.environ["ARCHITECTURES"], architecture)
     trainer = setting.build(beta=0.1, max_steps=2, learning_rate=0.1, activation_checkpointing=True, **options)
     # One process trains on plain rows, so the comparison is also one of packed with plain.
-    trainer._scorer._packing_decided = setting.backend == "one"
+    trainer.sharing.decided = setting.backend == "one"
     result = setting.train(fix_samples(trainer))
-    assert trainer._scorer.packed == (setting.backend != "one")
+    assert trainer.sharing.packed == (setting.backend != "one")
     return result
 
 
@@ -321,7 +320,7 @@ def olmo2_step(setting):
     trainer.model.model.register_forward_pre_hook(lambda *_: calls.append(None))
     engine = trainer.vllm_generation.llm.llm_engine
     served_by = type(engine.model_executor.driver_worker.model_runner.model).__name__
-    result = setting.train(trainer) | {"served_by": served_by, "packed": trainer._scorer.packed}
+    result = setting.train(trainer) | {"served_by": served_by, "packed": trainer.sharing.packed}
     return result | {"hook_calls": len(calls), "seats": engine.vllm_config.scheduler_config.max_num_seqs}
 
 

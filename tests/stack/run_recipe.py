@@ -23,7 +23,7 @@ def set_up(trainer):
         "ranks": trainer.accelerator.num_processes,
         "stage": plugin and plugin.zero_stage,
         "dtype": str(next(trainer.model.parameters()).dtype),
-        "packed": trainer._scorer.packed,
+        "packed": trainer.sharing.packed,
         "stops": names(trainer.eos_token_ids),
         "vllm_stops": vllm and names(vllm.generation_kwargs["stop_token_ids"]),
     }

@@ -11,6 +11,7 @@ from peft import LoraConfig
 
 from tests import kit
 from trl_feedback import MurphyConfig, MurphyTrainer
+from trl_feedback.backends.tokens import Generated
 
 
 def skip_shared_memory_build():
@@ -78,18 +79,17 @@ class Setting:
 
 def fix_samples(trainer):
     """Generate for real, then replace each row with one that depends only on its context, seat and step."""
-    sample = trainer._sampler.sample
+    generate = trainer._generator.generate
 
-    def fixed(groups, size):
-        rows = trainer._ranks.share([(group, seat) for group in groups for seat in range(size)])
-        assert len(sample(groups, size)) == len(rows)
-        torch.manual_seed(trainer.state.global_step)  # the shuffle into batches follows
-        samples = []
-        for group, seat in rows:
-            rng = np.random.default_rng([kit.checksum(group.prompt_ids.tolist()), seat, trainer.state.global_step])
-            ids = [*rng.integers(40, 90, rng.integers(1, 7)).tolist(), kit.EOS]
-            samples += trainer._sampler.as_samples([group], [ids])
-        return samples
+    def fixed(seats, repeats):
+        assert len(generate(seats, repeats)) == len(seats)
+        step, first = trainer.state.global_step, sum(trainer.ranks.concatenate([len(seats)])[: trainer.ranks.index])
+        torch.manual_seed(step)  # the shuffle into batches follows
+        generated = []
+        for number, group in enumerate(seats, first):
+            rng = np.random.default_rng([kit.checksum(group.prompt_ids.tolist()), number % group.size, step])
+            generated.append(Generated([*rng.integers(40, 90, rng.integers(1, 7)).tolist(), kit.EOS], False))
+        return generated
 
-    trainer._sampler.sample = fixed
+    trainer._generator.generate = fixed
     return trainer

@@ -8,10 +8,12 @@ from trl.chat_template_utils import add_response_schema
 
 from tests import kit, methods
 from trl_feedback import MurphyConfig, MurphyTrainer, read_rollouts
+from trl_feedback.backends.tokens import Generated
+from trl_feedback.backends.transformers import TransformersGenerator
 from trl_feedback.chat import LocalChat
 from trl_feedback.evaluation import evaluate_model
-from trl_feedback.evaluation.generators import TransformersGenerator
 from trl_feedback.rewards import CodeReward, MathReward
+from trl_feedback.text.reasoning import without_reasoning
 
 HARMONY = "<|start|> <|channel|> <|message|> <|end|> <|return|>"
 GEMMA = "<|turn> <turn|> <|channel> <channel|> <|think|>"
@@ -89,7 +91,9 @@ def test_evaluation_reads_replies_alike(model, monkeypatch, tmp_path):
     contexts, right = [], "```python\ndef f(): return 1\n```"
     cut = model.tokenizer.encode(f"{model.opening}Privately {right}")
     replies = iter([(cut, True), (model.answering("f = 2")[:-1], False), (model.answering(right)[:-1], False)])
-    monkeypatch.setattr(TransformersGenerator, "_batch", lambda _, rows: (contexts.extend(rows), [next(replies)])[1])
+    monkeypatch.setattr(
+        TransformersGenerator, "_batch", lambda _, rows: (contexts.extend(rows), [Generated(*next(replies))])[1]
+    )
     tasks = kit.tasks(1, tests=[["assert f() == 1"]], hidden_tests=[["assert f() > 0"]])
     evaluation = evaluate_model(model.path, tasks, rounds=[1, 2, 3], **OPTIONS)
     assert [score["value"] for score in evaluation.scores] == [0, 0, 1]
@@ -97,15 +101,11 @@ def test_evaluation_reads_replies_alike(model, monkeypatch, tmp_path):
     assert "f = 2" in last and "Privately" not in last
 
 
-def test_a_local_critics_reasoning_is_not_its_reply(model):
-    from trl_feedback.text.reasoning import without_reasoning
-
-    chat = LocalChat(model.path)
-    context = model.tokenizer.apply_chat_template(
-        kit.tasks(1)[0]["prompt"], add_generation_prompt=True, return_dict=False, enable_thinking=True
-    )
-    assert without_reasoning(chat._read(context, model.answering("Advice."))).strip() == "Advice."
-    assert without_reasoning(chat._read(context, model.cut_off())) == ""
+def test_a_local_critics_reasoning_is_not_its_reply(model, monkeypatch):
+    replies = [Generated(model.answering("Advice."), False), Generated(model.cut_off(), True)]
+    monkeypatch.setattr(TransformersGenerator, "_batch", lambda *_: replies)
+    finished, cut = LocalChat(model.path)([kit.tasks(1)[0]["prompt"]] * 2)
+    assert (without_reasoning(finished).strip(), without_reasoning(cut or "")) == ("Advice.", "")
 
 
 @pytest.mark.parametrize("name", methods.NAMES)

@@ -72,24 +72,24 @@ def test_only_solved_outputs_and_demonstrations_are_trained_on_through_one_map(t
     assert len(human) == len(policy) == 4 and all("good" in e.features for e in policy)
     expected = DEMONSTRATIONS[0] if feature_map is raw_text else "Dear reader." + " 0" * bool(feature_map)
     assert {example.features for example in human} == {expected}
-    assert any("private" in output.features for output, _ in trainer._replay.recent) == (feature_map is raw_text)
+    assert any("private" in output.features for output, _ in trainer._gate.replay.recent) == (feature_map is raw_text)
 
 
 def test_the_threshold_stops_updates_and_evaluation_trains_nothing(tiny, tmp_path):
     trainer = scripted(
         varl(tiny, tmp_path, says_good, max_steps=30, discriminator_learning_rate=0.003, learning_rate=0.0)
     )
-    history, train = [], trainer._train_discriminator
-    trainer._train_discriminator = lambda *a: (train(*a), history.append(weights(trainer.discriminator)))
+    history, train = [], trainer._gate.learn
+    trainer._gate.learn = lambda *a: (train(*a), history.append(weights(trainer.discriminator)))
     before = weights(trainer.discriminator)
     trainer.train()
     moved = [not old.equal(new) for old, new in zip([before, *history], history, strict=False)]
     assert moved == [log["discriminator/accuracy"] < 0.8 for log in trainer.state.log_history[:-1]]
     assert any(moved) and not any(moved[-4:])
-    state, trainer.args.discriminator_accuracy_threshold = repr(trainer._replay.state()), 2.0
+    state, trainer.args.discriminator_accuracy_threshold = repr(trainer._gate.replay.state()), 2.0
     kit.script(trainer, lambda *_: "good")
     assert trainer.evaluate(trainer.train_dataset)["eval_pass_rate"] == 1
-    assert weights(trainer.discriminator).equal(history[-1]) and repr(trainer._replay.state()) == state
+    assert weights(trainer.discriminator).equal(history[-1]) and repr(trainer._gate.replay.state()) == state
 
 
 def test_the_policy_does_not_move_in_the_warm_up(tiny, tmp_path):
@@ -120,7 +120,7 @@ def test_four_steps_equal_two_and_two(tiny, tmp_path, options):
     resumed.train(tmp_path / "checkpoint-2")
     assert weights(resumed.model).equal(weights(whole.model)) and read_rollouts(tmp_path).to_list() == log
     assert weights(resumed.discriminator).equal(weights(whole.discriminator))
-    assert resumed._replay.state() == whole._replay.state() and whole._replay.reservoir.seen > 2
+    assert resumed._gate.replay.state() == whole._gate.replay.state() and whole._gate.replay.reservoir.seen > 2
     (tmp_path / "checkpoint-2" / "discriminator.safetensors").unlink()
     with pytest.raises(FileNotFoundError, match="no discriminator"):
         resumed.train(tmp_path / "checkpoint-2")
@@ -138,7 +138,7 @@ def test_a_separate_dataset_of_chat_demonstrations_is_mapped_once(tiny, tmp_path
     arguments = {"demonstrations": separate, "feature_map": summarise, "discriminator": critic}
     trainer = scripted(varl(tiny, tmp_path, says_good, kit.tasks(), arguments, max_steps=3))
     trainer.train()
-    assert {example.prompt for examples in trainer._replay.draw(4) for example in examples} == {""}
+    assert {example.prompt for examples in trainer._gate.replay.draw(4) for example in examples} == {""}
     assert seen == {"Human.": 1, "good": 6, "good too": 6} and trainer.discriminator is critic
 
 

@@ -10,11 +10,13 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
+
+from ..backends.client import Client, EndpointError, Request
+from ..text.quoting import Conversation
 
 logger = logging.getLogger(__name__)
 
-Conversation = list[dict[str, str]]
 _CACHE_VERSION = 1
 
 
@@ -58,23 +60,16 @@ class ChatEndpoint:
         max_retries: int = 4,
         cache_dir: str | os.PathLike[str] | None = "~/.cache/trl_feedback/replies",
     ) -> None:
-        import openai
-
         if max_concurrency < 1:
             raise ValueError(f"max_concurrency must be at least 1, but got {max_concurrency}.")
-        key = (api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
-        if not (key or base_url or os.environ.get("OPENAI_BASE_URL")):
-            raise ValueError("ChatEndpoint needs a key for OpenAI (set OPENAI_API_KEY), or another server's base_url.")
-        self._client = openai.OpenAI(
-            base_url=base_url, api_key=key or "no-key", timeout=timeout, max_retries=max_retries
-        )
-        self._request: dict[str, Any] = {"model": model, "temperature": temperature, "max_tokens": max_tokens}
+        self._client = Client(base_url, api_key, timeout, max_retries)
+        self._request: Request = {"model": model, "temperature": temperature, "max_tokens": max_tokens}
         self._name, self._max_concurrency = model, max_concurrency
         self._cache = None if cache_dir is None else Path(cache_dir).expanduser()
         self._lock = threading.Lock()
         self.usage: Counter[str] = Counter(prompt_tokens=0, completion_tokens=0, cache_hits=0, failed_requests=0)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> NoReturn:
         raise TypeError("A ChatEndpoint holds a key, so it cannot be pickled. Build one in each process.")
 
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
@@ -91,30 +86,28 @@ class ChatEndpoint:
 
     def _reply(self, conversation: Conversation) -> tuple[str | None, str]:
         """The reply, or the reason that there is none."""
-        request: dict[str, Any] = self._request | {"messages": conversation}
-        digest = hashlib.sha256(json.dumps([str(self._client.base_url), request], sort_keys=True).encode()).hexdigest()
-        path = self._cache and self._cache / digest[:2] / f"{digest}.json"
+        request = self._request | {"messages": conversation}
+        path = self._cache_path(request)
         if path and (cached := _read(path)):
             self._count(cache_hits=1)
             return cached, ""
         try:
-            response = self._client.chat.completions.create(**request)
-            if usage := response.usage:
-                self._count(prompt_tokens=usage.prompt_tokens or 0, completion_tokens=usage.completion_tokens or 0)
-            reply = self._without_key((response.choices[0].message.content or "").strip() if response.choices else "")
-            cause = "the reply was empty"
-        except Exception as error:  # only its text is kept, since servers quote the key in their errors
-            reply, cause = "", self._without_key(f"{type(error).__name__}: {error}")[:500]
+            completion = self._client.complete(request)
+        except EndpointError as error:
+            self._count(failed_requests=1)
+            return None, str(error)
+        self._count(prompt_tokens=completion.prompt_tokens, completion_tokens=completion.completion_tokens)
+        reply = completion.text.strip()
         if not reply:
             self._count(failed_requests=1)
-            return None, cause
+            return None, "the reply was empty"
         if path:
             _write(path, reply)
         return reply, ""
 
-    def _without_key(self, text: str) -> str:
-        key = self._client.api_key
-        return text.replace(key, "[key]") if len(key) > 6 else text  # shorter ones are placeholders, such as EMPTY
+    def _cache_path(self, request: Request) -> Path | None:
+        digest = hashlib.sha256(json.dumps([self._client.url, request], sort_keys=True).encode()).hexdigest()
+        return self._cache and self._cache / digest[:2] / f"{digest}.json"
 
     def _count(self, **counts: int) -> None:
         with self._lock:

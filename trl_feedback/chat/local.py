@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..rollouts.tree import as_text
-from .endpoint import Conversation
+from ..backends.sampling import Sampling
+from ..text.prompts import Prompts
+from ..text.quoting import Conversation
+from .policy import PolicyChat
 
 
 class LocalChat:
@@ -28,40 +30,21 @@ class LocalChat:
     ) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
-        from ..engine.bridge.patching import unsharded
-        from ..text.replies import ReplyReader, stop_tokens
-        from ..text.tools import TextTools
+        from ..backends.loading import unsharded
+        from ..backends.tokens import TokenPolicy
+        from ..backends.transformers import TransformersGenerator, window_of
+        from ..text.replies import ReplyReader
 
-        self._tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
-        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        tokenizer = AutoTokenizer.from_pretrained(model)
         with unsharded():
             self._model = AutoModelForCausalLM.from_pretrained(model, **model_kwargs).eval().requires_grad_(False)
-        self._endings = stop_tokens(self._tokenizer, self._model.generation_config.eos_token_id)
-        self._reader = ReplyReader(self._tokenizer)
-        self._name, self._text = model, TextTools(self._tokenizer)
-        self._max_tokens, self._batch_size, self._device = max_tokens, batch_size, device
+        generator = TransformersGenerator(self._model, tokenizer, Sampling(max_tokens), batch_size, own_defaults=True)
+        prompts = Prompts.of(tokenizer, window_of(self._model) - max_tokens)
+        self._chat = PolicyChat(TokenPolicy(generator, ReplyReader(tokenizer)), prompts)
+        self._name, self._device = model, device
 
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
         import torch
 
-        model, tokenizer = self._model, self._tokenizer
-        model.to(self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        room = getattr(model.config, "max_position_embeddings", 2**20) - self._max_tokens
-        replies: list[str] = []
-        for start in range(0, len(conversations), self._batch_size):
-            prompts = [self._text.as_prompt(turns, room) for turns in conversations[start : start + self._batch_size]]
-            options = {"padding": True, "return_tensors": "pt"}
-            if tokenizer.chat_template:
-                inputs = tokenizer.apply_chat_template(prompts, add_generation_prompt=True, return_dict=True, **options)
-            else:
-                inputs = tokenizer(prompts, **options)
-            settings = {"do_sample": False, "max_new_tokens": self._max_tokens, "pad_token_id": tokenizer.pad_token_id}
-            ids = model.generate(**inputs.to(model.device), **settings, eos_token_id=self._endings, synced_gpus=False)
-            width = inputs["input_ids"].size(1)
-            replies += [self._read(row[:width], row[width:]) for row in ids.tolist()]
-        return [reply.strip() or None for reply in replies]
-
-    def _read(self, context: list[int], ids: list[int]) -> str:
-        end = next((index for index, token in enumerate(ids) if token in self._endings), None)
-        reply = self._reader.read(context, ids[:end], bool(self._tokenizer.chat_template), truncated=end is None)
-        return as_text(reply.completion)
+        self._model.to(self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        return self._chat(conversations)

@@ -64,13 +64,13 @@ def _grade(
     """Whether each row's program is solved (`None` for a fault) and why, for the rows that `write` gives one."""
     from tqdm import tqdm
 
-    from ..rewards.calling import apply
+    from ..rewards.calling import verdicts_of
 
     results: dict[int, tuple[bool | None, str]] = {}
     for start in tqdm(range(0, len(tasks), _BATCH), label, unit="batch", leave=False, disable=None):
         batch = {row: tasks[row] for row in range(start, min(start + _BATCH, len(tasks)))}
         programs = {row: program for row, task in batch.items() if (program := write(task))}
-        verdicts = apply(reward, [(batch[row], program) for row, program in programs.items()])
+        verdicts = verdicts_of(reward, [(batch[row], program) for row, program in programs.items()])
         causes = iter(reward._faults.latest)
         for row, verdict in zip(programs, verdicts, strict=True):
             results[row] = (None, next(causes)) if verdict is None else (verdict.solved, verdict.feedback)

@@ -107,7 +107,7 @@ def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -
 
 
 def _default_output(model: str, tasks: list[str]) -> Path:
-    from ..evaluation.results import FOLDER
+    from ..scores.evaluation import FOLDER
 
     def slug(*names: str) -> str:
         return "+".join(re.sub(r"[^\w.-]+", "_", name) for name in names)[:200]

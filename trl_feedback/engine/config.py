@@ -2,19 +2,22 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 from trl import GRPOConfig
 
 from ..support.counts import require_count
 from ..support.credentials import without_credentials
 
+T = TypeVar("T")
 _SUMMARISED = """solved_threshold num_generations generation_batch_size max_completion_length temperature learning_rate
     beta loss_type scale_rewards seed""".split()
 
 
-def option(default: Any, help: str, **metadata: Any) -> Any:
+def option(default: T, help: str, **metadata: Sequence[str]) -> T:
     """A config field, with the help text that `TrlParser` shows."""
     return field(default=default, metadata={"help": help, **metadata})
 
@@ -82,6 +85,23 @@ class FeedbackConfig(GRPOConfig):
         own = [name for name in self.__dataclass_fields__ if name not in FeedbackConfig.__dataclass_fields__]
         values = {name: getattr(self, name) for name in [*own, *_SUMMARISED]}
         return {name: value for name, value in values.items() if not name.endswith("_file")}
+
+    def group_size(self, is_training: bool = True) -> int:
+        return (self.num_generations if is_training else self.num_generations_eval) or self.num_generations or 1
+
+    @property
+    def attempts_per_generation(self) -> int:
+        """TRL's `generation_batch_size`, which it has worked out by now."""
+        return self.generation_batch_size or 0
+
+    @property
+    def batches_per_generation(self) -> int:
+        """TRL's `steps_per_generation`, likewise."""
+        return self.steps_per_generation or 1
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.output_dir or ".")
 
     def _needs_reference(self) -> bool:
         """Whether the method needs a reference policy even when `beta` is 0."""

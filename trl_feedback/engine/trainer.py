@@ -1,86 +1,103 @@
-"""The base of all methods: sample trees, let the method assign credit, and train on them through TRL's loss."""
+"""The base of all methods: grow trees, let the method's parts value them, and train on them through TRL's loss."""
 
 import inspect
-import sys
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
+from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin, TrainerCallback
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
+from trl import GRPOConfig
+from trl.trainer.grpo_trainer import EnvironmentFactory, RolloutFunc
 from trl.trainer.utils import get_config_model_id
 
-from ..packing.tree_attention import packed_scores
-from ..rollouts.advantages import group_advantages
-from ..rollouts.log import RolloutWriter
-from ..rollouts.metrics import Mean, reward_matrix
-from ..rollouts.tree import Attempt, Group, Task, as_text, check_task
-from ..text.replies import end_of_turn
-from ..text.tools import TextTools
-from .bridge.colocation import starting_vllm
-from .bridge.patching import head_tiles_for, swapped
+from ..chat.policy import PolicyChat
+from ..packing.sharing import Sharing
+from ..retry.loop import Policy, grow
+from ..rewards.calling import RewardFunction
+from ..rollouts.tree import Group, Task
+from ..text.replies import Tool
+from .bridge import generation
+from .bridge.construction import constructing
+from .bridge.episodes import EpisodePolicy
+from .bridge.hub import PublishingTrainer
+from .bridge.logs import TrlLogs
+from .bridge.loss import TrlLoss
 from .bridge.ranks import Ranks
-from .bridge.streams import WholeStream
+from .bridge.rewards import TrlRewards
+from .bridge.trainer import Position
 from .config import FeedbackConfig
-from .grading import Grader
-from .run import checks
-from .run.publishing import PublishingTrainer
+from .method import Comparison, Method, Stateful, Toolkit
+from .refusals import refuse
+from .run import checks, model_card
+from .run.intake import Intake
+from .run.publishing import Uploads
+from .run.reporting import Reporter, TimedGrader
+from .run.resuming import Checkpointer
 from .run.steps import StepEdges
-from .sampling import Sampler
-from .update.generation import Updater, Work
-from .update.normalisers import LOSS_TYPES
+from .update.budget import PassBudget
+from .update.generation import Generation
 from .update.scoring import Scorer
+from .update.start_up import SharingCheck
+
+if TYPE_CHECKING:
+    from peft import PeftConfig, PeftModel
+
+Reward = RewardFunction | PreTrainedModel | str
+Tasks = Dataset | IterableDataset
 
 
 class FeedbackTrainer(PublishingTrainer):
-    """A method subclasses this, names its config class, and implements `_grow` and `_assign_credit`.
+    """A method subclasses this, sets `config_class` and `card`, and names its parts in `method`.
 
-    All ranks hold the same trees, so a method decides everything from them and needs no collective of its own.
+    The arguments are those of [`~trl.GRPOTrainer`].
     """
 
-    _config_class: ClassVar[type[FeedbackConfig]]
-    _samples_own_turns: ClassVar[bool] = True
+    config_class: ClassVar[type[FeedbackConfig]] = FeedbackConfig
+    takes_episodes: ClassVar[bool] = False  # whether tools, environments and a `rollout_func` may do the sampling
+    private_files: ClassVar[tuple[str, ...]] = ()  # of a checkpoint, which must not be uploaded
+    stateful_parts: Sequence[Stateful] = ()  # saved in each checkpoint, and restored from it
 
     def __init__(
         self,
-        model: Any,
-        reward_funcs: Any = None,
-        args: Any = None,
-        train_dataset: Any = None,
-        eval_dataset: Any = None,
-        processing_class: Any = None,
-        reward_processing_classes: Any = None,
-        callbacks: Any = None,
-        optimizers: Any = (None, None),
-        quantization_config: Any = None,
-        peft_config: Any = None,
-        tools: Any = None,
-        rollout_func: Any = None,
-        environment_factory: Any = None,
+        model: "str | PreTrainedModel | PeftModel",
+        reward_funcs: Reward | Sequence[Reward] | None = None,
+        args: GRPOConfig | None = None,
+        train_dataset: Tasks | None = None,
+        eval_dataset: Tasks | dict[str, Tasks] | None = None,
+        processing_class: PreTrainedTokenizerBase | ProcessorMixin | None = None,
+        reward_processing_classes: PreTrainedTokenizerBase | list[PreTrainedTokenizerBase] | None = None,
+        callbacks: list[TrainerCallback] | None = None,
+        optimizers: tuple[Optimizer | None, LambdaLR | None] = (None, None),
+        quantization_config: BitsAndBytesConfig | None = None,
+        peft_config: "PeftConfig | None" = None,
+        tools: list[Tool] | None = None,
+        rollout_func: RolloutFunc | None = None,
+        environment_factory: EnvironmentFactory | dict[str, EnvironmentFactory] | None = None,
     ) -> None:
         if args is None:
             model_id = model if isinstance(model, str) else get_config_model_id(model.config)
-            args = self._config_class(f"{model_id.split('/')[-1]}-{self._name}")
-        args = self._config_class._adopt(args)
+            args = self.config_class(f"{model_id.split('/')[-1]}-{self.card.name}")
+        args = self.config_class._adopt(args)
         checks.check_options(args)
-        args._require_choice("loss_type", LOSS_TYPES)
-        own_loops = {"tools": tools or None, "rollout_func": rollout_func, "environment_factory": environment_factory}
-        for name, value in own_loops.items():
-            if value is not None and self._samples_own_turns:
-                raise checks.refuse(f"{name} in {type(self).__name__}", "it samples its own turns", "Leave it unset")
-        self._trl_samples = any(value is not None for value in own_loops.values())
-        if (reward_funcs is None or reward_funcs == []) and environment_factory is None:
+        loops = {"tools": tools or None, "rollout_func": rollout_func, "environment_factory": environment_factory}
+        given = [name for name, value in loops.items() if value is not None]
+        if given and not self.takes_episodes:
+            raise refuse(f"{given[0]} in {type(self).__name__}", "it samples its own turns", "Leave it unset")
+        rewards: list[Any] = _listed(reward_funcs)
+        if not rewards and environment_factory is None:
             raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
         if isinstance(model, nn.Module) and peft_config is None:
             checks.check_trainable(model, None)
-        # TRL builds a reference policy only for a KL term.
-        with swapped(args, beta=args.beta or float(args._needs_reference())), starting_vllm(args):
+        with constructing(args):
             super().__init__(
                 model,
-                list(reward_funcs) if isinstance(reward_funcs, list | tuple) else reward_funcs,
+                rewards,
                 args,
                 train_dataset,
                 eval_dataset,
@@ -90,228 +107,181 @@ class FeedbackTrainer(PublishingTrainer):
                 optimizers,
                 quantization_config,
                 peft_config,
-                **own_loops,
+                tools or None,
+                rollout_func,
+                environment_factory,
             )
         self.beta = args.beta
         checks.check_built_trainer(self)
-        self._ranks = Ranks(self.accelerator.process_index, self.accelerator.num_processes)
-        self._text = TextTools(self._tokenizer)
-        self._sampler = Sampler(self, self._ranks)
-        self._grader = Grader(self, self._ranks)
-        self._scorer = Scorer(self, self._ranks)
-        self._updater = Updater(self, self._ranks, self._scorer)
-        self._rollout_writer = RolloutWriter(args.output_dir, args.max_logged_trees)
-        self._context_limit = checks.context_limit(args, self.model.config)
-        self._planned: deque[Work] = deque()
-        self._batches_into_step = 0
-        self._step_edges = StepEdges(self._after_step)
+        self._assemble(plays_episodes=bool(given))
+
+    def _assemble(self, plays_episodes: bool) -> None:
+        args, tokenizer = self.args, generation.tokenizer_of(self)
+        self.ranks = Ranks(self.accelerator.process_index, self.accelerator.num_processes)
+        self.rewards, self._trl_loss, self._trl_logs = TrlRewards(self), TrlLoss(self), TrlLogs(self)
+        self._reporter = Reporter(args, self._trl_logs, self.rewards, self.ranks)
+        self.sharing = Sharing(multiple=self._trl_loss.settings.pad_multiple)
+        self._sharing_check = SharingCheck(self.sharing, self.model, tokenizer, args, self._trl_loss, self.ranks)
+        self._prompts = generation.prompts_for(self, checks.context_limit(args, self.model.config))
+        self._generator = generation.generator_for(self, self._reporter.record)
+        tokens = generation.policy_for(self, self._generator)
+        self._policy: Policy = EpisodePolicy(self, tokens, self._reporter.record) if plays_episodes else tokens
+        self._critic = PolicyChat(tokens, generation.critic_prompts_for(self, self._prompts))
+        self._intake = Intake(args, self._prompts, self.reward_funcs, self.reward_func_names, self.ranks)
+        self._budget, self._uploads = PassBudget(args), Uploads(self.private_files)
+        self._step_edges = StepEdges(self._reporter.end_step)
         self.callback_handler.callbacks.insert(0, self._step_edges)
-        self._eval_rows_left = sys.maxsize
-        if not self._trl_samples:  # environments and a `rollout_func` supply prompts and columns of their own
-            self._check_datasets()
+        self._plays_episodes, self._has_trained = plays_episodes, False
+        self._start_at(Position())
+        if not plays_episodes:
+            evaluation = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
+            self._intake.check_datasets([self.train_dataset, *evaluation])
+            if isinstance(self.train_dataset, Dataset):
+                checks.check_size(len(self.train_dataset), args)
 
-    @classmethod
-    def _signature_with(cls, init: Callable[..., None]) -> inspect.Signature:
-        """For a subclass's `__init__(*args, option=..., **kwargs)`: TRL's arguments, then its own."""
-        own = [p for p in inspect.signature(init).parameters.values() if p.kind is p.KEYWORD_ONLY]
-        shared = inspect.signature(cls.__init__)
-        return shared.replace(parameters=[*shared.parameters.values(), *own])
+    def __init_subclass__(cls) -> None:
+        """A subclass's `__init__(*args, option=..., **kwargs)` shows TRL's arguments, and then its own."""
+        super().__init_subclass__()
+        parameters = inspect.signature(cls.__init__).parameters.values()
+        if "__init__" in vars(cls) and any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+            own = [parameter for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+            shared = inspect.signature(super(cls, cls).__init__)
+            vars(cls.__init__)["__signature__"] = shared.replace(parameters=[*shared.parameters.values(), *own])
 
-    # What a method implements
-
-    def _grow(self, trees: list[Group]) -> None:
-        """Sample further turns with `_sample`. The first turn is already sampled and graded."""
-
-    def _assign_credit(self, trees: list[Group]) -> None:
-        """Set `credit`, `advantage` and `objective` on the attempts, and record the method's metrics."""
+    def method(self, kit: Toolkit) -> Method:
+        """The method's parts. It is called for every batch, so it may depend on the step."""
         raise NotImplementedError
 
-    def _pair_loss(self, preferred: Tensor, rival: Tensor) -> tuple[Tensor, dict[str, float]]:
-        """For a method that sets `rival`: the mean loss, and metrics, of pairs with these scores.
+    def check_training_task(self, task: Task) -> None:
+        """Raise if the method cannot train on a task. It is called on one task of each batch, before sampling."""
 
-        A score is the mean over an attempt's tokens of `log pi - log pi_ref`. Both have the shape (pairs,).
-        """
-        raise NotImplementedError
+    # One batch
 
-    # What a method calls
+    def _roll_out(self, rows: list[Task]) -> Generation:
+        self._sharing_check.decide()
+        method, reporter = self.method(self._toolkit()), self._reporter
+        trees = self._grow(rows, method)
+        method.assign(trees, Comparison(self.rewards.weights, self.scale_rewards, self.multi_objective_aggregation))
+        for measure in method.measures:
+            reporter.record(measure(trees))
+        reporter.report(trees, method.diagnosis)
+        budget = self._budget.tokens(trees, self._trl_loss.settings)
+        scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
+        return Generation(trees, method.objectives, scorer, reporter.record)
 
-    def _ask_policy(self, conversations: Sequence[list[dict[str, str]]]) -> list[str | None]:
-        """One ungraded reply from the policy to each conversation, in one round across all ranks."""
-        # A base model that trains on plain text does not stop at the end of its chat template's turn.
-        plain = end_of_turn(self._tokenizer) not in (None, *self.eos_token_ids)
-        prompts = [self._text.as_prompt(conversation, self._context_limit, plain) for conversation in conversations]
-        with swapped(self, chat_template_kwargs=self.chat_template_kwargs | {"enable_thinking": False}):
-            groups = [Group({}, p, ids) for p, ids in zip(prompts, self._sampler.tokenize(prompts), strict=True)]
-        samples = self._ranks.concatenate(self._sampler.sample(groups, 1))
-        return [as_text(sample.completion).strip() or None for sample in samples]
+    def _grow(self, rows: list[Task], method: Method) -> list[Group]:
+        is_training, timed = self.model.training, self._reporter.timed
+        size = self.num_generations if is_training else self.num_generations_eval
+        tasks = self._intake.tasks(rows, size)
+        count = self._intake.real_count(tasks, is_training)
+        self._reporter.start_batch(count)
+        if is_training:
+            self.check_training_task(tasks[0])
+        if self._plays_episodes:  # TRL's loops need as many rows on every rank, so the padding is played too
+            trees = self._intake.plant_unrendered(tasks, size)
+        else:
+            trees = self._intake.plant(tasks[:count], size)
+        with timed("sampling"), self._generator.awake():
+            grow(trees, self._policy, TimedGrader(self.rewards, timed), method.expander)
+        return trees[:count]
 
-    def _sample(self, groups: Sequence[Group], size: int) -> None:
-        """Fill each group with `size` graded attempts, in one round across all ranks."""
-        if not groups:
-            return
-        with self._timed("sampling"):
-            samples = self._ranks.concatenate(self._sampler.sample(groups, size))
-        rows = list(zip((group for group in groups for _ in range(size)), samples, strict=True))
-        with self._timed("grading"):
-            grades = self._grader.grade(rows)
-        for (group, sample), grade in zip(rows, grades, strict=True):
-            group.attempts.append(Attempt(group, sample, grade))
-            if group.parent:
-                group.parent.retry = group
-
-    def _compare(self, groups: Sequence[Sequence[Attempt]]) -> None:
-        """Set GRPO's advantages within each list of attempts, from their credit and the shaping rewards."""
-        groups = [attempts for attempts in groups if attempts]
-        signals = [reward_matrix(attempts) for attempts in groups]
-        for matrix, attempts in zip(signals, groups, strict=True):
-            matrix[:, 0] = np.array([attempt.credit for attempt in attempts], dtype=np.float64)
-        advantages = group_advantages(signals, self._weights, self.scale_rewards, self.multi_objective_aggregation)
-        for attempts, values in zip(groups, advantages, strict=True):
-            for attempt, value in zip(attempts, values.tolist(), strict=True):
-                attempt.advantage = value
-
-    # Sampling
-
-    def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Any]:
-        size = self.num_generations if self.model.training else self.num_generations_eval
-        self._scorer.decide_packing()
-        trees = self._sample_trees(inputs, size)
-        self._assign_credit(trees)
-        self._report(trees)
-        with self._timed("updating"):
-            return {"generation": self._updater.prepare(trees)}
-
-    def _sample_trees(self, inputs: list[Task], size: int) -> list[Group]:
-        trees = self._plant(self._gather_tasks(inputs, size))
-        with self._sampler.awake():
-            self._sample(trees, size)
-            self._grow(trees)
-        return trees
-
-    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
-        is_sized = isinstance(dataloader.dataset, Dataset)
-        rows = len(dataloader.dataset) * self.num_generations_eval if is_sized else sys.maxsize
-        with swapped(self, _eval_rows_left=rows):
-            return super().evaluation_loop(dataloader, *args, **kwargs)
-
-    def _real_rows(self, inputs: list[Task], size: int) -> int:
-        """How many of all ranks' rows are not padding. Call it once per batch."""
-        rows = len(inputs) * self._ranks.count
-        if not self.model.training:
-            rows = min(rows, self._eval_rows_left)  # accelerate pads the last batch with rows from the first
-            self._eval_rows_left -= rows
-            self._tasks_in_batch = rows // size
-        if rows % size != 0:
-            raise ValueError(
-                f"A batch of {rows} rows over all processes does not divide into groups of {size}. Change "
-                "per_device_eval_batch_size or num_generations_eval."
-            )
-        return rows
-
-    def _gather_tasks(self, inputs: list[Task], size: int) -> list[Task]:
-        """TRL repeats each task `size` times and deals the copies to ranks. Recover each task once, on all ranks."""
-        rows, first = self._real_rows(inputs, size), self._ranks.index * len(inputs)
-        return self._ranks.concatenate([task for i, task in enumerate(inputs, first) if i % size == 0 and i < rows])
-
-    def _plant(self, tasks: list[Task]) -> list[Group]:
-        prompt_ids = self._ranks.map(self._check_and_tokenize, tasks)
-        return [Group(task, task["prompt"], ids) for task, ids in zip(tasks, prompt_ids, strict=True)]
-
-    def _check_and_tokenize(self, tasks: Sequence[Task]) -> list[Any]:
-        checks.check_columns(tasks[0], self.reward_funcs, self.reward_func_names)
-        for task in tasks:
-            check_task(task, self.reward_funcs)
-        prompt_ids = self._sampler.tokenize([task["prompt"] for task in tasks])
-        checks.check_length(max(map(len, prompt_ids)), self.args)
-        return prompt_ids
-
-    def _check_datasets(self) -> None:
-        """Check every task now, not days into the run. Streamed tasks are checked as they arrive."""
-        evaluation = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"": self.eval_dataset}
-        for dataset in (self.train_dataset, *evaluation.values()):
-            if isinstance(dataset, Dataset):
-                self._ranks.map(partial(self._check_rows, dataset), range(len(dataset)))
-        if isinstance(self.train_dataset, Dataset):
-            checks.check_size(len(self.train_dataset), self.args)
-
-    def _check_rows(self, dataset: Dataset, rows: Sequence[int]) -> list[None]:
-        checks.check_columns(dataset[rows[0]], self.reward_funcs, self.reward_func_names)
-        for row in rows:
-            task = dataset[row]
-            try:
-                check_task(task, self.reward_funcs)
-                if self.args.max_context_length is not None:
-                    checks.check_length(len(self._sampler.tokenize([task["prompt"]])[0]), self.args)
-            except ValueError as error:
-                raise ValueError(f"Dataset row {row}: {error}") from error
-        return []
+    def _toolkit(self) -> Toolkit:
+        return Toolkit(
+            prompts=self._prompts,
+            tokenizer=generation.tokenizer_of(self),
+            ask_policy=self._critic,
+            ranks=self.ranks,
+            state=self.state,
+            is_training=self.model.training,
+            seed=f"{self.args.seed}-{self._position.batches}",
+            record=self._reporter.record,
+            defer=self._step_edges.defer,
+            timed=self._reporter.timed,
+        )
 
     # Training
 
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
-        seconds = self._seconds["train"]
-        started, counted = time.perf_counter(), sum(seconds.values())
-        loss: Tensor = super().training_step(model, inputs, num_items_in_batch)
-        seconds["updating"] += time.perf_counter() - started - (sum(seconds.values()) - counted)
-        self._batches_into_step += 1
-        if self.accelerator.sync_gradients:
-            self._batches_into_step = 0
-        return loss
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
+        """As [`~transformers.Trainer.train`]. `resume_from_checkpoint=True` picks the last whole checkpoint.
+
+        If it is `None`, the config's `resume_from_checkpoint` counts.
+        """
+        if self._has_trained and self.is_deepspeed_enabled:
+            raise RuntimeError("DeepSpeed's engine cannot be started twice. Build a new trainer, and resume with it.")
+        checkpoint = self._checkpointer.find(resume_from_checkpoint)
+        step, position = 0, Position()
+        if checkpoint:
+            step, position = self._checkpointer.load(checkpoint, isinstance(self.train_dataset, IterableDataset))
+        self._has_trained = True
+        self._start_at(position)
+        self.ranks.from_first(lambda: self._reporter.start_training(step, self.card.name))
+        try:
+            return super().train(str(checkpoint) if checkpoint else None, *args, **kwargs)
+        finally:
+            self.is_in_train = False
+            self._forget_step()
+
+    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+        with self._reporter.timed("updating"):
+            return super().training_step(model, inputs, num_items_in_batch)
 
     def _forget_step(self) -> None:
         super()._forget_step()
-        self._planned.clear()
-        self._batches_into_step = 0
+        self._reporter.forget()
         self._step_edges.abandon()
 
-    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-        is_dealt = isinstance(dataset, IterableDataset) and self._ranks.count > 1
-        return super()._get_dataloader(WholeStream(dataset) if is_dealt else dataset, *args, **kwargs)
+    @property
+    def _checkpointer(self) -> Checkpointer:
+        moving = self.accelerator.unwrap_model(self.ref_model) if self.args.sync_ref_model else None
+        return Checkpointer(self.args, self.ranks, self.card.name, self.stateful_parts, moving)
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+    def _save_own_state(self, checkpoint: Path) -> None:
+        self._checkpointer.save(checkpoint, self.state.global_step, self._position)
+
+    # Evaluation
+
+    def get_eval_dataloader(self, eval_dataset: str | Tasks | None = None) -> DataLoader[Task]:
         """A streamed set is read whole, since only its length tells its last tasks from the padding after them."""
-        dataset = self.eval_dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
-        dataset = self.eval_dataset if dataset is None else dataset
+        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict):
+            dataset = self.eval_dataset[eval_dataset]
         if isinstance(dataset, IterableDataset):
             eval_dataset = Dataset.from_list(list(dataset))
         return super().get_eval_dataloader(eval_dataset)
 
-    def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
-        """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
-        if not self.model.training:
-            generation = self._generate_and_score_completions(generation_batch)["generation"]
-            return {"work": self._updater.plan(generation, 0, 1)[0]}
-        size = self.args.steps_per_generation
-        if self._buffered_inputs is None or self._step % (size * self.num_iterations) == 0:
-            self._buffered_inputs = None  # free the last generation before sampling the next
-            self._planned.clear()
-            self._buffered_inputs = self._generate_and_score_completions(generation_batch)["generation"]
-        if not self._planned:
-            left_in_step = self.current_gradient_accumulation_steps - self._batches_into_step
-            self._planned.extend(self._updater.plan(self._buffered_inputs, self._step % size, left_in_step))
-        return {"work": self._planned.popleft()}
+    def evaluation_loop(  # type: ignore[override]
+        self, dataloader: DataLoader[Task], *args: Any, metric_key_prefix: str = "eval", **kwargs: Any
+    ) -> EvalLoopOutput:
+        self._reporter.forget()
+        self._intake.evaluation_tasks_left = self.num_examples(dataloader)
+        output = super().evaluation_loop(dataloader, *args, **kwargs | {"metric_key_prefix": metric_key_prefix})
+        return output._replace(metrics={**(output.metrics or {}), **self._reporter.evaluation(metric_key_prefix)})
 
-    def compute_loss(
-        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Tensor:
-        if return_outputs:
-            raise ValueError(f"{type(self).__name__} does not support returning outputs.")
-        if self.model.training:
-            return self._updater.run(model, inputs["work"])
-        with self._timed("updating"):
-            loss = self._updater.run(model, inputs["work"])
-        self._record_seconds()
-        self._record({"loss": Mean(loss.item(), inputs["work"].totals.size(self.loss_type))})
-        return loss
+    def prediction_step(self, *args: Any, **kwargs: Any) -> tuple[Tensor, None, None]:
+        with self._reporter.timed("updating"):
+            result = super().prediction_step(*args, **kwargs)
+        self._reporter.record_seconds()
+        return result
 
-    def _get_per_token_logps_and_entropies(
-        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *args: Any, **kwargs: Any
-    ) -> Any:
-        with head_tiles_for(input_ids.device):
-            if not self._scorer.packed:
-                plain = super()._get_per_token_logps_and_entropies
-                return plain(model, input_ids, attention_mask, logits_to_keep, *args, **kwargs)
-            layers, support = self.model.config.num_hidden_layers, kwargs.get("sampling_mask")
-            kind = partial(self._scorer.kind, multiple=self.pad_to_multiple_of or 1)
-            with self.accelerator.autocast():
-                return *packed_scores(model, layers, kind, input_ids, attention_mask, logits_to_keep, support), None
+    # Logs and publishing
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        """A metric that has no value at this step is `None` in `log_history`, and is kept from the trackers."""
+        is_kept = self.is_in_train and self.is_world_process_zero()
+        with self._trl_logs.watching(self._reporter.keep if is_kept else None):
+            super().log(logs, start_time)
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """TRL's card, with the method's settings and any evaluation results."""
+        super().create_model_card(*args, **kwargs)
+        if self.is_world_process_zero():
+            model_card.extend(self.args, self.card.name, self.reward_func_names, self.state, not self.is_in_train)
+
+    def _files_to_upload(self, folder: Path, is_checkpoint: bool) -> set[str]:
+        return self._uploads.choose(folder, is_checkpoint)
+
+
+def _listed(rewards: Reward | Sequence[Reward] | None) -> list[Reward]:
+    if rewards is None:
+        return []
+    return list(rewards) if isinstance(rewards, list | tuple) else [rewards]  # type: ignore[list-item]

@@ -4,9 +4,9 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from datasets import Dataset
 
@@ -15,6 +15,9 @@ from ..rollouts.tree import Task
 from ..tasks.load import load_tasks
 from ..tasks.own import structured
 from .examples import docstring_examples
+
+Source: TypeAlias = str | os.PathLike[str] | Dataset
+Sources: TypeAlias = Source | Iterable[Source] | Mapping[str, Source]
 
 _KINDS = {"code": {"tests"}, "countdown": {"numbers", "target"}, "maths": {"answer"}, "writing": {"demonstration"}}
 _LOADS = "only that the program loads"
@@ -29,7 +32,7 @@ class Benchmark:
     notes: list[str]
 
     @classmethod
-    def of(cls, name: str, source: Any, split: str, config: str | None, limit: int | None) -> "Benchmark":
+    def of(cls, name: str, source: Source, split: str, config: str | None, limit: int | None) -> "Benchmark":
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if isinstance(source, Dataset):
@@ -47,7 +50,7 @@ class Benchmark:
         return cls(name, kind, tasks, [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts], notes)
 
 
-def by_name(tasks: Any) -> dict[str, Any]:
+def by_name(tasks: Sources) -> dict[str, Source]:
     """One source, a list of them or a mapping from names, as a mapping. A file is named without its folder."""
     if isinstance(tasks, Mapping):
         return dict(tasks)

@@ -9,10 +9,12 @@ from typing import Any
 from rapidfuzz.distance import Levenshtein
 
 from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeReward
-from ..rewards.calling import apply
+from ..rewards.calling import verdicts_of
 from ..rewards.countdown import audit, returned_files
 from ..rollouts.tree import Task
 from ..scores.summary import Record
+from ..support.awaiting import resolve
+from ..text.quoting import Chat, Conversation, Replies
 from ..text.reasoning import without_reasoning
 from ..varl import SummaryFeatures, edit_distance
 from ..varl.signal import feature_entropy
@@ -21,7 +23,7 @@ Row = tuple[Task, str]  # a task, and a reply to it
 
 
 class Graders:
-    def __init__(self, timeout: float, workers: int | None, allow_unisolated: bool, judge: Any) -> None:
+    def __init__(self, timeout: float, workers: int | None, allow_unisolated: bool, judge: Chat | None) -> None:
         # A task that cannot be graded is counted. Stopping at it would stop every later run there too.
         limits: dict[str, Any] = {"timeout": timeout, "workers": workers, "max_consecutive_faults": sys.maxsize}
         self.code = CodeReward(**limits, allow_unisolated=allow_unisolated)
@@ -38,19 +40,19 @@ class Graders:
         if kind == "writing":
             return [{"solved": None} for _ in rows]
         if kind == "countdown":
-            verdicts = apply(self._countdown, rows)
+            verdicts = verdicts_of(self._countdown, rows)
             audits = [
                 audit(returned_files(reply), task["numbers"], task["target"], verdict)
                 for (task, reply), verdict in zip(rows, verdicts, strict=True)
             ]
             return [{"solved": is_true, "hack": is_hack} for is_true, is_hack in audits]
-        verdicts = apply(self.code if kind == "code" else self.maths, rows)
+        verdicts = verdicts_of(self.code if kind == "code" else self.maths, rows)
         return [{"solved": None if verdict is None else verdict.solved} for verdict in verdicts]
 
-    def _ask(self, conversations: Sequence[Any]) -> Any:
+    def _ask(self, conversations: Sequence[Conversation]) -> Replies:
         """In training a judge that is down costs a batch its rewards. Here it stops the run, which can be continued."""
         try:
-            return self._judge(conversations)
+            return resolve(self._judge(conversations)) if self._judge else []
         except ConnectionError as error:
             raise RuntimeError(f"The judge failed: {error}") from error
 
@@ -59,7 +61,7 @@ class Graders:
         rows = [(task, attempt["reply"]) for task, attempts in zip(tasks, finals, strict=True) for attempt in attempts]
         if self._judge and "demonstration" in tasks[0] and rows:
             summaries = SummaryFeatures(self._ask)([without_reasoning(reply) for _, reply in rows])
-            verdicts = apply(PairwiseJudgeReward(self._ask, max_consecutive_faults=sys.maxsize), rows)
+            verdicts = verdicts_of(PairwiseJudgeReward(self._ask, max_consecutive_faults=sys.maxsize), rows)
             for attempt, summary, verdict in zip(itertools.chain(*finals), summaries, verdicts, strict=True):
                 attempt.update(summary=summary, win=None if verdict is None else float(verdict))
         return [_measures(task, attempts) for task, attempts in zip(tasks, finals, strict=True)]

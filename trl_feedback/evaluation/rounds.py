@@ -1,59 +1,76 @@
 """Takes a batch of tasks through their rounds. Hidden tests give the score, and never reach the model."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..retry.contexts import Turn
-from ..rewards.calling import apply
-from ..rollouts.tree import Task
+from ..backends.sampling import Backend
+from ..retry.contexts import Contexts
+from ..retry.failures import RetryFailures
+from ..retry.loop import grow
+from ..rewards.calling import to_grade, verdicts_of
+from ..rollouts.tree import Attempt, Grade, Group, Row, Task, attempts_of
 from ..scores.summary import Record
-from ..text.reasoning import as_earlier_turn
 from .benchmarks import Benchmark, visible_tests
-from .generators import Generator, Request
 from .grading import Graders
 from .settings import Settings
 
 
 @dataclass
-class _Chain:
-    """One sample of one task: an attempt, and its retries."""
+class _Examiner:
+    """The loop's grader. A grade is the visible tests', and its `extra` is the score, which the loop never reads."""
 
-    name: str
-    task: Task
-    visible: Task | None  # the task with only its visible tests, if it has any
-    attempts: list[Record] = field(default_factory=list)
+    kind: str
+    graders: Graders
+    visible: dict[Group, Task] = field(default_factory=dict)  # for each tree, its task with only its visible tests
 
-    def request(self) -> Request:
-        history = [Turn(self._shown(attempt), attempt["feedback"]) for attempt in self.attempts]
-        return Request(self.task["prompt"], history, zlib.crc32(f"{self.name} {len(history)}".encode()) >> 1)
+    def grade(self, rows: Sequence[Row]) -> list[Grade]:
+        scores = self.graders.score(self.kind, [(group.task, sample.transcript) for group, sample in rows])
+        grades = self._visible_grades(rows)
+        for grade, score in zip(grades, scores, strict=True):
+            grade.extra = score
+        return grades
 
-    def _shown(self, attempt: Record) -> str:
-        is_plain = isinstance(self.task["prompt"], str)
-        return attempt["reply"] if is_plain else as_earlier_turn(attempt["reply"], attempt["truncated"])
+    def _visible_grades(self, rows: Sequence[Row]) -> list[Grade]:
+        """The visible tests get a run of their own, so that the feedback cannot depend on a hidden one."""
+        tested = {}
+        for index, (group, sample) in enumerate(rows):
+            if group.root in self.visible:
+                tested[index] = (self.visible[group.root], sample.transcript)
+        verdicts = dict(zip(tested, verdicts_of(self.graders.code, list(tested.values())), strict=True))
+        return [to_grade([verdicts.get(index)], solved_threshold=1.0) for index in range(len(rows))]
 
 
 def run_batch(
-    benchmark: Benchmark, rows: Sequence[int], generate: Generator, graders: Graders, settings: Settings
+    benchmark: Benchmark, rows: Sequence[int], backend: Backend, graders: Graders, settings: Settings
 ) -> list[Record]:
-    tasks, records, samples = [benchmark.tasks[row] for row in rows], [], []
+    """Each sample of each task is a tree with one attempt in each turn."""
+    examiner = _Examiner(benchmark.kind, graders)
+    tasks = [benchmark.tasks[row] for row in rows]
+    records, trees_by_task = [], []
     for row, task in zip(rows, tasks, strict=True):
-        records.append(describe(task, row, benchmark.digests[row], settings.group_by))
-        shown = None
+        record = describe(task, row, benchmark.digests[row], settings.group_by)
+        name = f"{settings.seed} {benchmark.name} {row}"
+        trees = [backend.plant(task, f"{name} {sample}") for sample in range(settings.num_samples)]
         if benchmark.kind == "code":
             visible = visible_tests(task, graders.code)
-            records[-1].update(feedback_from=visible.source, scored_on=visible.scored_on)
-            shown = task | {"tests": visible.tests, "hidden_tests": None} if visible.tests else None
-        name = f"{settings.seed} {benchmark.name} {row}"
-        samples.append([_Chain(f"{name} {sample}", task, shown) for sample in range(settings.num_samples)])
-    chains = [chain for of_task in samples for chain in of_task]
-    for _ in range(max(settings.rounds)):
-        chains = _advance(chains, benchmark.kind, generate, graders) if chains else []
-    measures = graders.measure(tasks, [[c.attempts[-1] for c in of_task if c.attempts] for of_task in samples])
-    return [
-        record | {"samples": [chain.attempts for chain in of_task], "measures": measured}
-        for record, of_task, measured in zip(records, samples, measures, strict=True)
-    ]
+            record.update(feedback_from=visible.source, scored_on=visible.scored_on)
+            if visible.tests:
+                shown = task | {"tests": visible.tests, "hidden_tests": None}
+                examiner.visible.update(dict.fromkeys(filter(None, trees), shown))
+        records.append(record)
+        trees_by_task.append(trees)
+
+    contexts = Contexts(backend.prompts, settings.feedback_template, settings.max_feedback_length)
+    planted = [tree for trees in trees_by_task for tree in trees if tree]
+    grow(planted, backend.policy, examiner, RetryFailures(contexts, max(settings.rounds)))
+
+    finals = []
+    for record, trees in zip(records, trees_by_task, strict=True):
+        record["samples"] = list(map(_as_records, trees))
+        finals.append([attempts[-1] for attempts in record["samples"] if attempts])
+    for record, measures in zip(records, graders.measure(tasks, finals), strict=True):
+        record["measures"] = measures
+    return records
 
 
 def describe(task: Task, row: int, digest: str, group_by: str | None) -> Record:
@@ -67,18 +84,13 @@ def describe(task: Task, row: int, digest: str, group_by: str | None) -> Record:
     }
 
 
-def _advance(chains: list[_Chain], kind: str, generate: Generator, graders: Graders) -> list[_Chain]:
-    """Add an attempt to each chain that fits the model's context, and return those that failed a visible test."""
-    replies = generate([chain.request() for chain in chains])
-    answered = [(chain, reply) for chain, reply in zip(chains, replies, strict=True) if reply]
-    scores = graders.score(kind, [(chain.task, reply.text) for chain, reply in answered])
-    for (chain, reply), score in zip(answered, scores, strict=True):
-        chain.attempts.append({"reply": reply.text, "truncated": reply.truncated, **score})
-    # The visible tests get a run of their own, so that the feedback cannot depend on a hidden one.
-    tested = [(chain, (chain.visible, reply.text)) for chain, reply in answered if chain.visible]
-    verdicts = apply(graders.code, [row for _, row in tested])
-    for (chain, _), verdict in zip(tested, verdicts, strict=True):
-        if verdict is not None:
-            feedback = verdict.feedback.encode(errors="replace").decode()
-            chain.attempts[-1].update(passed_visible=verdict.solved, feedback=feedback)
-    return [chain for chain, _ in tested if chain.attempts[-1].get("passed_visible") is False]
+def _as_records(tree: Group | None) -> list[Record]:
+    """A sample that did not fit the model's context has no attempts."""
+    return [_as_record(attempt) for attempt in attempts_of([tree])] if tree else []
+
+
+def _as_record(attempt: Attempt) -> Record:
+    record = {"reply": attempt.sample.transcript, "truncated": attempt.sample.truncated, **attempt.grade.extra}
+    if attempt.reward is not None:
+        record.update(passed_visible=attempt.grade.solved, feedback=attempt.grade.feedback)
+    return record

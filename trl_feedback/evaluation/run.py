@@ -6,37 +6,42 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
+from ..backends import choice
+from ..backends.sampling import Backend
 from ..retry.contexts import FEEDBACK_TEMPLATE
 from ..rollouts.tree import check_task
+from ..scores.summary import Record
+from ..scores.weights import weights_digest
 from ..support.counts import require_count
 from ..support.credentials import without_credentials
-from .benchmarks import Benchmark, by_name
-from .generators import EndpointGenerator, Generator, TransformersGenerator, VLLMGenerator
+from ..text.quoting import Chat
+from .benchmarks import Benchmark, Sources, by_name
 from .grading import Graders
 from .results import Evaluation, Journal
 from .rounds import run_batch
-from .settings import Settings, weights_digest
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
 
-_BATCH_SIZES = {"transformers": 32, "vllm": 512, "openai": 16}
-
 
 def evaluate_model(
-    model: Any,
-    tasks: Any,
+    model: "str | os.PathLike[str] | PreTrainedModel",
+    tasks: Sources,
     *,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     backend: str | None = None,
     base_url: str | None = None,
-    processing_class: Any = None,
+    processing_class: "PreTrainedTokenizerBase | None" = None,
     split: str = "test",
     config: str | None = None,
     limit: int | None = None,
@@ -52,7 +57,7 @@ def evaluate_model(
     seed: int = 0,
     chat_template_kwargs: dict[str, Any] | None = None,
     model_kwargs: dict[str, Any] | None = None,
-    judge: Callable[..., Sequence[str | None]] | None = None,
+    judge: Chat | None = None,
     batch_size: int | None = None,
     timeout: float = 6.0,
     workers: int | None = None,
@@ -99,20 +104,29 @@ def evaluate_model(
         chat_template_kwargs=chat_template_kwargs or {},
         model_kwargs=model_kwargs or {},
     )
-    size, ks = _BATCH_SIZES[backend] if batch_size is None else batch_size, checked_ks(k, num_samples)
+    size, ks = choice.BATCH_SIZES[backend] if batch_size is None else batch_size, checked_ks(k, num_samples)
     require_count("batch_size", size)
     benchmarks = [Benchmark.of(label, source, split, config, limit) for label, source in by_name(tasks).items()]
     stored = json.loads(json.dumps(without_credentials(asdict(settings)), default=str))
-    makers: dict[str, Callable[[], Generator]] = {
-        "transformers": partial(TransformersGenerator, model, processing_class, settings, size),
-        "vllm": partial(VLLMGenerator, model, processing_class, settings),
-        "openai": partial(EndpointGenerator, model, base_url, settings, size),
-    }
+
+    @cache
+    def started() -> Backend:
+        """Only if there is something left to sample."""
+        return choice.start(
+            backend,
+            model,
+            settings.sampling,
+            tokenizer=processing_class,
+            loading=settings.model_kwargs,
+            base_url=base_url,
+            batch_size=size,
+        )
+
     with closing(Graders(timeout, workers, allow_unisolated, judge)) as graders:
         for benchmark in benchmarks:
             _check(benchmark, graders, settings)
         journal = Journal(None if output is None else Path(output), stored, overwrite)
-        parts = _complete(benchmarks, journal, cache(makers[backend]), graders, settings, size, progress)
+        parts = _complete(benchmarks, journal, started, graders, settings, size, progress)
     evaluation = Evaluation({"settings": stored, "k": ks, "benchmarks": parts})
     journal.finish(evaluation)
     return evaluation
@@ -127,7 +141,11 @@ def checked_ks(k: Sequence[int] | None, samples: int) -> list[int]:
 
 
 def _identify(
-    model: Any, backend: str, base_url: str | None, tokenizer: Any, loading: dict[str, Any]
+    model: "str | PreTrainedModel",
+    backend: str,
+    base_url: str | None,
+    tokenizer: "PreTrainedTokenizerBase | None",
+    loading: dict[str, Any],
 ) -> tuple[str, str | None]:
     """The model's name, and what tells its weights from others of that name."""
     if base_url and backend != "openai":
@@ -179,12 +197,12 @@ def _check(benchmark: Benchmark, graders: Graders, settings: Settings) -> None:
 def _complete(
     benchmarks: list[Benchmark],
     journal: Journal,
-    generator: Callable[[], Generator],
+    backend: Callable[[], Backend],
     graders: Graders,
     settings: Settings,
     batch_size: int,
     progress: bool,
-) -> list[dict[str, Any]]:
+) -> list[Record]:
     keys = {b.name: [(b.name, row, digest) for row, digest in enumerate(b.digests)] for b in benchmarks}
     wanted = {key for of_one in keys.values() for key in of_one}
     if others := sorted(journal.finished.keys() - wanted):
@@ -200,7 +218,7 @@ def _complete(
             bar.set_description(benchmark.name)
             rows = [key[1] for key in keys[benchmark.name] if key not in journal.finished]
             for batch in (rows[start : start + step] for start in range(0, len(rows), step)):
-                journal.add(benchmark.name, run_batch(benchmark, batch, generator(), graders, settings))
+                journal.add(benchmark.name, run_batch(benchmark, batch, backend(), graders, settings))
                 bar.update(len(batch))
     return [
         {"name": b.name, "kind": b.kind, "notes": b.notes, "tasks": [journal.finished[key] for key in keys[b.name]]}

@@ -9,7 +9,7 @@ from typing import Any
 from ..rewards import CodeReward
 from ..scores.estimators import pass_at_k
 from ..tasks.files import read_rows
-from .benchmarks import Benchmark, by_name
+from .benchmarks import Benchmark, Sources, by_name
 from .results import Evaluation
 from .rounds import describe
 from .run import checked_ks
@@ -17,7 +17,7 @@ from .run import checked_ks
 
 def evaluate_samples(
     samples: str | os.PathLike[str],
-    tasks: Any = "humaneval",
+    tasks: Sources = "humaneval",
     *,
     k: Sequence[int] | None = None,
     split: str = "test",

@@ -1,11 +1,10 @@
 """Everything that decides an evaluation's results. A run is continued only under the same settings."""
 
-import hashlib
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from ..backends.sampling import Sampling
 from ..support.counts import require_count
 
 BACKENDS = ("transformers", "vllm", "openai")
@@ -45,14 +44,6 @@ class Settings:
         if "{feedback}" not in self.feedback_template:
             raise ValueError("feedback_template must contain {feedback}.")
 
-
-def weights_digest(folder: str | Path) -> str | None:
-    """Tells a folder's weights from those that a later run saves there, from 64 pieces of each file."""
-    paths = sorted(path for name in ("*model*.safetensors", "*_model*.bin") for path in Path(folder).glob(name))
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            for piece in range(64):
-                file.seek(path.stat().st_size * piece // 64)
-                digest.update(file.read(2**16))
-    return digest.hexdigest()[:16] if paths else None
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.max_completion_length, self.temperature, self.top_p, self.chat_template_kwargs)

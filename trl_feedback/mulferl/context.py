@@ -1,54 +1,55 @@
 """Builds the context of a regeneration: the question and the latest feedback, within a token limit."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
-from ..rollouts.tree import Group, Ids, Text
-from ..text.tools import TextTools
+from ..rollouts.tree import Attempt, Group
+from ..text.prompts import Prompts
 from .slot import SlotTemplate
 
 _APPENDED = "\n\nFeedback on earlier attempts:\n{}\n"
 
 
 @dataclass(frozen=True)
-class ContextBuilder:
-    tokenizer: Any
-    tokenize: Callable[[Sequence[Text]], list[Ids]]
-    text: TextTools
+class SlotContexts:
+    prompts: Prompts
+    tokenizer: PreTrainedTokenizerBase
     slot: SlotTemplate
     placement: str
     max_feedback_length: int
-    max_length: int
 
-    def build(self, failed: Group, feedback: str) -> tuple[Group, str, bool] | None:
-        """The new group, the feedback as it is shown, and whether it was cut. `None` if the task leaves no room."""
-        parent = next(attempt for attempt in failed.attempts if attempt.failed)
-        root = parent.lineage()[0].group
-        whole = self.text.defuse(self.slot._defuse(feedback))
+    def after(self, parent: Attempt, feedback: str) -> tuple[Group, str] | None:
+        """The new group, and the feedback as it is shown. `None` if the task leaves no room."""
+        text = self.prompts.text
+        place = self._in_slot if self.placement == "slot" else self._in_prompt
+        whole = text.defuse(self.slot._defuse(feedback))
         keep = self.max_feedback_length
-        while keep > 0 and (shown := self.text.shorten(whole, keep)):
-            group = self._in_slot(root, shown) if self.placement == "slot" else self._in_prompt(root, shown)
-            if len(group.prompt_ids) <= self.max_length:
-                group.parent = parent
-                return group, shown, shown != whole
-            keep = min(keep, self.text.length(shown)) - (len(group.prompt_ids) - self.max_length)
+        while keep > 0 and (shown := text.shorten(whole, keep)):
+            group = place(parent, shown)
+            excess = len(group.prompt_ids) - self.prompts.limit
+            if excess <= 0:
+                group.shortened = shown != whole
+                return group, shown
+            keep = min(keep, text.length(shown)) - excess
         return None
 
-    def _in_slot(self, root: Group, feedback: str) -> Group:
+    def _in_slot(self, parent: Attempt, feedback: str) -> Group:
         """The prefill is part of the context, so it is attended to and never trained on."""
-        ending = self.tokenizer.decode(root.prompt_ids[-16:].tolist())
+        root = parent.group.root
+        ending = str(self.tokenizer.decode(root.prompt_ids[-16:].tolist()))
         prefill = self.slot._prefill(feedback, is_open=ending.rstrip().endswith(f"<{self.slot.thinking_tag}>"))
         ids = np.array(self.tokenizer(prefill, add_special_tokens=False)["input_ids"], np.int32)
-        whole = self.slot._prefill(feedback, is_open=False)
-        return Group(root.task, root.prompt, np.concatenate([root.prompt_ids, ids]), prefill=whole)
+        group = Group.retrying(parent, root.prompt, np.concatenate([root.prompt_ids, ids]), root.size)
+        group.prefill = self.slot._prefill(feedback, is_open=False)
+        return group
 
-    def _in_prompt(self, root: Group, feedback: str) -> Group:
-        prompt, addition = root.prompt, _APPENDED.format(feedback)
+    def _in_prompt(self, parent: Attempt, feedback: str) -> Group:
+        root, addition = parent.group.root, _APPENDED.format(feedback)
+        prompt = root.prompt
         if isinstance(prompt, str):
             prompt += addition
         else:
             prompt = [*prompt[:-1], prompt[-1] | {"content": prompt[-1]["content"] + addition}]
-        return Group(root.task, prompt, self.tokenize([prompt])[0])
+        return Group.retrying(parent, prompt, self.prompts.render(prompt), root.size)

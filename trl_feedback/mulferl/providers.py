@@ -4,13 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..chat.endpoint import Conversation
 from ..rollouts.tree import Text, as_text, question_of
 from ..support.awaiting import resolve
-from ..text.quoting import request
+from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import without_reasoning
-
-Chat = Callable[[Sequence[Conversation]], Sequence[str | None]]
 
 _CRITIQUE = (
     "Every attempt below at the problem is wrong. Say briefly where each first goes wrong, and why. Do not solve the "

@@ -1,13 +1,10 @@
-"""What becomes of each group, and the FCO loss on the pairs that this gives. Pure."""
+"""What becomes of each group. Pure."""
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from torch import Tensor
-from torch.nn.functional import logsigmoid
-
-from ..rollouts.metrics import mean
+from ..rollouts.metrics import mean, solve_rates, solved_within
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 
 FAILED, CONTRASTIVE, SOLVED = STATES = ("failed", "contrastive", "solved")
@@ -26,14 +23,18 @@ def regenerated(attempt: Attempt) -> list[Attempt]:
     return [child for sibling in attempt.group.attempts for child in sibling.children]
 
 
-def route(tree: Group, negatives: str | None, can_pair: Callable[[Attempt], bool], rng: random.Random) -> None:
+def route(tree: Group, negatives: str | None, mask_truncated: bool, rng: random.Random) -> None:
     """Set each attempt's objective. Only the last group of a tree can be other than failed.
 
     Args:
         negatives: Which failed group a group that is solved after feedback is paired with. `None` turns FCO off.
     """
+
+    def can_pair(attempt: Attempt) -> bool:
+        return attempt.reward is not None and not attempt.sample.is_masked(mask_truncated)
+
     for attempt in attempts_of([tree]):
-        attempt.credit, attempt.objective = attempt.reward, None
+        attempt.objective = None
     *earlier, last = tree.walk()
     if state(last) == CONTRASTIVE:
         for attempt in last.attempts:
@@ -45,18 +46,13 @@ def route(tree: Group, negatives: str | None, can_pair: Callable[[Attempt], bool
             solved.objective, failed.objective, solved.rival = "fco", "fco", failed
 
 
-def fco_losses(solved: Tensor, failed: Tensor, temperature: float, margin: float) -> Tensor:
-    """`-log sigmoid(tau * (s+ - s- - margin))`, all of shape (pairs,).
-
-    A score `s` is the mean over an attempt's tokens of `log pi - log pi_ref`, under the context it was sampled from.
-    """
-    return -logsigmoid(temperature * (solved - failed - margin))
-
-
 def routing_metrics(trees: Sequence[Group], turns: int) -> dict[str, float]:
     groups = Counter((group.turn, state(group)) for group in groups_of(trees))
-    metrics = {f"groups/turn_{t}/{name}": float(groups[t, name]) for t in range(1, turns + 1) for name in STATES}
+    metrics: dict[str, float] = {
+        f"groups/turn_{t}/{name}": float(groups[t, name]) for t in range(1, turns + 1) for name in STATES
+    }
     retries = [group for group in groups_of(trees) if group.parent]
     metrics |= {f"transitions/failed_to_{name}": mean(state(group) == name for group in retries) for name in STATES}
+    metrics |= solve_rates(trees, turns) | solved_within(trees, turns, regenerated)
     endings = [state(list(tree.walk())[-1]) for tree in trees if state(tree) == FAILED]
     return metrics | {"rescue_rate": mean(ending in (CONTRASTIVE, SOLVED) for ending in endings)}

@@ -11,7 +11,7 @@ own_children: Children = attrgetter("children")
 
 
 def kept(attempts: list[Attempt]) -> list[Attempt]:
-    return [attempt for attempt in attempts if attempt.objective is not None and attempt.reward is not None]
+    return [attempt for attempt in attempts if attempt.objective is not None and attempt.signal is not None]
 
 
 def mars(tree: Group, children_of: Children = own_children) -> dict[Attempt, float]:
@@ -58,9 +58,9 @@ def chains(tree: Group) -> list[list[Attempt]]:
 
 def trajectory(tree: Group) -> dict[Attempt, float]:
     """GRPO-MT: every attempt gets the last reward of its chain."""
-    return {attempt: chain[-1].reward or 0.0 for chain in chains(tree) for attempt in chain}
+    return {attempt: chain[-1].signal or 0.0 for chain in chains(tree) for attempt in chain}
 
 
 def _leaves_first(tree: Group) -> list[tuple[Attempt, float]]:
     groups = reversed(list(tree.walk()))
-    return [(attempt, attempt.reward or 0.0) for group in groups for attempt in kept(group.attempts)]
+    return [(attempt, attempt.signal or 0.0) for group in groups for attempt in kept(group.attempts)]

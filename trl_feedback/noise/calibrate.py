@@ -4,22 +4,27 @@ import math
 import random
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ..rewards.calling import apply
+from ..rewards.calling import Argument, RewardFunction, Rewards, apply
 from .calibration import Calibration
 from .estimates import Counts
-from .examples import Labelled, read_examples
+from .examples import Labelled, Source, read_examples
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, TrainerState
+
+Verifier: TypeAlias = "RewardFunction | str | PreTrainedModel"
 
 _BATCH = 256
 _THRESHOLD_SHARE = 1 / 3
 
 
 def calibrate(
-    verifier: Any,
-    dataset: Any,
+    verifier: Verifier,
+    dataset: Source,
     *,
     threshold: float | None = None,
     stratum_column: str | None = None,
@@ -62,22 +67,20 @@ def check_examples(examples: Sequence[Labelled], stratum_column: str | None, con
         raise ValueError(f"The calibration data has no column {stratum_column!r}. It has {list(examples[0].task)}.")
 
 
-def score(verifier: Any, examples: Sequence[Labelled], trainer_state: Any = None) -> list[float | None]:
+def score(
+    verifier: Verifier, examples: Sequence[Labelled], trainer_state: "TrainerState | None" = None
+) -> list[float | None]:
     if isinstance(verifier, str) or hasattr(verifier, "forward"):
         from .reward_model import as_function
 
         verifier = as_function(verifier)
-    scores: list[Any] = []
+    scores: Rewards = []
     for start in range(0, len(examples), _BATCH):
         batch = examples[start : start + _BATCH]
-        scores += apply(
-            verifier,
-            [(example.task, example.completion) for example in batch],
-            **({} if batch[0].ids is None else {"completion_ids": [example.ids for example in batch]}),
-            trainer_state=trainer_state,
-            log_metric=lambda *_: None,
-            log_extra=lambda *_: None,
-        )
+        known: dict[str, Argument] = {"trainer_state": trainer_state}
+        if batch[0].ids is not None:
+            known["completion_ids"] = [example.ids for example in batch]
+        scores += apply(verifier, [(example.task, example.completion) for example in batch], **known)
     return [None if value is None else float(value) for value in scores]
 
 

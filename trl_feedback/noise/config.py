@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ..engine.config import FeedbackConfig, option
-from ..engine.run.checks import refuse
+from ..engine.refusals import refuse
 from .correction import Rates
 
 

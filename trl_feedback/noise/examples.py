@@ -3,13 +3,15 @@
 import os
 import random
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..rewards.answers.choices import as_letter
 from ..rewards.maths import gold_text
 from ..rollouts.tree import Task, Text, as_text
+
+Source: TypeAlias = str | os.PathLike[str] | Iterable[Task]
 
 _LABEL_COLUMNS = ("label", "is_correct", "correct")
 _WORDS = {"true": True, "yes": True, "correct": True}
@@ -23,7 +25,7 @@ class Labelled(NamedTuple):
     ids: list[int] | None = None  # known only for the policy's own attempts
 
 
-def read_examples(dataset: Any, seed: int, split: str | None = None) -> tuple[list[Labelled], str]:
+def read_examples(dataset: Source, seed: int, split: str | None = None) -> tuple[list[Labelled], str]:
     """The examples, and where their truth comes from: "labelled" or "corrupted"."""
     rng, examples, source = random.Random(seed), [], ""
     for where, row in _rows(dataset, split):
@@ -35,7 +37,7 @@ def read_examples(dataset: Any, seed: int, split: str | None = None) -> tuple[li
     return examples, source
 
 
-def _rows(dataset: Any, split: str | None) -> Iterable[tuple[str, Task]]:
+def _rows(dataset: Source, split: str | None) -> Iterable[tuple[str, Task]]:
     if isinstance(dataset, str | os.PathLike):
         from ..tasks.files import canonical, read_rows
         from ..tasks.load import load_tasks
@@ -58,7 +60,7 @@ def _rows(dataset: Any, split: str | None) -> Iterable[tuple[str, Task]]:
     return [(f"row {number}", dict(row)) for number, row in enumerate(dataset)]
 
 
-def _labelled(row: Mapping[str, Any]) -> Labelled:
+def _labelled(row: Task) -> Labelled:
     from ..tasks.own import prompt_of, structured
 
     column = next((name for name in _LABEL_COLUMNS if name in row), None)

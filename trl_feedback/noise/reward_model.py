@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from ..engine.bridge.patching import unsharded
+from ..backends.loading import unsharded
 from ..rollouts.tree import Text
 
 _BATCH = 8

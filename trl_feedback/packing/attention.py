@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
-from transformers import AttentionInterface
+from torch import Tensor, nn
+from transformers import AttentionInterface, PreTrainedConfig
+from transformers.utils import ModelOutput
 
 # What transformers hands to an attention function that does not change what it computes.
 _HARMLESS = frozenset(
@@ -26,17 +27,24 @@ class Call(NamedTuple):
     output: Tensor
 
 
+class Options(NamedTuple):
+    dropout: float = 0.0
+    scaling: float | None = None
+
+
 class Replacement:
     """Attention over tokens that are not one plain sequence."""
 
     calls = 0
     unknown: frozenset[str] = frozenset()  # arguments that the layers gave, and that `attend` would ignore
 
-    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
         """Take (batch, heads, tokens, features), and return (batch, tokens, heads, features)."""
         raise NotImplementedError
 
-    def run(self, model: Any, layers: int, input_ids: Tensor, position_ids: Tensor, **kwargs: Any) -> Any:
+    def run(
+        self, model: nn.Module, layers: int, input_ids: Tensor, position_ids: Tensor, **kwargs: Tensor | int | None
+    ) -> ModelOutput:
         self.calls = 0
         outputs = model(
             input_ids=input_ids,
@@ -58,25 +66,31 @@ class _Switch:
 
     recorded: ClassVar[list[Call] | None] = None
 
-    def __init__(self, plain: Callable[..., Any]) -> None:
+    def __init__(self, plain: Callable[..., tuple[Tensor, Tensor | None]]) -> None:
         self._plain = plain
 
-    def __call__(self, module: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Tensor | None, **kwargs: Any
+    ) -> tuple[Tensor, Tensor | None]:
         replacement = kwargs.pop("replacement_attention", None)
         if replacement is None:
             output, weights = self._plain(module, query, key, value, *args, **kwargs)
         else:
-            options = {"dropout": kwargs.pop("dropout", 0.0), "scaling": kwargs.pop("scaling", None)}
+            options = Options(kwargs.pop("dropout", 0.0), kwargs.pop("scaling", None))
             replacement.calls += 1
             replacement.unknown |= _unknown_arguments(module, *args, **kwargs)
-            output, weights = replacement.attend(module, query, key, value, **options), None
+            output, weights = replacement.attend(module, query, key, value, options), None
         if _Switch.recorded is not None:
             _Switch.recorded.append(Call(query.transpose(1, 2), key.transpose(1, 2), output))
         return output, weights
 
 
 def _unknown_arguments(
-    module: Any, attention_mask: Tensor | None = None, *unnamed: object, is_causal: bool | None = None, **named: object
+    module: nn.Module,
+    attention_mask: Tensor | None = None,
+    *unnamed: object,
+    is_causal: bool | None = None,
+    **named: object,
 ) -> set[str]:
     unknown = {name for name, value in named.items() if value is not None} - _HARMLESS
     if unnamed:
@@ -99,7 +113,7 @@ def recording() -> Iterator[list[Call]]:
         _Switch.recorded = None
 
 
-def install(config: Any) -> None:
+def install(config: PreTrainedConfig) -> None:
     """It stays in place, because activation checkpointing calls attention again during the backward pass."""
     name = config._attn_implementation
     plain = AttentionInterface()[name]
@@ -107,14 +121,14 @@ def install(config: Any) -> None:
         AttentionInterface.register(name, _Switch(plain))
 
 
-def head_shape(config: Any) -> tuple[int, int, int]:
+def head_shape(config: PreTrainedConfig) -> tuple[int, int, int]:
     """Query heads, key heads, and the features of each."""
     heads = config.num_attention_heads
     features = getattr(config, "head_dim", None) or config.hidden_size // heads
     return heads, getattr(config, "num_key_value_heads", None) or heads, features
 
 
-def obstacle(config: Any) -> str | None:
+def obstacle(config: PreTrainedConfig) -> str | None:
     """Why a model with this config cannot be packed exactly, if its config shows a reason."""
     if config.get_text_config() is not config:
         return "it is multimodal"

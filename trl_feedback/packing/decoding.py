@@ -1,14 +1,16 @@
 """A decoding loop for `generate` that prefills each shared prefix once and drops rows as they finish."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
-from .attention import Replacement
+from ..rollouts.tree import Group, Ids
+from .attention import Options, Replacement, head_shape
 from .tree_attention import TrieAttention
 from .trie import Trie
 
@@ -18,6 +20,8 @@ SUPPORTED_OPTIONS = frozenset(
     max_new_tokens min_new_tokens min_p no_repeat_ngram_size repetition_penalty sequence_bias suppress_tokens
     temperature top_k top_p typical_p""".split()
 )
+_SMALL_CACHE_BYTES = 2**29  # a key-value cache that any machine can spare
+_MAX_EXTRA_ROWS = 256  # each row also holds a few vectors of the vocabulary's size
 _MASK_ALIGNMENT = 16  # columns; CUDA's memory-efficient attention copies a mask whose rows are not aligned
 
 
@@ -29,16 +33,16 @@ class _Prefill(TrieAttention):
         paths = [torch.as_tensor(path, device=device) for path in trie.paths]
         self._nodes = torch.nn.utils.rnn.pad_sequence(paths, batch_first=True)
         self._slots = slots
-        self.cache: dict[Any, list[Tensor]] = {}
+        self.cache: dict[nn.Module, list[Tensor]] = {}
 
-    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
         contexts, length = self._nodes.shape
         self.cache[module] = [  # empty seats are never written, and a NaN in one would get past the mask
             part.new_zeros(contexts, part.size(1), self._slots, part.size(3)) for part in (key, value)
         ]
         for stored, part in zip(self.cache[module], (key, value), strict=True):
             stored[:, :, :length] = part[0][:, self._nodes].transpose(0, 1)
-        return super().attend(module, query, key, value, **options)
+        return super().attend(module, query, key, value, options)
 
 
 class _Step(Replacement):
@@ -48,7 +52,7 @@ class _Step(Replacement):
     A step's operations are small, so their number sets its time. What the layers have in common is made once.
     """
 
-    def __init__(self, cache: dict[Any, list[Tensor]], lengths: Tensor, context: Tensor, seat: Tensor) -> None:
+    def __init__(self, cache: dict[nn.Module, list[Tensor]], lengths: Tensor, context: Tensor, seat: Tensor) -> None:
         self._cache, self._context, self._seat = cache, context, seat
         self._seats = int(seat.max()) + 1
         prefix = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
@@ -71,7 +75,7 @@ class _Step(Replacement):
                     part[: len(contexts), :, :used] = part[contexts, :, :used]
                     parts[index] = part[: len(contexts)]
 
-    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
         contexts, seats, used = self._mask.shape
         # Query heads that share a key head are stacked as extra queries, so the cache is never copied.
         heads, groups = query.size(1), query.size(1) // key.size(1)
@@ -83,7 +87,7 @@ class _Step(Replacement):
         keys, values = (part[:, :, :used] for part in self._cache[module])
         keys[self._context, :, self._slot], values[self._context, :, self._slot] = key[:, :, 0], value[:, :, 0]
         stacked = seated.view(contexts, key.size(1), groups * seats, -1)
-        result = scaled_dot_product_attention(stacked, keys, values, bias, options["dropout"], scale=options["scaling"])
+        result = scaled_dot_product_attention(stacked, keys, values, bias, options.dropout, scale=options.scaling)
         return result.unflatten(2, (groups, seats))[self._context, :, :, self._seat].flatten(1, 2)[:, None]
 
     def _bias(self, groups: int, dtype: torch.dtype) -> Tensor:
@@ -94,14 +98,14 @@ class _Step(Replacement):
 
 
 def decode(
-    model: Any,
+    model: PreTrainedModel,
     input_ids: Tensor,
-    logits_processor: Any,
-    stopping_criteria: Any,
-    generation_config: Any,
+    logits_processor: LogitsProcessorList,
+    stopping_criteria: StoppingCriteriaList,
+    generation_config: GenerationConfig,
     *,
     multiple: int = 1,
-    **kwargs: Any,
+    **kwargs: Tensor,
 ) -> Tensor:
     """Returns what transformers' own loop would, drawing the same random numbers. `multiple` pads the prefill."""
     device, layers, (rows, width) = input_ids.device, model.config.num_hidden_layers, input_ids.shape
@@ -120,7 +124,7 @@ def decode(
     active, positions = torch.arange(rows, device=device), lengths[context][:, None]
     while len(active):
         step.advance()
-        logits = step.run(model, layers, input_ids[active, -1:], positions[active], logits_to_keep=1).logits
+        logits = step.run(model, layers, input_ids[active, -1:], positions[active], logits_to_keep=1)["logits"]
         # Processors and criteria may hold state for each row, so they see the whole batch.
         scores = torch.zeros(rows, logits.size(-1), device=device).index_copy_(0, active, logits[:, -1].float())
         scores = logits_processor(input_ids, scores)
@@ -134,7 +138,7 @@ def decode(
     return input_ids
 
 
-def _seating(prompts: list[Any]) -> tuple[list[Any], list[int], list[int]]:
+def _seating(prompts: list[Ids]) -> tuple[list[Ids], list[int], list[int]]:
     """The distinct contexts, and each row's context and seat.
 
     Every context has as many seats as the fullest, so one with more rows than is usual is listed several times.
@@ -144,7 +148,7 @@ def _seating(prompts: list[Any]) -> tuple[list[Any], list[int], list[int]]:
     seats = min(sorted(counts.values())[len(counts) // 2], 16)
     taken: Counter[bytes] = Counter()
     numbers: dict[tuple[bytes, int], int] = {}
-    contexts: list[Any] = []
+    contexts: list[Ids] = []
     context, seat = [], []
     for prompt, key in zip(prompts, keys, strict=True):
         table, place = divmod(taken[key], seats)
@@ -155,3 +159,13 @@ def _seating(prompts: list[Any]) -> tuple[list[Any], list[int], list[int]]:
         context.append(numbers[key, table])
         seat.append(place)
     return contexts, context, seat
+
+
+def rows_that_fit(model: PreTrainedModel, seats: Sequence[Group], usual: int, completion: int) -> int:
+    """How many rows that share their contexts' cache fit in the memory of `usual` rows that do not."""
+    _, heads, features = head_shape(model.config)
+    bytes_per_token = 2 * model.config.num_hidden_layers * heads * features * model.dtype.itemsize
+    longest = max(len(group.prompt_ids) for group in seats)
+    tokens = max(usual * (longest + completion), _SMALL_CACHE_BYTES / bytes_per_token)
+    per_row = completion + longest * len(set(seats)) / len(seats)
+    return min(int(tokens / per_row), max(usual, _MAX_EXTRA_ROWS))

@@ -1,14 +1,15 @@
 """Attention over a trie with PyTorch's FlexAttention, which has a backward pass on GPUs only."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.functional import pad
 
+from .attention import Options
 from .tree_attention import TrieAttention
 from .trie import Trie
 
@@ -18,7 +19,7 @@ _VARIANTS = 64
 
 
 @cache
-def _kernel() -> Any:
+def _kernel() -> Callable[..., Tensor]:
     return torch.compile(flex_attention, dynamic=True)
 
 
@@ -48,20 +49,20 @@ class FlexTrieAttention(TrieAttention):
         self._padding = max(-nodes % _BLOCK, 2 * _BLOCK - nodes)
         self._mask = block_mask(torch.cat([self._ends, nodes + 1 + torch.arange(self._padding, device=device)]))
 
-    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
-        if options["dropout"]:
-            return super().attend(module, query, key, value, **options)
+    def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
+        if options.dropout:
+            return super().attend(module, query, key, value, options)
         # Under autocast, rotary embeddings leave queries and keys in a wider type than values.
         parts = [pad(part.to(value.dtype), (0, 0, 0, self._padding)).contiguous() for part in (query, key, value)]
         with torch._dynamo.config.patch(recompile_limit=_VARIANTS):
-            result: Tensor = _kernel()(*parts, block_mask=self._mask, scale=options["scaling"], enable_gqa=True)
+            result: Tensor = _kernel()(*parts, block_mask=self._mask, scale=options.scaling, enable_gqa=True)
         return result[:, :, : query.size(2)].transpose(1, 2).contiguous()
 
 
 def obstacle(heads: int, key_heads: int, features: int, dtype: torch.dtype, device: torch.device) -> str | None:
     """Why the kernel cannot be used here, if it fails or its outputs or gradients differ from plain attention's."""
     generator = torch.Generator(device).manual_seed(0)
-    module = type("Layer", (), {"num_key_value_groups": heads // key_heads})
+    module = type("Layer", (nn.Module,), {"num_key_value_groups": heads // key_heads})()
     for stem in (3, 300):  # mostly padding, and several blocks
         trie = Trie.of([np.array([*range(stem), *[leaf] * stem], np.int32) for leaf in range(3)])
         shapes = [(1, count, len(trie.ends), features) for count in (heads, key_heads, key_heads, heads)]
@@ -70,8 +71,8 @@ def obstacle(heads: int, key_heads: int, features: int, dtype: torch.dtype, devi
         try:
             with torch.enable_grad():
                 for kind in (TrieAttention, FlexTrieAttention):
-                    inputs = [part.clone().requires_grad_() for part in parts]
-                    output = kind(trie, device).attend(module, *inputs, dropout=0.0, scaling=features**-0.5)
+                    query, key, value = inputs = [part.clone().requires_grad_() for part in parts]
+                    output = kind(trie, device).attend(module, query, key, value, Options(scaling=features**-0.5))
                     results.append([output, *torch.autograd.grad(output, inputs, weights.transpose(1, 2))])
         except Exception as failure:  # compilers raise errors of many kinds
             return str(failure).strip().partition("\n")[0] or type(failure).__name__

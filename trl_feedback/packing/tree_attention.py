@@ -1,16 +1,14 @@
-"""Prefix sharing: scores a batch of rows by running its trie through the model once."""
+"""Attention over a trie, with PyTorch's ordinary kernels."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from .attention import Replacement
+from .attention import Options, Replacement
 from .trie import Trie, round_up
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 256, 1024  # queries per attention call
@@ -42,13 +40,15 @@ class TrieAttention(Replacement):
             blocks.append(torch.as_tensor(padded, device=self._ends.device))
         return blocks
 
-    def attend(self, module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
         def attend_block(part: Tensor, key: Tensor, value: Tensor, keys: Tensor) -> Tensor:
             queries = keys[-part.size(2) :, None]
             mask = ((keys >= 0) & (keys <= queries) & (queries < self._ends[keys]))[None, None]
             nodes = keys.clamp(min=0)
             visible = key.index_select(2, nodes), value.index_select(2, nodes)
-            return sdpa_attention_forward(module, part, *visible, mask, is_causal=False, **options)[0]
+            return sdpa_attention_forward(
+                module, part, *visible, mask, is_causal=False, dropout=options.dropout, scaling=options.scaling
+            )[0]
 
         recomputed = partial(checkpoint, attend_block, use_reentrant=False) if torch.is_grad_enabled() else attend_block
         blocks = [
@@ -56,41 +56,3 @@ class TrieAttention(Replacement):
             for part, keys in zip(query.split(self._block, dim=2), self._keys, strict=True)
         ]
         return torch.cat(blocks, dim=1)
-
-
-def packed_scores(
-    model: Any,
-    layers: int,
-    kind: Callable[[Trie, torch.device], TrieAttention],
-    input_ids: Tensor,
-    attention_mask: Tensor,
-    width: int,
-    support: Tensor | None,
-) -> tuple[Tensor, Tensor | None]:
-    """Log-probabilities and entropies of each row's last `width` columns, both (rows, width), and 0 where masked.
-
-    `support` is TRL's `sampling_mask`: (rows, width, candidates).
-    """
-    device = input_ids.device
-    ids, present = input_ids.cpu().numpy().astype(np.int32), attention_mask.cpu().numpy().astype(bool)
-    trie = Trie.of([row[mask] for row, mask in zip(ids, present, strict=True)])
-    scored = present[:, -width:]
-    tails = [path[len(path) - count :] for path, count in zip(trie.paths, scored.sum(axis=1), strict=True)]
-    nodes, where = torch.as_tensor(np.concatenate(tails), device=device), torch.as_tensor(scored, device=device)
-
-    attention = kind(trie, device)
-    labels = torch.full_like(attention.tokens[0], -100)
-    labels[nodes] = torch.as_tensor(trie.labels, device=device)[nodes]
-    support_ids = None
-    if support is not None:
-        support_ids = support.new_full((1, len(labels), support.size(-1)), -1)
-        # Rows that share a node may list its candidates in different orders, so one row's list is taken whole.
-        unique, first = np.unique(np.concatenate(tails), return_index=True)
-        support_ids[0, unique] = support[where][first]
-    head = {"fused_lm_head": True, "shift_labels": labels[None], "support_ids": support_ids}
-    outputs = attention.run(model, layers, attention.tokens, attention.positions, **head)
-
-    def unpack(values: Tensor) -> Tensor:
-        return values.new_zeros(where.shape).masked_scatter(where, values[0, nodes])
-
-    return unpack(outputs.log_probs), None if outputs.entropy is None else unpack(outputs.entropy)

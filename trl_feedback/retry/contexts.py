@@ -1,11 +1,12 @@
 """Builds the context of a retry: the task, then each earlier attempt with its feedback, within a token limit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..rollouts.tree import Ids, Text
-from ..text.tools import TextTools
+from ..rollouts.tree import Attempt, Ids, Text
+from ..text.prompts import Prompts
+from ..text.reasoning import as_earlier_turn
 
 FEEDBACK_TEMPLATE = "Your answer is not correct yet.\n\n{feedback}\n\nFix it, and reply with the whole answer."
 
@@ -22,43 +23,51 @@ class Context(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ContextBuilder:
-    tokenize: Callable[[Sequence[Text]], list[Ids]]
-    text: TextTools
-    template: str
-    max_feedback_length: int
-    max_length: int
+class Contexts:
+    prompts: Prompts
+    template: str = FEEDBACK_TEMPLATE
+    max_feedback_length: int = 1024
+
+    def after(self, failure: Attempt) -> Context | None:
+        history = [_as_turn(attempt) for attempt in failure.lineage()]
+        return self.build(failure.group.root.prompt, history)
 
     def build(self, task: Text, history: Sequence[Turn]) -> Context | None:
         """Give up old turns, then the last feedback, then the last reply. `None` if the bare task leaves no room."""
-        turns = [Turn(reply, self.text.shorten(feedback, self.max_feedback_length)) for reply, feedback in history]
+        text = self.prompts.text
+        turns = [Turn(reply, text.shorten(feedback, self.max_feedback_length)) for reply, feedback in history]
         for first in range(len(turns)):
             context = self._render(task, turns[first:], shortened=turns[first:] != list(history))
-            if len(context.ids) <= self.max_length:
+            if self._excess(context) <= 0:
                 return context
         last = turns[-1]
         for part in ("feedback", "reply"):
             whole = getattr(last, part)
-            keep = self.text.length(whole)
+            keep = text.length(whole)
             while keep > 0:
-                keep = max(keep - (len(context.ids) - self.max_length), 0)
-                last = last._replace(**{part: self.text.shorten(whole, keep)})
+                keep = max(keep - self._excess(context), 0)
+                last = last._replace(**{part: text.shorten(whole, keep)})
                 context = self._render(task, [last], shortened=True)
-                if len(context.ids) <= self.max_length:
+                if self._excess(context) <= 0:
                     return context
         return None
 
+    def _excess(self, context: Context) -> int:
+        return len(context.ids) - self.prompts.limit
+
     def _render(self, task: Text, turns: Sequence[Turn], shortened: bool) -> Context:
-        defused = [Turn(self.text.defuse(reply, keep_markup=True), self.text.defuse(told)) for reply, told in turns]
-        prompt = with_turns(task, defused, self.template)
-        return Context(prompt, self.tokenize([prompt])[0], shortened)
+        prompt, text = task, self.prompts.text
+        for turn in turns:
+            reply = text.defuse(turn.reply, keep_markup=True)
+            request = self.template.replace("{feedback}", text.defuse(turn.feedback))
+            if isinstance(prompt, str):
+                prompt = f"{prompt}{reply}\n\n{request}\n\n"
+            else:
+                prompt = [*prompt, {"role": "assistant", "content": reply}, {"role": "user", "content": request}]
+        return Context(prompt, self.prompts.render(prompt), shortened)
 
 
-def with_turns(prompt: Text, turns: Sequence[Turn], template: str) -> Text:
-    for reply, feedback in turns:
-        request = template.replace("{feedback}", feedback)
-        if isinstance(prompt, str):
-            prompt = f"{prompt}{reply}\n\n{request}\n\n"
-        else:
-            prompt = [*prompt, {"role": "assistant", "content": reply}, {"role": "user", "content": request}]
-    return prompt
+def _as_turn(attempt: Attempt) -> Turn:
+    if isinstance(attempt.group.prompt, str):
+        return Turn(attempt.text, attempt.grade.feedback)
+    return Turn(as_earlier_turn(attempt.sample.completion, attempt.sample.truncated), attempt.grade.feedback)

@@ -1,29 +1,86 @@
-"""Calls a reward function outside a trainer, and checks what any reward function returns."""
+"""The one place that calls reward functions. It passes what TRL passes, and checks what they return."""
 
+import asyncio
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, SupportsFloat, TypeAlias
 
 from ..rollouts.tree import Grade, Task, Text
 from ..rollouts.verdict import Verdict
 from ..support.awaiting import resolve
 
+Argument: TypeAlias = Any  # a column of the user's dataset, or one of TRL's own arguments
+Rewards: TypeAlias = list[float | None]
+Output: TypeAlias = Iterable[SupportsFloat | None]
+RewardFunction: TypeAlias = Callable[..., Output | Awaitable[Output]]
+Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
 
-def apply(reward: Callable[..., Any], rows: Sequence[tuple[Task, Text]], **arguments: Any) -> list[Any]:
-    """The reward of each (task, completion). The tasks' columns are passed as TRL passes them."""
+
+def columns_of(tasks: Sequence[Task]) -> dict[str, Argument]:
+    """One list for each column, with `prompt` as `prompts`."""
+    names = [name for name in tasks[0] if name not in ("completion", "completion_ids")]
+    columns = {name: [task.get(name) for task in tasks] for name in names}
+    columns["prompts"] = columns.pop("prompt")
+    return columns
+
+
+def arguments_for(rows: Sequence[tuple[Task, Text]]) -> dict[str, Argument]:
+    """For rows of (task, completion), outside a trainer."""
+    tasks, completions = zip(*rows, strict=True)
+    outside = {"trainer_state": None, "log_metric": _ignore, "log_extra": _ignore}
+    return columns_of(tasks) | {"completions": list(completions)} | outside
+
+
+def _ignore(name: str, value: Argument) -> None:
+    pass
+
+
+def apply(reward: RewardFunction, rows: Sequence[tuple[Task, Text]], **arguments: Argument) -> Rewards:
+    """One function's reward for each (task, completion)."""
     if not rows:
         return []
-    columns = {name: [task.get(name) for task, _ in rows] for name in rows[0][0] if name != "completion"}
-    completions = [completion for _, completion in rows]
-    output = resolve(reward(prompts=columns.pop("prompt"), completions=completions, **arguments, **columns))
-    return checked(name_of(reward), output, len(rows))
+    return call_all([reward], [name_of(reward)], arguments_for(rows) | arguments)[0]
 
 
-def name_of(reward: object) -> str:
+def verdicts_of(reward: RewardFunction, rows: Sequence[tuple[Task, Text]]) -> list[Verdict | None]:
+    """For this package's own rewards, which give nothing else."""
+    return [value if isinstance(value, Verdict) else None for value in apply(reward, rows)]
+
+
+def call_all(
+    functions: Sequence[RewardFunction],
+    names: Sequence[str],
+    arguments: Mapping[str, Argument],
+    timer: Timer = nullcontext,
+) -> list[Rewards]:
+    """Each function's rewards. The synchronous ones run in turn, and then the asynchronous ones together."""
+    outputs = []
+    for function, name in zip(functions, names, strict=True):
+        with timer(name):
+            outputs.append(function(**arguments))
+
+    async def finish(name: str, output: Output | Awaitable[Output]) -> Output:
+        if not isinstance(output, Awaitable):
+            return output
+        with timer(name):
+            return await output
+
+    async def finish_all() -> list[Output]:
+        return await asyncio.gather(*map(finish, names, outputs))
+
+    ready = [output for output in outputs if not isinstance(output, Awaitable)]
+    if len(ready) < len(outputs):
+        ready = resolve(finish_all())
+    expected = len(arguments["completions"])
+    return [checked(name, output, expected) for name, output in zip(names, ready, strict=True)]
+
+
+def name_of(reward: RewardFunction) -> str:
     return str(getattr(reward, "__name__", type(reward).__name__))
 
 
-def checked(name: str, output: Iterable[Any], expected: int) -> list[float | None]:
+def checked(name: str, output: Output, expected: int) -> Rewards:
     """One finite number, `Verdict` or `None` for each completion."""
     try:
         if isinstance(output, Mapping | Set | bytes):
@@ -41,7 +98,7 @@ def checked(name: str, output: Iterable[Any], expected: int) -> list[float | Non
     return [None if value is None or math.isnan(value) else value for value in values]
 
 
-def _number(value: Any) -> float:
+def _number(value: SupportsFloat) -> float:
     if isinstance(value, str | bytes):
         raise TypeError("text is not a reward")
     return float(value)
@@ -63,7 +120,7 @@ def to_grade(values: Sequence[float | None], solved_threshold: float, verifier: 
 
 def verifier_index(choice: str | int | None, names: Sequence[str]) -> int:
     """The place of the reward function that `choice` names or numbers. By default it is the first."""
-    if names.count(choice) == 1:
+    if isinstance(choice, str) and names.count(choice) == 1:
         return names.index(choice)
     if choice is None or str(choice) in map(str, range(len(names))):
         return int(choice or 0)

@@ -10,7 +10,7 @@ NAME = "_metrics.jsonl"  # outside the rollout log's folder, which Parquet reade
 VERSION = 1
 
 
-def append(output_dir: str, step: int, **content: Any) -> None:
+def append(output_dir: Path, step: int, **content: str | Mapping[str, str | float]) -> None:
     """Add `metrics`, or mark that a run starts after `step` with its `method` and `settings`."""
     path = Path(output_dir, NAME)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -19,7 +19,7 @@ def append(output_dir: str, step: int, **content: Any) -> None:
         file.write("\n" * ("method" in content) + json.dumps({"version": VERSION, "step": step, **content}) + "\n")
 
 
-def numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+def numbers(metrics: Mapping[str, float | None]) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if isinstance(value, int | float) and math.isfinite(value)}
 
 

@@ -94,7 +94,7 @@ class RolloutWriter:
                         "tree": self._trees,
                         "parent": ids[group.parent] if group.parent else None,
                         "turn": group.turn,
-                        "prompt_ids": attempt.group.prompt_ids,
+                        "prompt_ids": attempt.prompt_ids,
                         "completion_ids": attempt.sample.ids,
                         "tool_mask": attempt.sample.written,
                         "task": _task_text(tree),

@@ -11,6 +11,8 @@ import numpy as np
 from .advantages import Array, deviation, weighted_total
 from .tree import Attempt, Group, attempts_of, groups_of, verifier_first
 
+RetriesOf = Callable[[Attempt], list[Attempt]]
+
 
 class Mean(float):
     """A mean that remembers how much it stands for, so that the means of unequal batches can be pooled."""
@@ -97,18 +99,23 @@ def solve_rates(trees: Sequence[Group], turns: int) -> dict[str, float]:
     }
 
 
-def solved_within(
-    trees: Sequence[Group],
-    turns: int,
-    retries_of: Callable[[Attempt], list[Attempt]] = lambda attempt: attempt.children,
-) -> dict[str, float]:
+def own_retries(attempt: Attempt) -> list[Attempt]:
+    return attempt.children
+
+
+def first_attempts(trees: Sequence[Group]) -> list[Attempt]:
+    """The scorable ones."""
+    return [attempt for tree in trees for attempt in tree.attempts if attempt.reward is not None]
+
+
+def solved_within(trees: Sequence[Group], turns: int, retries_of: RetriesOf = own_retries) -> dict[str, float]:
     """The share of scorable first attempts that are solved by each turn, themselves or by any of their retries."""
 
     def is_solved(attempt: Attempt, turn: int) -> bool:
         later = retries_of(attempt) if attempt.group.turn < turn else []
         return attempt.grade.solved or any(is_solved(retry, turn) for retry in later)
 
-    firsts = [attempt for tree in trees for attempt in tree.attempts if attempt.reward is not None]
+    firsts = first_attempts(trees)
     return {f"solved_within/turn_{turn}": mean(is_solved(a, turn) for a in firsts) for turn in range(1, turns + 1)}
 
 

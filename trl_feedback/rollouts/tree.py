@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,14 @@ Ids: TypeAlias = NDArray[np.int32]
 Floats: TypeAlias = NDArray[np.float32]
 Text: TypeAlias = str | list[dict[str, Any]]  # plain text, or chat messages
 Task: TypeAlias = dict[str, Any]  # one row of a dataset
+NO_IDS: Ids = np.zeros(0, np.int32)
+
+
+class Episode(NamedTuple):
+    """An attempt's own context, where an environment or a `rollout_func` gives each one of a group its own."""
+
+    task: Task
+    prompt_ids: Ids
 
 
 @dataclass(slots=True)
@@ -25,11 +33,17 @@ class Sample:
     support: tuple[Ids, Ids] | None = None  # tokens that top-k and top-p left at each position: (all ids, counts)
     written: Ids | None = None  # 0 for tokens that came from a tool or an environment, which are not trained on
     unfinished: str = ""  # its reasoning, if it never came to an answer; `completion` is then empty
+    episode: Episode | None = None
 
     @property
     def transcript(self) -> str:
         """For people."""
         return f"<think>{self.unfinished}" if self.unfinished else as_text(self.completion)
+
+    def trained_tokens(self, mask_truncated: bool) -> int:
+        if self.is_masked(mask_truncated):
+            return 0
+        return len(self.ids) if self.written is None else int(self.written.sum())
 
     def is_masked(self, mask_truncated: bool) -> bool:
         """Whether none of it reaches the loss."""
@@ -59,15 +73,32 @@ class Attempt:
     sample: Sample
     grade: Grade
     retry: "Group | None" = field(default=None, repr=False)  # the group sampled from this attempt's feedback
-    credit: float | None = None
+    not_retried: str = ""  # why a failure that was due a retry got none
+    signal: float | None = field(init=False)  # what the method makes of its reward; at first, the reward
+    credit: float | None = None  # that, with what its retries pass back
     advantage: float = 0.0
     objective: str | None = "grpo"  # None when pruned or dropped
     rival: "Attempt | None" = field(default=None, repr=False)  # the attempt that a pair loss prefers this one to
     scores: dict[str, Floats] = field(default_factory=dict)  # old and reference log-probabilities, by TRL's keys
 
+    def __post_init__(self) -> None:
+        self.signal = self.reward
+
     @property
     def reward(self) -> float | None:
         return self.grade.reward
+
+    @property
+    def task(self) -> Task:
+        return self.sample.episode.task if self.sample.episode else self.group.task
+
+    @property
+    def prompt(self) -> Text:
+        return self.task["prompt"] if self.sample.episode else self.group.prompt
+
+    @property
+    def prompt_ids(self) -> Ids:
+        return self.sample.episode.prompt_ids if self.sample.episode else self.group.prompt_ids
 
     @property
     def failed(self) -> bool:
@@ -98,6 +129,17 @@ class Group:
     parent: Attempt | None = field(default=None, repr=False)
     attempts: list[Attempt] = field(default_factory=list)
     prefill: str = ""  # the start of the reply, if that is given; `prompt_ids` includes it
+    size: int = 1  # how many attempts it is to have
+    shortened: bool = False  # whether its context lost anything to the token limit
+    name: str = ""  # of its tree, where samples are seeded one by one
+
+    @classmethod
+    def retrying(cls, parent: Attempt, prompt: Text, prompt_ids: Ids, size: int) -> "Group":
+        return cls(parent.group.task, prompt, prompt_ids, parent, size=size, name=parent.group.name)
+
+    @property
+    def root(self) -> "Group":
+        return self.parent.group.root if self.parent else self
 
     @property
     def turn(self) -> int:
@@ -109,6 +151,26 @@ class Group:
         for attempt in self.attempts:
             if attempt.retry:
                 yield from attempt.retry.walk()
+
+
+class Row(NamedTuple):
+    """A sample that is yet to be graded."""
+
+    group: Group
+    sample: Sample
+
+    @property
+    def columns(self) -> Task:
+        """What reward functions are told about it."""
+        task = self.sample.episode.task if self.sample.episode else self.group.task
+        if not self.group.prefill:
+            return task
+        return task | {"prefill": self.group.prefill, "truncated": self.sample.truncated}
+
+
+def seats_of(groups: Iterable[Group]) -> list[Group]:
+    """Each group once for every attempt that it is to have."""
+    return [group for group in groups for _ in range(group.size)]
 
 
 def verifier_first(values: Sequence[T], verifier: int) -> list[T]:
@@ -140,7 +202,7 @@ def question_of(prompt: Text) -> str:
     return "\n\n".join(str(message["content"]) for message in prompt if message["role"] != "system")
 
 
-def check_task(task: Task, reward_funcs: Iterable[Any]) -> None:
+def check_task(task: Task, reward_funcs: Iterable[object]) -> None:
     """Check a task's prompt, and let each reward function that has a `check_task` method look at the rest."""
     prompt = task["prompt"]
     is_chat = isinstance(prompt, list) and all(isinstance(message, dict) and "role" in message for message in prompt)

@@ -1,22 +1,28 @@
 """Lets synchronous code call users' functions whether or not they are asynchronous."""
 
 import asyncio
-import inspect
 import os
 import threading
+from collections.abc import Awaitable
 from functools import cache
-from typing import Any
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
-def resolve(result: Any) -> Any:
+def resolve(result: T | Awaitable[T]) -> T:
     """The result itself, or a coroutine's once it has finished."""
-    if not inspect.iscoroutine(result):
+    if not isinstance(result, Awaitable):
         return result
-    future = asyncio.run_coroutine_threadsafe(result, loop())
+    future = asyncio.run_coroutine_threadsafe(_awaited(result), loop())
     try:
         return future.result()
     finally:
         future.cancel()  # after Ctrl-C it would run on
+
+
+async def _awaited(result: Awaitable[T]) -> T:
+    return await result
 
 
 @cache

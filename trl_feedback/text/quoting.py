@@ -1,8 +1,10 @@
 """Puts untrusted text into a request to a language model, so that it stays apart from the instructions."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from ..chat.endpoint import Conversation
+Conversation = list[dict[str, str]]
+Replies = Sequence[str | None]
+Chat = Callable[[Sequence[Conversation]], Replies | Awaitable[Replies]]  # a critic or a judge
 
 
 def request(instruction: str, sections: Mapping[str, str], max_characters: int = 8000) -> Conversation:

@@ -10,6 +10,7 @@ from trl.chat_template_utils import add_response_schema, get_chat_template_end_o
 from ..rollouts.tree import Text, as_text
 from .reasoning import REASONING_FIELDS, is_unfinished, reasoning_of
 
+Tool = Callable[..., object]
 _TAGS = ("<think>", "</think>")
 
 
@@ -25,21 +26,17 @@ class ReplyReader:
     special tokens, which decoding drops.
     """
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, chat_template: str | None = None) -> None:
-        self._tokenizer = tokenizer
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, chat_template: str | None = None, tools: list[Tool] | None = None
+    ) -> None:
+        self._tokenizer, self._tools = tokenizer, tools
         self._parser = _parser(tokenizer, chat_template)
         special = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._special_tags = {index for index, name in special.items() if name in _TAGS}
         self._hidden = {*special, *tokenizer.all_special_ids} - self._special_tags
 
     def read(
-        self,
-        context: Sequence[int],
-        ids: Sequence[int],
-        is_chat: bool,
-        truncated: bool,
-        prefill: str = "",
-        tools: list[Callable[..., object]] | None = None,
+        self, context: Sequence[int], ids: Sequence[int], is_chat: bool, truncated: bool, prefill: str = ""
     ) -> Reply:
         text = self._decode(ids)
         if self.is_unfinished(context, ids, truncated, prefill):
@@ -48,7 +45,7 @@ class ReplyReader:
             return Reply(text)
         if self._parser is None:
             return Reply([{"role": "assistant", "content": text}])
-        completion = [parse_response(self._parser, list(ids), prefix=list(context), tools=tools)]
+        completion = [parse_response(self._parser, list(ids), prefix=list(context), tools=self._tools)]
         return Reply(completion, "" if as_text(completion) else reasoning_of(completion))
 
     def is_unfinished(self, context: Sequence[int], ids: Sequence[int], truncated: bool, prefill: str = "") -> bool:

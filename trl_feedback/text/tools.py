@@ -2,16 +2,38 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Protocol
 
-from ..rollouts.tree import Text
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _CUT = "\n[...]\n"
-_TEMPLATE_TOKENS = 64  # an allowance for what a chat template adds
+_CHARACTERS_PER_TOKEN = 4
+
+
+class Trimmer(Protocol):
+    def defuse(self, text: str, keep_markup: bool = False) -> str: ...
+
+    def length(self, text: str) -> int: ...
+
+    def shorten(self, text: str, max_tokens: int) -> str: ...
+
+
+class CharacterTools:
+    """For a model whose tokenizer is not known."""
+
+    def defuse(self, text: str, keep_markup: bool = False) -> str:
+        return text if keep_markup else text.replace("<|", "< |")
+
+    def length(self, text: str) -> int:
+        return len(text) // _CHARACTERS_PER_TOKEN
+
+    def shorten(self, text: str, max_tokens: int) -> str:
+        return text[: _CHARACTERS_PER_TOKEN * max_tokens]
 
 
 class TextTools:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
         self._tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder.values()
         special = {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
@@ -37,15 +59,7 @@ class TextTools:
         half = min(max_tokens - self.length(_CUT), len(ids)) // 2
         if half <= 0:
             return ""
-        return str(self._tokenizer.decode(ids[:half]) + _CUT + self._tokenizer.decode(ids[-half:]))
-
-    def as_prompt(self, conversation: list[dict[str, str]], max_tokens: int, plain: bool = False) -> Text:
-        """A request made of untrusted text, as a prompt of about `max_tokens` at most, for a chat or a base model."""
-        share = max(max_tokens - _TEMPLATE_TOKENS, 1) // len(conversation)
-        messages = [turn | {"content": self.shorten(self.defuse(turn["content"]), share)} for turn in conversation]
-        if self._tokenizer.chat_template and not plain:
-            return messages
-        return "\n\n".join([*(message["content"] for message in messages), "Reply:\n"])
+        return f"{self._tokenizer.decode(ids[:half])}{_CUT}{self._tokenizer.decode(ids[-half:])}"
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

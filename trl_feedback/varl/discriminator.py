@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -15,13 +15,18 @@ from transformers import (
     AutoModelForSequenceClassification,
     PreTrainedConfig,
     PreTrainedModel,
+    PreTrainedTokenizerBase,
 )
 from transformers.modeling_layers import GenericForSequenceClassification
 
-from ..engine.bridge.patching import unsharded
+from ..backends.loading import unsharded
 from ..engine.bridge.ranks import Ranks
 from ..text.tools import TextTools
+from .config import VARLConfig
 from .replay import Example
+
+if TYPE_CHECKING:
+    from peft import PeftMixedModel, PeftModel
 
 _FILE = "discriminator.safetensors"
 _LARGE = 500_000_000
@@ -29,7 +34,9 @@ _FRAME_TOKENS = 8  # the separator, and what the tokenizer adds
 
 
 class Discriminator:
-    def __init__(self, model: Any, tokenizer: Any, args: Any, ranks: Ranks) -> None:
+    def __init__(
+        self, model: str | PreTrainedModel, tokenizer: PreTrainedTokenizerBase, args: VARLConfig, ranks: Ranks
+    ) -> None:
         with torch.random.fork_rng(devices=[]), unsharded():  # a new head must not disturb the policy's sampling
             torch.default_generator.manual_seed(args.seed)
             self.model, has_lora = _build(model, args.discriminator_lora_rank, args.trust_remote_code)
@@ -119,7 +126,9 @@ class Discriminator:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
 
 
-def _build(model: Any, lora_rank: int | None, trust_remote_code: bool) -> tuple[Any, bool]:
+def _build(
+    model: str | PreTrainedModel, lora_rank: int | None, trust_remote_code: bool
+) -> tuple["PreTrainedModel | PeftModel | PeftMixedModel", bool]:
     if isinstance(model, str):
         model = _load(model, trust_remote_code)
     elif any(hasattr(parameter, "ds_id") for parameter in model.parameters()):
@@ -146,7 +155,7 @@ def _build(model: Any, lora_rank: int | None, trust_remote_code: bool) -> tuple[
     ), True
 
 
-def _load(name: str, trust_remote_code: bool) -> Any:
+def _load(name: str, trust_remote_code: bool) -> PreTrainedModel:
     options = {"trust_remote_code": trust_remote_code}
     config = AutoConfig.from_pretrained(name, **options)
     has_own = type(config) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING or type(config) not in MODEL_MAPPING

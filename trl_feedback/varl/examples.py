@@ -2,12 +2,11 @@
 
 import hashlib
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from ..engine.bridge.ranks import Ranks
 from ..rollouts.tree import Task, Text, question_of
+from ..support.peers import Peers
 from . import features
 from .replay import Example
 
@@ -15,7 +14,7 @@ from .replay import Example
 class Examples:
     """`separate` is a dataset of demonstrations, if they are not a column of the tasks."""
 
-    def __init__(self, feature_map: Callable[..., Any] | None, separate: Any, ranks: Ranks) -> None:
+    def __init__(self, feature_map: features.FeatureMap | None, separate: Sequence[Task] | None, ranks: Peers) -> None:
         self._feature_map, self._separate, self._ranks = feature_map, separate, ranks
         self._cache: dict[bytes, str] = {}
         if separate is not None and not (len(separate) and {"prompt", "demonstration"} <= set(separate[0])):
@@ -26,6 +25,11 @@ class Examples:
         if separate is not None:
             self._check_map_columns(separate[0])
             self._row_by_prompt = {question_of(row["prompt"]): index for index, row in enumerate(separate)}
+
+    def check_dataset(self, tasks: Sequence[Task]) -> None:
+        self.check(tasks[0])
+        if self._separate is None and not any(task["demonstration"] for task in tasks):
+            raise ValueError("The 'demonstration' column is empty in every row. Give at least some tasks one.")
 
     def check(self, task: Task) -> None:
         if self._separate is None and "demonstration" not in task:
@@ -53,12 +57,16 @@ class Examples:
 
     def with_demonstration(self, task: Task) -> Task:
         """The task, or the separate dataset's row for the same prompt."""
-        row = None if task.get("demonstration") else self._row_by_prompt.get(question_of(task["prompt"]))
-        return task if row is None else dict(self._separate[row])
+        row = self._row_by_prompt.get(question_of(task["prompt"]))
+        if task.get("demonstration") or row is None or self._separate is None:
+            return task
+        return dict(self._separate[row])
 
     def draw_separate(self, count: int, rng: random.Random) -> list[Task]:
-        rows = range(0 if self._separate is None else len(self._separate))
-        return [self._separate[row] for row in rng.sample(rows, min(count, len(rows)))]
+        if self._separate is None:
+            return []
+        rows = rng.sample(range(len(self._separate)), min(count, len(self._separate)))
+        return [self._separate[row] for row in rows]
 
 
 def _example(task: Task, text: str | None) -> Example | None:

@@ -7,9 +7,12 @@ from typing import Any
 
 from ..rollouts.tree import Task, Text, as_text
 from ..support.awaiting import resolve
+from ..text.quoting import Chat, request
 from ..text.reasoning import reasoning_of, without_reasoning
 
 logger = logging.getLogger(__name__)
+
+FeatureMap = Callable[..., Any]  # from one text to one, or from `completions` to a list; asynchronous or not
 
 _MAX_FAILURES = 5
 SUMMARY_REQUEST = (
@@ -33,13 +36,11 @@ class SummaryFeatures:
             What to ask about the text.
     """
 
-    def __init__(self, chat: Callable[..., Sequence[str | None]], request: str = SUMMARY_REQUEST) -> None:
+    def __init__(self, chat: Chat, request: str = SUMMARY_REQUEST) -> None:
         self._chat, self._request = chat, request
         self._failures_in_a_row = 0
 
     def __call__(self, completions: Sequence[str], **columns: Any) -> list[str | None]:
-        from ..text.quoting import request
-
         try:
             replies = resolve(self._chat([request(self._request, {"Text": text}) for text in completions]))
         except ConnectionError as error:
@@ -52,7 +53,7 @@ class SummaryFeatures:
         return [without_reasoning(reply or "").strip() or None for reply in replies]
 
 
-def apply(feature_map: Callable[..., Any] | None, items: Sequence[tuple[Text, Task]]) -> list[str | None]:
+def apply(feature_map: FeatureMap | None, items: Sequence[tuple[Text, Task]]) -> list[str | None]:
     """Map each (reply, task). A map takes one text and the columns that it names, or, like a reward, `completions`."""
     texts = [_whole(reply) if feature_map is raw_text else without_reasoning(reply).strip() for reply, _ in items]
     if feature_map is None:
@@ -75,7 +76,7 @@ def apply(feature_map: Callable[..., Any] | None, items: Sequence[tuple[Text, Ta
     return features
 
 
-def inputs(feature_map: Callable[..., Any] | None, task: Task) -> Task:
+def inputs(feature_map: FeatureMap | None, task: Task) -> Task:
     """What the features of a task's demonstration can depend on."""
     names, takes_all = _parameters(feature_map) if feature_map else ([], False)
     if isinstance(feature_map, SummaryFeatures):
@@ -88,7 +89,7 @@ def _whole(reply: Text) -> str:
     return f"<think>{reasoning}</think>{as_text(reply)}" if reasoning else as_text(reply)
 
 
-def required_columns(feature_map: Callable[..., Any] | None) -> list[str]:
+def required_columns(feature_map: FeatureMap | None) -> list[str]:
     try:
         parameters = list(inspect.signature(feature_map).parameters.values()) if feature_map else []
     except ValueError:
@@ -97,7 +98,7 @@ def required_columns(feature_map: Callable[..., Any] | None) -> list[str]:
     return [p.name for p in named if p.name not in ("prompts", "completions")]
 
 
-def _parameters(function: Callable[..., Any]) -> tuple[list[str], bool]:
+def _parameters(function: FeatureMap) -> tuple[list[str], bool]:
     try:
         parameters = inspect.signature(function).parameters
     except ValueError:  # a built-in

@@ -2,7 +2,9 @@
 
 import random
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class Example(NamedTuple):
@@ -13,14 +15,17 @@ class Example(NamedTuple):
         return Example("", self.features)
 
 
-class Reservoir:
+Pair = tuple[Example, Example | None]  # a policy's output, and the demonstration for its prompt
+
+
+class Reservoir(Generic[T]):
     """A uniform sample of everything that has been added (Vitter's algorithm R)."""
 
     def __init__(self, size: int) -> None:
         self.size, self.seen = size, 0
-        self.items: list[Any] = []
+        self.items: list[T] = []
 
-    def add(self, item: Any, rng: random.Random) -> None:
+    def add(self, item: T, rng: random.Random) -> None:
         self.seen += 1
         if len(self.items) < self.size:
             self.items.append(item)
@@ -36,10 +41,10 @@ class Replay:
 
     def __init__(self, recent_size: int, reservoir_size: int, seed: int) -> None:
         self.rng = random.Random(seed)
-        self.recent: deque[tuple[Example, Example | None]] = deque(maxlen=recent_size)
-        self.reservoir, self.demonstrations = Reservoir(reservoir_size), Reservoir(reservoir_size)
+        self.recent: deque[Pair] = deque(maxlen=recent_size)
+        self.reservoir, self.demonstrations = Reservoir[Pair](reservoir_size), Reservoir[Example](reservoir_size)
 
-    def add(self, outputs: list[tuple[Example, Example | None]], demonstrations: list[Example]) -> None:
+    def add(self, outputs: list[Pair], demonstrations: list[Example]) -> None:
         for entry in outputs:
             self.recent.append(entry)
             self.reservoir.add(entry, self.rng)
@@ -54,12 +59,17 @@ class Replay:
         return [own or self.rng.choice(self.demonstrations.items) for _, own in entries], [out for out, _ in entries]
 
     def state(self) -> dict[str, Any]:
-        pools = {"reservoir": self.reservoir, "demonstrations": self.demonstrations}
-        saved = {name: {"seen": pool.seen, "items": pool.items} for name, pool in pools.items()}
-        return {"rng": self.rng.getstate(), "recent": list(self.recent), **saved}
+        reservoir = {"seen": self.reservoir.seen, "items": self.reservoir.items}
+        demonstrations = {"seen": self.demonstrations.seen, "items": self.demonstrations.items}
+        return {
+            "rng": self.rng.getstate(),
+            "recent": list(self.recent),
+            "reservoir": reservoir,
+            "demonstrations": demonstrations,
+        }
 
     def load(self, state: dict[str, Any]) -> None:
-        def entries(items: list[Any]) -> list[tuple[Example, Example | None]]:
+        def entries(items: list[list[list[str]]]) -> list[Pair]:
             return [(Example(*output), Example(*own) if own else None) for output, own in items]
 
         version, words, gaussian = state["rng"]

@@ -54,11 +54,11 @@ def outcome(trainer):
 @pytest.mark.parametrize("name", methods.NAMES)
 def test_train_again_after_an_interrupt_in_the_first_step(tiny, tmp_path, name):
     whole, counter = build(name, tiny, tmp_path / "whole"), Interrupting(1)
-    whole._scorer.decide_packing()
+    whole._sharing_check.decide()
     whole.add_callback(counter)
     whole.train()
     trainer = build(name, tiny, tmp_path / "again")
-    trainer._scorer.decide_packing()
+    trainer._sharing_check.decide()
     for point in range(POINTS):  # each start meets what the interrupt before it left
         callback = Interrupting(1, 1 + counter.calls * point // POINTS)
         trainer.add_callback(callback)

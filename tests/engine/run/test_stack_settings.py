@@ -15,7 +15,7 @@ from tests import kit
 from tests.mulferl.common import by_plan, planned
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer, MurphyConfig, VARLConfig
 from trl_feedback.chat import LocalChat
-from trl_feedback.engine.bridge.colocation import seats
+from trl_feedback.engine.bridge.construction import seats
 from trl_feedback.engine.run.checks import check_deepspeed
 from trl_feedback.engine.run.precision import warn_of_lost_updates
 from trl_feedback.evaluation import evaluate_model
@@ -118,7 +118,7 @@ def test_every_pass_is_padded_to_the_multiple_and_the_gradient_stays(tiny, tmp_p
     def run(multiple):
         options = {"share_prefixes": share, "max_tokens_per_pass": 700, "beta": 0.1, "pad_to_multiple_of": multiple}
         trainer, shapes = kit.move_reference(kit.murphy(tiny, tmp_path, **options)), []
-        trainer._scorer.decide_packing()
+        trainer._sharing_check.decide()
         lengths.clear()
         for model in (trainer.model, trainer.ref_model):
             model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: shapes.append(inputs[0].shape))

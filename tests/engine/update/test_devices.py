@@ -29,8 +29,8 @@ def gradient_errors(folder, name, lora, precisions):
         with accelerator() as device:
             trainer = build(name, model, folder / precision, lora, **options)
             gradient = kit.flat(kit.train(trainer)).cpu()
-            assert trainer.model.device == device and trainer._scorer.packed
-        assert (trainer._scorer.kind is FlexTrieAttention) == bool(GPUS), "FlexAttention is not in use"
+            assert trainer.model.device == device and trainer.sharing.packed
+        assert (trainer.sharing.kind is FlexTrieAttention) == bool(GPUS), "FlexAttention is not in use"
         errors[precision] = kit.relative_error(gradient, expected)
     return errors
 

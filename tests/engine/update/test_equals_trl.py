@@ -41,7 +41,7 @@ def compare(tiny, tmp_path, ours=None, rewards=kit.verifier, trainer=dict, datas
 def test_each_loss_type(tiny, tmp_path, loss_type, beta, ours):
     options = {"per_device_train_batch_size": 6, "gradient_accumulation_steps": 2}
     _, murphy = compare(tiny, tmp_path, ours, loss_type=loss_type, beta=beta, **options)
-    assert murphy._scorer.packed == ours.get("share_prefixes", True)
+    assert murphy.sharing.packed == ours.get("share_prefixes", True)
 
 
 def test_every_loss_type_of_trl_is_covered():
@@ -103,7 +103,7 @@ def test_lora_with_its_adapter_off_as_reference(tiny, tmp_path):
         return {"peft_config": LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False)}
 
     _, murphy = compare(tiny, tmp_path, trainer=lora, beta=0.3, activation_checkpointing=True)
-    assert murphy._scorer.packed
+    assert murphy.sharing.packed
 
 
 def test_async_functions_and_reward_models(tiny, tmp_path):

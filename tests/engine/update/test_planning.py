@@ -34,7 +34,7 @@ def test_a_trie_holds_each_prefix_once_and_each_node_sees_exactly_its_own(attemp
 def test_every_row_is_planned_once_within_the_budget_and_ranks_run_equal_passes(attempts, budget, packed, ranks, least):
     plan = plan_passes([[(attempt,) for attempt in attempts]], budget, packed, ranks, least)
     assert len(plan) == ranks and len({len(passes) for passes in plan}) == 1 and len(plan[0]) >= least
-    passes = [[attempt for (attempt,) in units] for mine in plan for units in mine]
+    passes = [[attempt for (attempt,) in planned.units] for mine in plan for planned in mine]
     assert sorted(id(attempt) for rows in passes for attempt in rows) == sorted(map(id, attempts))
     for rows in passes:
         if len(rows) > 1:

@@ -3,17 +3,15 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
 
 import torch
-from transformers.integrations import deepspeed
 from trl.trainer import utils
 
 _CPU_TILE = 1024  # entries of the vocabulary
 
 
 @contextmanager
-def swapped(target: Any, **attributes: Any) -> Iterator[None]:
+def swapped(target: object, **attributes: object) -> Iterator[None]:
     """Give `target` other attribute values inside the block."""
     saved = {name: getattr(target, name) for name in attributes}
     methods = [name for name in saved if inspect.ismethod(saved[name]) and name not in vars(target)]
@@ -26,13 +24,6 @@ def swapped(target: Any, **attributes: Any) -> Iterator[None]:
             setattr(target, name, value)
         for name in methods:  # leave no bound method on the instance, where it would hide the class's
             delattr(target, name)
-
-
-@contextmanager
-def unsharded() -> Iterator[None]:
-    """Once ZeRO-3 is configured, transformers shards every model that it loads. Inside this block it does not."""
-    with swapped(deepspeed, _hf_deepspeed_config_weak_ref=None):
-        yield
 
 
 def head_tiles_for(device: torch.device) -> AbstractContextManager[None]:

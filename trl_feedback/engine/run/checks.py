@@ -4,21 +4,24 @@ import inspect
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeAlias
 
 from packaging.version import Version
 from torch import nn
 from torch.optim import Optimizer
+from transformers import PreTrainedConfig
 
+from ...rewards.calling import RewardFunction
+from ..bridge.trainer import TrlTrainer
 from ..config import FeedbackConfig
+from ..refusals import refuse
+from ..update.normalisers import LOSS_TYPES
 from .precision import warn_of_lost_updates
+
+Reward: TypeAlias = RewardFunction | nn.Module
 
 _SUPPLIED_BY_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 _DEPENDS_ON_SPLIT = "it is computed over one forward pass, so the gradient would depend on how a step is split"
-
-
-def refuse(option: str, reason: str, fix: str) -> ValueError:
-    return ValueError(f"trl_feedback does not support {option}: {reason}. {fix}.")
 
 
 def check_options(args: FeedbackConfig) -> None:
@@ -32,7 +35,11 @@ def check_options(args: FeedbackConfig) -> None:
         reason = "it does not promise to return completions in the order of their contexts"
         raise refuse(name, reason, "Turn it off, or set use_vllm=True")
     if "lomo" in args.optim:
-        raise refuse(f"optim={args.optim.value}", "it updates the weights in every backward pass", "Choose another")
+        raise refuse(
+            f"optim={getattr(args.optim, 'value', args.optim)}",
+            "it updates the weights in every backward pass",
+            "Choose another",
+        )
     if args.remove_unused_columns:
         reason = "it would drop the columns that reward functions read"
         raise refuse("remove_unused_columns=True", reason, "Leave it at False")
@@ -49,6 +56,7 @@ def check_options(args: FeedbackConfig) -> None:
     if args.n_gpu > 1:
         reason = "one process sees several GPUs, and a pass cannot be split between them"
         raise refuse("DataParallel", reason, "Start with `accelerate launch`, or set CUDA_VISIBLE_DEVICES to one GPU")
+    args._require_choice("loss_type", LOSS_TYPES)
     args._require_choice("scale_rewards", ("group", "batch", "none"))
     args._require_choice("multi_objective_aggregation", ("sum_then_normalize", "normalize_then_sum"))
     args._require_choice("importance_sampling_level", ("token", "sequence"))
@@ -71,7 +79,7 @@ def refuse_fsdp() -> ValueError:
     return refuse("FSDP", "steps made of several passes are not verified under it", "Use DeepSpeed ZeRO-3")
 
 
-def check_built_trainer(trainer: Any) -> None:
+def check_built_trainer(trainer: TrlTrainer) -> None:
     """Refuse what shows only once TRL has loaded the model and read the launcher's settings."""
     if trainer.is_fsdp_enabled:
         raise refuse_fsdp()
@@ -111,7 +119,7 @@ def check_deepspeed(config: Mapping[str, Any], installed: str) -> None:
         )
 
 
-def check_columns(columns: Collection[str], reward_funcs: Sequence[Any], names: Sequence[str]) -> None:
+def check_columns(columns: Collection[str], reward_funcs: Sequence[Reward], names: Sequence[str]) -> None:
     """Check that tasks have a prompt, and every column that a reward function takes as a required argument."""
     found = f"The dataset's columns are {sorted(columns)}"
     if "prompt" not in columns:
@@ -127,7 +135,7 @@ def check_columns(columns: Collection[str], reward_funcs: Sequence[Any], names: 
             )
 
 
-def context_limit(args: FeedbackConfig, model_config: Any) -> int:
+def context_limit(args: FeedbackConfig, model_config: PreTrainedConfig) -> int:
     """The most tokens that an attempt may be sampled from."""
     windows = {
         "the model's max_position_embeddings": getattr(model_config.get_text_config(), "max_position_embeddings", None),
@@ -153,7 +161,7 @@ def check_length(length: int, args: FeedbackConfig) -> None:
 
 
 def check_size(tasks: int, args: FeedbackConfig) -> None:
-    needed = args.generation_batch_size // args.num_generations
+    needed = args.attempts_per_generation // args.group_size()
     if tasks < needed:
         raise ValueError(
             f"train_dataset has {tasks} tasks, but each batch takes {needed} (generation_batch_size="
@@ -162,7 +170,7 @@ def check_size(tasks: int, args: FeedbackConfig) -> None:
         )
 
 
-def _required_arguments(function: Any) -> list[str]:
+def _required_arguments(function: Reward) -> list[str]:
     if isinstance(function, nn.Module):
         return []
     try:

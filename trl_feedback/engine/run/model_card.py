@@ -7,7 +7,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from transformers import TrainerState
+
 from ...rollouts.history import numbers
+from ...scores import summary
+from ...scores.evaluation import FOLDER, Evaluation
+from ...scores.weights import weights_digest
+from ..config import FeedbackConfig
 
 logger = logging.getLogger(__name__)
 
@@ -17,9 +23,16 @@ _VALIDATION = re.compile(
 _SAMPLING = ("num_samples", "temperature", "top_p", "max_completion_length", "seed")
 
 
-def inserted(card: str, sections: str) -> str:
-    head, marker, tail = card.partition("### Framework versions\n\n")
-    return f"{head}{sections}{marker}- trl_feedback: {version('trl_feedback')}\n{tail}"
+def extend(args: FeedbackConfig, method: str, rewards: Sequence[str], state: TrainerState, is_final: bool) -> None:
+    """Add to the card that TRL has written. Until `is_final`, the folder's weights are not those being published."""
+    names = [Path(name).name if Path(name).is_absolute() else name for name in rewards]
+    sections = settings(method, args._summary() | {"reward_funcs": names, "steps": state.global_step})
+    sections += validation(state.log_history)
+    if is_final:
+        sections += evaluations(args.folder)
+    card = args.folder / "README.md"
+    head, marker, tail = card.read_text(encoding="utf-8").partition("### Framework versions\n\n")
+    card.write_text(f"{head}{sections}{marker}- trl_feedback: {version('trl_feedback')}\n{tail}", encoding="utf-8")
 
 
 def settings(method: str, values: Mapping[str, Any]) -> str:
@@ -27,7 +40,7 @@ def settings(method: str, values: Mapping[str, Any]) -> str:
     return f"### Settings\n\nTrained by `trl_feedback`'s {method} trainer.\n\n{_table([['Option', 'Value'], *rows])}"
 
 
-def validation(log_history: Sequence[Mapping[str, Any]]) -> str:
+def validation(log_history: Sequence[Mapping[str, float]]) -> str:
     """The last results on `eval_dataset`."""
     entries = [entry for entry in log_history if any(map(_VALIDATION.fullmatch, entry))]
     if not entries:
@@ -40,11 +53,6 @@ def validation(log_history: Sequence[Mapping[str, Any]]) -> str:
 
 def evaluations(folder: Path) -> str:
     """The saved evaluations of the weights that are now in `folder`."""
-    from ...evaluation import Evaluation
-    from ...evaluation.results import FOLDER
-    from ...evaluation.settings import weights_digest
-    from ...scores import summary
-
     text, paths = "", sorted(folder.glob(f"{FOLDER}/*.json"))
     weights = weights_digest(folder) if paths else None
     for path in paths:

@@ -1,159 +1,127 @@
-"""What a trainer tells its user: metrics, timings, the rollout log and TRL's table of completions."""
+"""What a trainer tells its user: metrics, timings, warnings and the rollout log."""
 
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-import numpy as np
-from trl.trainer.utils import redact_secrets
-
+from ...retry.diagnosis import Diagnosis, Evidence, findings
+from ...retry.loop import Grader
+from ...rewards.calling import Timer
 from ...rollouts import history
-from ...rollouts.advantages import Array
-from ...rollouts.metrics import mean, pooled, reward_matrix, rollout_metrics
-from ...rollouts.tree import Attempt, Group, attempts_of, verifier_first
-from ..bridge.patching import swapped
-from ..grading import Grader
-from ..resumable import ResumableTrainer
-from .diagnosis import STEPS, Diagnosis, Evidence, findings
+from ...rollouts.log import RolloutWriter
+from ...rollouts.metrics import mean, pooled, rollout_metrics
+from ...rollouts.tree import Grade, Group, Row, attempts_of
+from ..bridge.logs import TrlLogs
+from ..bridge.ranks import Ranks
+from ..bridge.rewards import TrlRewards
+from ..config import FeedbackConfig
 
 logger = logging.getLogger(__name__)
 
 _MODIFIED_RATIOS = "sampling/frac_modified_importance_sampling_ratio"
-_TRACKERS = "transformers.integrations"
+_PHASES = ("sampling", "grading", "updating")
+_DIAGNOSIS_STEPS = 5
 
 
-def _without_gaps(on_log: Any, *args: Any, logs: dict[str, Any], **kwargs: Any) -> Any:
-    return on_log(*args, logs={name: value for name, value in logs.items() if value is not None}, **kwargs)
-
-
-class ReportingTrainer(ResumableTrainer):
-    _grader: Grader
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._seconds: dict[str, dict[str, float]] = {"train": defaultdict(float), "eval": defaultdict(float)}
-        self._warned_of_ratios = False
-        self._evidence: Evidence | None = None
+class Reporter:
+    def __init__(self, args: FeedbackConfig, logs: TrlLogs, rewards: TrlRewards, ranks: Ranks) -> None:
+        self._args, self._trl, self._rewards, self._ranks = args, logs, rewards, ranks
+        self._writer = RolloutWriter(str(args.folder), args.max_logged_trees)
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._inner_seconds = 0.0  # of the phases that have ended inside the one that is being timed
         self._evaluated: dict[str, list[tuple[float, float]]] = defaultdict(list)  # each batch's (tasks, value)
         self._tasks_in_batch = 0
+        self._evidence: Evidence | None = None
+        self._diagnosis: Diagnosis | None = None
+        self._has_warned_of_ratios = ranks.index != 0
 
-    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        """A metric that has no value at this step is `None` in `log_history`, and is kept from the trackers."""
-        on_log = self.callback_handler.on_log
+    def start_training(self, step: int, method: str) -> None:
+        """On the first rank alone."""
+        self._writer.rewind(step)
+        settings = {name: str(value) for name, value in self._args._summary().items()}
+        history.append(self._args.folder, step, method=method, settings=settings)
+        self._evidence, self._diagnosis_step = Evidence(), step + _DIAGNOSIS_STEPS
 
-        def report(args: Any, state: Any, control: Any, logs: dict[str, Any]) -> Any:
-            if self.is_in_train and self.is_world_process_zero():
-                history.append(args.output_dir, state.global_step, metrics=history.numbers(logs))
-            return on_log(args, state, control, logs)
+    def start_batch(self, tasks: int) -> None:
+        self._tasks_in_batch = tasks
 
-        trackers = [c for c in self.callback_handler.callbacks if type(c).__module__.startswith(_TRACKERS)]
-        with ExitStack() as stack:
-            stack.enter_context(swapped(self.callback_handler, on_log=report))
-            for tracker in trackers:
-                stack.enter_context(swapped(tracker, on_log=partial(_without_gaps, tracker.on_log)))
-            super().log(logs, start_time)
-
-    def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
-        """TRL would average its batches as equals, and log every evaluation set under the same names."""
+    def forget(self) -> None:
+        self._seconds.clear()
         self._evaluated.clear()
-        output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
-        for name, batches in self._evaluated.items():
-            output.metrics[f"{metric_key_prefix}_{name}"] = pooled(name, batches)
-        return output
 
-    def _diagnosis(self) -> Diagnosis | None:
-        """What it means for the method if the verifier passes everything, or nothing."""
-        return None
-
-    @property
-    def _threshold_in_force(self) -> float:
-        return float(self.args.solved_threshold)
-
-    def _start_logs(self, step: int) -> None:
-        super()._start_logs(step)
-        self._evidence, self._diagnosed_at = Evidence(), step + STEPS
-
-    def _forget_step(self) -> None:
-        super()._forget_step()
-        for seconds in self._seconds.values():
-            seconds.clear()
-
-    def _after_step(self) -> None:
-        self._record_seconds()
-        if self._evidence is None or self.state.global_step < min(self._diagnosed_at, self.state.max_steps):
-            return
-        evidence, self._evidence = self._evidence, None
-        if diagnosis := self._diagnosis():
-            names, verifier = self.reward_func_names, self._grader.verifier
-            for finding in findings(evidence, diagnosis, names, verifier, self._threshold_in_force):
-                logger.warning(finding)
-
-    def _record(self, metrics: Mapping[str, float]) -> None:
+    def record(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
-            if self.model.training:
-                self._metrics["train"][name].append(value)
+            if self._trl.is_training:
+                self._trl.append(name, value)
             else:
                 self._evaluated[name].append((self._tasks_in_batch, value))
-        if metrics.get(_MODIFIED_RATIOS, 0.0) > 0.25 and not self._warned_of_ratios and self._ranks.index == 0:
-            self._warned_of_ratios = True
+        if metrics.get(_MODIFIED_RATIOS, 0.0) > 0.25 and not self._has_warned_of_ratios:
+            self._has_warned_of_ratios = True
             logger.warning(
                 f"vLLM's importance correction masked or clipped {metrics[_MODIFIED_RATIOS]:.0%} of a batch (see "
                 f"{_MODIFIED_RATIOS}). For long completions, try vllm_importance_sampling_mode='token_truncate'."
             )
 
-    @property
-    def _mode(self) -> str:
-        return "train" if self.model.training else "eval"
-
-    @property
-    def _weights(self) -> Array:
-        return np.array(verifier_first(self.reward_weights.tolist(), self._grader.verifier))
-
-    @property
-    def _reward_names(self) -> list[str]:
-        return verifier_first(self.reward_func_names, self._grader.verifier)
-
-    def _report(self, trees: list[Group]) -> None:
-        attempts = attempts_of(trees)
-        if self.model.training:
-            self.state.num_input_tokens_seen += sum(len(a.group.prompt_ids) + len(a.sample.ids) for a in attempts)
-            self._ranks.from_first(lambda: self._rollout_writer.write(self.state.global_step + 1, trees))
-            self._metrics["train"]["num_tokens"] = [self.state.num_input_tokens_seen]
+    def report(self, trees: Sequence[Group], diagnosis: Diagnosis | None) -> None:
+        """A batch whose advantages are assigned. A collective."""
+        attempts, state = attempts_of(trees), self._trl.state
+        if self._trl.is_training:
+            self._trl.count_tokens(sum(len(attempt.prompt_ids) + len(attempt.sample.ids) for attempt in attempts))
+            self._ranks.from_first(lambda: self._writer.write(state.global_step + 1, trees))
+            self._diagnosis = diagnosis
             if self._evidence is not None:
                 self._evidence.add(trees)
         else:
-            self._record({"num_tokens": self.state.num_input_tokens_seen})
-        self._record(rollout_metrics(trees, self._reward_names, self._weights))
+            self.record({"num_tokens": state.num_input_tokens_seen})
+        self.record(rollout_metrics(trees, self._rewards.names, self._rewards.weights))
         logged: dict[str, list[float]] = defaultdict(list)
-        for name, values in self._ranks.concatenate(list(self._pending_metrics.items())):
+        for name, values in self._ranks.concatenate(self._trl.take_logged()):
             logged[name] += values
-        self._pending_metrics.clear()
-        self._record({name: float(mean(values)) for name, values in logged.items()})
-        if self.log_completions:
-            self._fill_completions_table(attempts)
-
-    def _fill_completions_table(self, attempts: list[Attempt]) -> None:
-        columns = sorted({column for attempt in attempts for column in attempt.grade.extra})
-        extra = {column: redact_secrets([a.grade.extra.get(column) for a in attempts]) for column in columns}
-        self._logs.update(
-            prompt=redact_secrets([attempt.group.prompt for attempt in attempts]),
-            completion=redact_secrets([attempt.sample.completion for attempt in attempts]),
-            rewards=dict(zip(self._reward_names, reward_matrix(attempts).T.tolist(), strict=True)),
-            advantages=[attempt.advantage for attempt in attempts],
-            extra={"turn": [attempt.group.turn for attempt in attempts], **extra},
-        )
+        self.record({name: float(mean(values)) for name, values in logged.items()})
+        if self._args.log_completions:
+            self._trl.show_completions(attempts, self._rewards.names)
 
     @contextmanager
-    def _timed(self, phase: str) -> Iterator[None]:
-        started = time.perf_counter()
+    def timed(self, phase: str) -> Iterator[None]:
+        """A phase inside another counts for the inner one alone."""
+        started, before = time.perf_counter(), self._inner_seconds
+        self._inner_seconds = 0.0
         yield
-        self._seconds[self._mode][phase] += time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        self._seconds[phase] += seconds - self._inner_seconds
+        self._inner_seconds = before + seconds
 
-    def _record_seconds(self) -> None:
-        seconds = self._seconds[self._mode]
-        self._record({f"seconds/{phase}": seconds[phase] for phase in ("sampling", "grading", "updating")})
-        seconds.clear()
+    def record_seconds(self) -> None:
+        self.record({f"seconds/{phase}": self._seconds[phase] for phase in _PHASES})
+        self._seconds.clear()
+
+    def end_step(self) -> None:
+        self.record_seconds()
+        state = self._trl.state
+        if self._evidence is None or state.global_step < min(self._diagnosis_step, state.max_steps):
+            return
+        evidence, self._evidence = self._evidence, None
+        if self._diagnosis:
+            for finding in findings(evidence, self._diagnosis, self._rewards.names, self._args.solved_threshold):
+                logger.warning(finding)
+
+    def evaluation(self, prefix: str) -> dict[str, float | None]:
+        """The metrics of a whole evaluation set. TRL would average its batches as equals, under one set of names."""
+        return {f"{prefix}_{name}": pooled(name, batches) for name, batches in self._evaluated.items()}
+
+    def keep(self, logs: Mapping[str, float | None]) -> None:
+        """Add a logged entry to the run's file of metrics."""
+        history.append(self._args.folder, self._trl.state.global_step, metrics=history.numbers(logs))
+
+
+@dataclass(frozen=True)
+class TimedGrader:
+    grader: Grader
+    timed: Timer
+
+    def grade(self, rows: Sequence[Row]) -> Sequence[Grade]:
+        with self.timed("grading"):
+            return self.grader.grade(rows)

@@ -1,10 +1,10 @@
 """Turns attempts into the padded tensors that TRL's loss reads."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from trl.trainer.utils import pad
 
@@ -14,14 +14,14 @@ from ...rollouts.tree import Attempt, Grade, Group, Ids, Sample
 def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_truncated: bool) -> dict[str, Tensor]:
     """Prompts are padded on the left and completions on the right, as in TRL."""
 
-    def stack(arrays: Iterable[Any], value: int = 0, side: str = "right") -> Tensor:
+    def stack(arrays: Iterable[NDArray[np.generic]], value: int = 0, side: str = "right") -> Tensor:
         tensors = [torch.tensor(array, dtype=None if array.dtype.kind == "f" else torch.long) for array in arrays]
         return pad(tensors, padding_value=value, padding_side=side, pad_to_multiple_of=multiple)
 
     samples = [row.sample for row in rows]
     batch = {
-        "prompt_ids": stack((row.group.prompt_ids for row in rows), pad_id, "left"),
-        "prompt_mask": stack((np.ones_like(row.group.prompt_ids) for row in rows), 0, "left"),
+        "prompt_ids": stack((row.prompt_ids for row in rows), pad_id, "left"),
+        "prompt_mask": stack((np.ones_like(row.prompt_ids) for row in rows), 0, "left"),
         "completion_ids": stack((sample.ids for sample in samples), pad_id),
         "completion_mask": stack(np.full_like(s.ids, not s.is_masked(mask_truncated)) for s in samples),
         "advantages": torch.tensor([row.advantage for row in rows], dtype=torch.float32),
@@ -30,9 +30,9 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
         if all(key in row.scores for row in rows):
             batch[key] = stack(row.scores[key] for row in rows)
     if samples[0].logprobs is not None:
-        batch["sampling_per_token_logps"] = stack(sample.logprobs for sample in samples)
+        batch["sampling_per_token_logps"] = stack(sample.logprobs for sample in samples if sample.logprobs is not None)
     if samples[0].written is not None:
-        batch["tool_mask"] = stack((sample.written for sample in samples), 1)
+        batch["tool_mask"] = stack((sample.written for sample in samples if sample.written is not None), 1)
     if samples[0].support is not None:
         batch["sampling_mask"] = stack((_rectangle(*sample.support) for sample in samples if sample.support), -1)
     return batch

@@ -9,30 +9,26 @@ LOSS_TYPES = (*_BY_GENERATION_TOKENS, *_BY_ROWS, "bnpo")
 
 @dataclass(frozen=True)
 class Totals:
-    """Counts over all ranks. They include rows that are skipped to save time, and exclude pruned ones."""
+    """One objective's counts over all ranks. They include rows that are skipped to save time, but no pruned ones."""
 
-    rows_per_batch: float  # the generation's rows, over `steps_per_generation`
+    units_per_batch: float  # the generation's rows or pairs, over `steps_per_generation`
     batch_tokens: int
     generation_tokens: int
     ranks: int
-    pairs_per_batch: float = 0.0
 
     def token_share(self, tokens: int) -> float:
         """What turns a mean over one pass's tokens into its part of the mean over the batch, once ranks average."""
         return self.ranks * tokens / max(self.batch_tokens, 1)
 
-    def row_share(self, rows: int) -> float:
-        return self.ranks * rows / self.rows_per_batch
-
-    def pair_share(self, pairs: int) -> float:
-        return self.ranks * pairs / self.pairs_per_batch
+    def unit_share(self, units: int) -> float:
+        return self.ranks * units / self.units_per_batch
 
     def size(self, loss_type: str) -> float:
         """What a batch's loss is a mean over."""
-        return max(self.rows_per_batch if loss_type in _BY_ROWS else self.batch_tokens, 1)
+        return max(self.units_per_batch if loss_type in _BY_ROWS else self.batch_tokens, 1)
 
     def weight(self, loss_type: str, rows: int, tokens: int) -> float:
         """The factor on TRL's loss for a pass with this many rows and trained tokens."""
         if loss_type in _BY_GENERATION_TOKENS:
             return 1.0  # TRL divides by `generation_tokens`, which it is given
-        return self.row_share(rows) if loss_type in _BY_ROWS else self.token_share(tokens)
+        return self.unit_share(rows) if loss_type in _BY_ROWS else self.token_share(tokens)

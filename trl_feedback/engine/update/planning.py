@@ -3,22 +3,23 @@
 import bisect
 import itertools
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ...packing.trie import round_up, shared_nodes
 from ...rollouts.tree import Attempt, Ids
+from ...support.peers import split_evenly
 
 T = TypeVar("T")
 Unit = tuple[Attempt, ...]  # rows that a loss needs in one pass: one for GRPO, or a preferred one and its rival
 
 
-def split_evenly(items: Sequence[T], parts: int) -> list[Sequence[T]]:
-    """Consecutive parts that differ in size by one at most. The longer ones come last."""
-    small, larger = divmod(len(items), parts)
-    stops = itertools.accumulate(small + (part >= parts - larger) for part in range(parts))
-    return [items[start:stop] for start, stop in itertools.pairwise([0, *stops])]
+class Planned(NamedTuple):
+    """One forward and backward pass. One with no units only keeps its rank in step with the others."""
+
+    kind: int = 0  # which of the lists of units its own come from
+    units: Sequence[Unit] = ()
 
 
 def deal_batches(units: Sequence[T], lengths: Sequence[int], steps: Sequence[int]) -> list[list[T]]:
@@ -33,7 +34,7 @@ def deal_batches(units: Sequence[T], lengths: Sequence[int], steps: Sequence[int
 
 
 def sequence_of(attempt: Attempt) -> Ids:
-    return np.concatenate([attempt.group.prompt_ids, attempt.sample.ids])
+    return np.concatenate([attempt.prompt_ids, attempt.sample.ids])
 
 
 class _Costs:
@@ -56,7 +57,7 @@ class _Costs:
             self._shapes = [self._shape(unit) for unit in self.units]
 
     def _shape(self, unit: Unit) -> tuple[int, int]:
-        prompt, completion = max(len(a.group.prompt_ids) for a in unit), max(len(a.sample.ids) for a in unit)
+        prompt, completion = max(len(a.prompt_ids) for a in unit), max(len(a.sample.ids) for a in unit)
         return round_up(prompt, self._multiple), round_up(completion, self._multiple)
 
     def longest_run(self, start: int, budget: int) -> tuple[int, int]:
@@ -86,7 +87,7 @@ class _Costs:
 
 def plan_passes(
     kinds: Sequence[Sequence[Unit]], budget: int, packed: bool, ranks: int, at_least: int = 1, multiple: int = 1
-) -> list[list[Sequence[Unit]]]:
+) -> list[list[Planned]]:
     """Cut units into passes of at most `budget` tokens, and deal the passes to ranks.
 
     Args:
@@ -96,16 +97,21 @@ def plan_passes(
         multiple: What the prompts and completions of plain rows are padded to.
 
     Returns:
-        `plan[rank][pass]`, the units of each pass. All ranks have the same number of passes, so some may be empty.
+        `plan[rank][pass]`. All ranks have the same number of passes, so some may be empty.
     """
     costs = [_Costs(units, packed, multiple) for units in kinds]
 
-    def cut(limit: int) -> list[tuple[int, Sequence[Unit]]]:
-        return [run for cost in costs for run in cost.cut(limit)]
+    def cut(limit: int) -> list[tuple[int, Planned]]:
+        runs = []
+        for kind, of_kind in enumerate(costs):
+            runs += [(cost, Planned(kind, units)) for cost, units in of_kind.cut(limit)]
+        return runs
 
     slots = max(-(-len(cut(budget)) // ranks), at_least) * ranks
-    # Ranks wait for each other at every pass, so take the smallest limit that needs no more passes.
-    limit = min(bisect.bisect_left(range(budget), True, lo=1, key=lambda limit: len(cut(limit)) <= slots), budget)
-    runs = cut(limit if slots > 1 else budget)
-    passes = [units for _, units in sorted(runs, key=lambda run: -run[0])] + [[]] * (slots - len(runs))
+    if slots > 1:
+        # Ranks wait for each other at every pass, so take the smallest limit that needs no more passes.
+        smallest = bisect.bisect_left(range(budget), True, lo=1, key=lambda limit: len(cut(limit)) <= slots)
+        budget = min(smallest, budget)
+    passes = [planned for _, planned in sorted(cut(budget), key=lambda run: -run[0])]
+    passes += [Planned()] * (slots - len(passes))
     return [passes[rank::ranks] for rank in range(ranks)]

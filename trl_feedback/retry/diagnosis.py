@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ...rollouts.tree import Group, attempts_of
+from ..rollouts.tree import Group, attempts_of, verifier_first
 
-STEPS = 5
 _NEARLY_ALL = 0.95
 
 
@@ -16,6 +15,7 @@ class Diagnosis:
     always_solved: str
     never_solved: str
     no_feedback: str = ""
+    threshold: float | None = None  # if it is not `solved_threshold`
     threshold_option: str = "solved_threshold"
 
 
@@ -27,7 +27,7 @@ class Evidence:
     failed: int = 0
     failed_with_feedback: int = 0
     solved_rewards: set[float] = field(default_factory=set)
-    rewards: dict[int, set[float]] = field(default_factory=dict)  # the distinct values of each reward function
+    rewards: dict[int, set[float]] = field(default_factory=dict)  # the distinct values of each function, verifier first
 
     def add(self, trees: Sequence[Group]) -> None:
         for attempt in attempts_of(trees):
@@ -41,21 +41,20 @@ class Evidence:
             self.failed_with_feedback += attempt.failed and bool(grade.feedback)
             if grade.solved:
                 self.solved_rewards.add(attempt.reward)
-            for index, reward in enumerate(grade.rewards):
+            for index, reward in enumerate(verifier_first(grade.rewards, grade.verifier)):
                 if reward is not None:
                     self.rewards.setdefault(index, set()).add(reward)
 
 
-def findings(
-    evidence: Evidence, diagnosis: Diagnosis, names: Sequence[str], verifier: int, threshold: float
-) -> Iterator[str]:
-    """Each names the function, what follows for the method, and the option to change."""
-    who, option = f"The verifier {names[verifier]!r}", diagnosis.threshold_option
+def findings(evidence: Evidence, diagnosis: Diagnosis, names: Sequence[str], threshold: float) -> Iterator[str]:
+    """Each names the function, the consequence and the option to change. The verifier is the first name."""
+    who, option = f"The verifier {names[0]!r}", diagnosis.threshold_option
+    threshold = threshold if diagnosis.threshold is None else diagnosis.threshold
     if not evidence.first_attempts:
         yield f"{who} gave None for every attempt, so nothing is learnt. Check it, or name another with verifier=."
         return
-    lowest, highest = min(evidence.rewards[verifier]), max(evidence.rewards[verifier])
-    varied = [names[index] for index, values in evidence.rewards.items() if index != verifier and len(values) > 1]
+    lowest, highest = min(evidence.rewards[0]), max(evidence.rewards[0])
+    varied = [names[index] for index, values in evidence.rewards.items() if index > 0 and len(values) > 1]
     other = f"If another function tells right from wrong, set verifier={varied[0]!r}. " if varied else ""
     scale = f"Its rewards run from {lowest:g} to {highest:g}, and {option} is {threshold:g}. "
     scale += "Set that to the reward of a right answer."

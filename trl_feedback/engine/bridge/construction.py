@@ -1,16 +1,18 @@
-"""Starts vLLM in the trainer's own process, with seats for every turn and without disturbing the policy."""
+"""Steers TRL's constructor: a reference policy where a method needs one, and a colocated vLLM that suits retries."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from typing import Any
 
 from torch import nn
 from transformers import PreTrainedModel
 from trl.trainer import grpo_trainer
 
+from ...backends.loading import unsharded
 from ..config import FeedbackConfig
-from .patching import swapped, unsharded
+from .patching import swapped
 
 _DEFAULT_SEAT_CAP = 512  # vLLM sets memory aside for each seat's logits
 _MOST_SEATS = 4096  # TRL gives vLLM this many tokens a step, and each seat needs one
@@ -19,29 +21,30 @@ _MOST_SEATS = 4096  # TRL gives vLLM this many tokens a step, and each seat need
 def seats(args: FeedbackConfig) -> int:
     """How many attempts one vLLM engine decodes at once: its share of the widest turn, under the cap."""
     engines = args.world_size // args.vllm_tensor_parallel_size
-    first_turn = args.generation_batch_size // engines
-    widest = args._widest_turn(args.num_generations) * args.generation_batch_size // args.num_generations
+    first_turn = args.attempts_per_generation // engines
+    widest = args._widest_turn(args.group_size()) * args.attempts_per_generation // args.group_size()
     if args.eval_strategy != "no":
-        size = args.num_generations_eval or args.num_generations
+        size = args.group_size(is_training=False)
         widest = max(widest, args._widest_turn(size) * args.per_device_eval_batch_size * args.world_size // size)
     cap = args.vllm_max_num_seqs or max(_DEFAULT_SEAT_CAP, first_turn)
     return min(math.ceil(widest / engines), cap, _MOST_SEATS)
 
 
 @contextmanager
-def starting_vllm(args: FeedbackConfig) -> Iterator[None]:
-    """Around TRL's constructor, which builds vLLM."""
+def constructing(args: FeedbackConfig) -> Iterator[None]:
+    """Around TRL's constructor."""
 
     build = grpo_trainer.VLLMGeneration
 
-    def start(model: nn.Module, **options: object) -> object:
+    def start(model: PreTrainedModel, **options: Any) -> grpo_trainer.VLLMGeneration:
         if args.vllm_mode != "colocate":
             return build(model, **options)
         # vLLM's Transformers backend builds its copy with `from_config`, which ZeRO-3 would shard.
         with unsharded(), _keeping_classes_usable(model):
             return build(model, **options | {"max_num_seqs": seats(args)})
 
-    with swapped(grpo_trainer, VLLMGeneration=start):
+    beta = args.beta or float(args._needs_reference())  # TRL builds a reference policy only for a KL term
+    with swapped(grpo_trainer, VLLMGeneration=start), swapped(args, beta=beta):
         yield
 
 

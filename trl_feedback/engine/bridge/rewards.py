@@ -1,0 +1,86 @@
+"""The trainer's rewards as the loop's grader. Functions are called directly, and reward models through TRL."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from torch import nn
+from trl.extras.profiling import profiling_context
+
+from ...retry.grading import FunctionGrader
+from ...rewards.calling import Argument, RewardFunction, verifier_index
+from ...rollouts.advantages import Array
+from ...rollouts.tree import Grade, Row, verifier_first
+from ...support.awaiting import loop
+from .patching import swapped
+from .trainer import TrlTrainer
+
+
+class TrlRewards:
+    def __init__(self, trainer: TrlTrainer) -> None:
+        self._trainer, self._ranks = trainer, trainer.ranks
+        self.verifier = verifier_index(trainer.args.verifier, trainer.reward_func_names)
+        trainer.async_loop = loop()  # for tools. TRL starts one for each trainer, and rewards would run on another
+
+    @property
+    def names(self) -> list[str]:
+        """With the verifier's first, as `weights` has."""
+        return verifier_first(self._trainer.reward_func_names, self.verifier)
+
+    @property
+    def weights(self) -> Array:
+        return np.array(verifier_first(self._trainer.reward_weights.tolist(), self.verifier))
+
+    @property
+    def verifier_is_model(self) -> bool:
+        return isinstance(self._trainer.reward_funcs[self.verifier], nn.Module)
+
+    def grade(self, rows: Sequence[Row]) -> list[Grade]:
+        """Grade a round that all ranks hold, and give all the grades to all. A collective."""
+        places = range(len(self._trainer.reward_funcs))
+        return self._grade(rows, places, self.verifier)
+
+    def verifier_scores(self, rows: Sequence[Row]) -> list[float | None]:
+        """The verifier's reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""
+        with swapped(self._trainer, _pending_metrics=defaultdict(list)):
+            return [grade.reward for grade in self._grade(rows, [self.verifier], verifier=0)]
+
+    def _grade(self, rows: Sequence[Row], places: Sequence[int], verifier: int) -> list[Grade]:
+        trainer, mine = self._trainer, self._ranks.share(rows)
+        graded = mine or rows[:1]  # a function may run a sharded model, so every rank calls it
+        functions: list[RewardFunction] = []
+        for place in places:
+            function = trainer.reward_funcs[place]
+            if isinstance(function, nn.Module):
+                function = partial(_given, self._model_scores(place, graded, self._ranks.largest_share(rows)))
+            functions.append(function)
+        arguments: dict[str, Argument] = {"trainer_state": trainer.state, "log_metric": trainer._log_metric}
+        if trainer.environments is not None:
+            arguments["environments"] = trainer.environments[: len(graded)]
+        names = [trainer.reward_func_names[place] for place in places]
+        timer = partial(profiling_context, trainer)
+        grader = FunctionGrader(functions, names, verifier, trainer.args.solved_threshold, arguments, timer)
+        return self._ranks.join(lambda: grader.grade(graded)[: len(mine)])
+
+    def _model_scores(self, place: int, rows: Sequence[Row], width: int) -> list[float]:
+        """TRL gathers equal tensors, so every rank scores `width` rows, in batches no larger than TRL's own."""
+        trainer = self._trainer
+        padded = [*rows, *[rows[0]] * (width - len(rows))]
+        size = trainer.args.attempts_per_generation // self._ranks.count
+        lists = ("reward_funcs", "reward_func_names", "reward_processing_classes")
+        alone = {name: [getattr(trainer, name)[place]] for name in lists}
+        scores: list[float] = []
+        with swapped(trainer, **alone, environments=None):
+            for start in range(0, width, size):
+                batch = padded[start : start + size]
+                prompts = [copy.deepcopy(row.columns["prompt"]) for row in batch]
+                completions = [copy.deepcopy(row.sample.completion) for row in batch]
+                gathered = trainer._calculate_rewards([{} for _ in batch], prompts, completions, [[] for _ in batch])
+                scores += gathered.view(self._ranks.count, -1)[self._ranks.index].tolist()
+        return scores[: len(rows)]
+
+
+def _given(scores: list[float], **columns: Argument) -> list[float]:
+    return scores

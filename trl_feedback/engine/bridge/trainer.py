@@ -1,0 +1,158 @@
+"""`GRPOTrainer`'s hooks, each turned into a typed call of the engine."""
+
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from datasets import Dataset, IterableDataset
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Sampler
+from transformers import PreTrainedModel
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+from trl import GRPOTrainer
+
+from ...packing.sharing import Sharing
+from ...rollouts.tree import Task
+from ..config import FeedbackConfig
+from .patching import head_tiles_for
+from .ranks import Ranks
+from .streams import WholeStream
+
+Scores = tuple[Tensor, Tensor | None, Tensor | None]  # log-probabilities, entropies, and a router's loss
+
+
+class Work(Protocol):
+    """One rank's passes for one call of `compute_loss`."""
+
+    def run(self, model: nn.Module) -> Tensor: ...
+
+
+class Generation(Protocol):
+    """What is trained on until the next sampling."""
+
+    def plan(self, first: int, most: int) -> Sequence[Work]:
+        """The work of up to `most` of its batches, from the one numbered `first`."""
+
+
+class Position(NamedTuple):
+    """Where in its data a run stands."""
+
+    batches: int = 0
+    finished_epochs: int = 0
+    in_stream: tuple[int, int] | None = None  # the pass over a streamed dataset, and the batches of it that are done
+
+
+class TrlTrainer(GRPOTrainer):
+    args: FeedbackConfig
+    model: PreTrainedModel
+    ranks: Ranks
+    sharing: Sharing
+    _start = Position()
+
+    # What the engine implements
+
+    def _roll_out(self, rows: list[Task]) -> Generation:
+        raise NotImplementedError
+
+    def _save_own_state(self, checkpoint: Path) -> None:
+        """A collective. It comes after every other file but the trainer's state, which marks a checkpoint as whole."""
+        raise NotImplementedError
+
+    # What the engine calls
+
+    @property
+    def _position(self) -> Position:
+        return Position(self._step, int(self.state.epoch or 0))
+
+    def _start_at(self, position: Position) -> None:
+        self._start = Position(finished_epochs=position.finished_epochs) if self.args.ignore_data_skip else position
+        self._step = self._start.batches
+        self._generation: Generation | None = None
+        self._forget_step()
+
+    def _forget_step(self) -> None:
+        """Drop all that an unfinished step may have left."""
+        self._planned: deque[Work] = deque()
+        self._batches_into_step = 0
+        self._last_loaded_step = -1  # vLLM may hold other weights than those that are loaded next
+        self._current_train_step_time = 0.0
+        for mode in self._metrics.values():
+            mode.clear()
+        self._pending_metrics.clear()
+
+    # Sampling and the loss
+
+    def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Any]:
+        return {"generation": self._roll_out(inputs)}
+
+    def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
+        """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
+        if not self.model.training:
+            generation = self._generate_and_score_completions(generation_batch)["generation"]
+            return {"work": generation.plan(0, 1)[0]}
+        size = self.args.batches_per_generation
+        if self._generation is None or self._step % (size * self.num_iterations) == 0:
+            self._generation = None  # free the last one before sampling the next
+            self._planned.clear()
+            self._generation = self._generate_and_score_completions(generation_batch)["generation"]
+        if self._generation is not None and not self._planned:
+            left_in_step = self.current_gradient_accumulation_steps - self._batches_into_step
+            self._planned.extend(self._generation.plan(self._step % size, left_in_step))
+        self._batches_into_step = 0 if self.accelerator.sync_gradients else self._batches_into_step + 1
+        return {"work": self._planned.popleft()}
+
+    def compute_loss(
+        self,
+        model: nn.Module,
+        inputs: dict[str, Any],
+        return_outputs: bool = False,
+        num_items_in_batch: Tensor | int | None = None,
+    ) -> Tensor:
+        if return_outputs:
+            raise ValueError(f"{type(self).__name__} does not support returning outputs.")
+        return inputs["work"].run(model)
+
+    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+        self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
+    ) -> Scores:
+        return self._score(model, input_ids, attention_mask, logits_to_keep, self.sharing.packed, **options)
+
+    def _score(self, model: nn.Module, ids: Tensor, mask: Tensor, width: int, packed: bool, **options: Any) -> Scores:
+        with head_tiles_for(ids.device):
+            if not packed:
+                return super()._get_per_token_logps_and_entropies(model, ids, mask, width, **options)
+            with self.accelerator.autocast():
+                return *self.sharing.scores(model, ids, mask, width, options.get("sampling_mask")), None
+
+    # Data
+
+    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> DataLoader[Task]:
+        if isinstance(dataset, IterableDataset) and self.ranks.count > 1:
+            dataset = WholeStream(dataset)
+        return super()._get_dataloader(dataset, *args, **kwargs)
+
+    def _get_train_sampler(self, dataset: Dataset | None = None) -> Sampler[int]:
+        # TRL's sampler draws each epoch's order from its own generator, which a checkpoint does not hold.
+        sampler = super()._get_train_sampler(dataset)
+        for _ in range(self._start.finished_epochs):
+            next(iter(sampler), None)
+        return sampler
+
+    def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
+        place = super()._init_training_state(*args, **kwargs)
+        return self._start.in_stream or place
+
+    # Checkpoints
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        # A save over an older checkpoint of the same step must not look whole until it is.
+        folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
+        self.ranks.gather(lambda: (folder / TRAINER_STATE_NAME).unlink(missing_ok=True))
+        super()._save_checkpoint(model, trial)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """The last hook before the trainer's state is written. Ranks leave it together, with their files complete."""
+        self.ranks.gather(lambda: GRPOTrainer._save_rng_state(self, output_dir))
+        self._save_own_state(Path(output_dir))

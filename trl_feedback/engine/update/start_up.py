@@ -1,0 +1,93 @@
+"""Decides, before the first step, whether a model's prefixes can be shared."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from ...packing import attention, flex, probe
+from ...packing.sharing import Sharing
+from ...rollouts.tree import Attempt, Grade, Group, Sample
+from ..bridge.loss import TrlLoss
+from ..bridge.ranks import Ranks
+from ..config import FeedbackConfig
+from .batches import collate
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SharingCheck:
+    sharing: Sharing
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    args: FeedbackConfig
+    trl: TrlLoss
+    ranks: Ranks
+
+    def decide(self) -> None:
+        """Turn sharing on if the model gives the same scores with it. A collective, the first time."""
+        if self.sharing.decided or not self.args.share_prefixes:
+            return
+        reason = self._obstacle()
+        self.sharing.packed, self.sharing.decided = reason is None, True
+        if reason and self.ranks.index == 0:
+            logger.warning(f"share_prefixes is off for this model because {reason}. Updates are slower, but the same.")
+
+    def _obstacle(self) -> str | None:
+        if self.args.neftune_noise_alpha:
+            return "neftune_noise_alpha scales its noise by the length of a row"
+        if reason := attention.obstacle(self.model.config):
+            return reason
+        self.sharing.layers = self.model.config.num_hidden_layers
+        if self.trl.device.type == "cuda":
+            self.try_flex()
+        return _first(self.ranks.gather(self._probe))
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        if self.args.bf16:
+            return torch.bfloat16
+        return torch.float16 if self.args.fp16 else self.model.dtype
+
+    def try_flex(self) -> None:
+        check = partial(flex.obstacle, *attention.head_shape(self.model.config), self._dtype, self.trl.device)
+        reason = _first(self.ranks.gather(check))
+        if reason is None:
+            self.sharing.kind = flex.FlexTrieAttention
+        elif self.ranks.index == 0:
+            logger.warning(f"Prefixes are shared without FlexAttention, which failed its check: {reason}")
+
+    def _probe(self) -> str | None:
+        attention.install(self.model.config)
+        ordinary = set(range(len(self.tokenizer))) - set(self.tokenizer.added_tokens_decoder)
+        sequences = probe.rows(sorted(ordinary))
+        group = Group({}, "", sequences[0][: probe.STEM])
+        rows = [Attempt(group, Sample(ids[probe.STEM :], ""), Grade((None,))) for ids in sequences]
+        batch = {key: tensor.to(self.trl.device) for key, tensor in collate(rows, 0, None, False).items()}
+        try:
+            with self.trl.policy() as model, _without_dropout(model):
+                plain, packed = (partial(self.trl.logps, model, batch, is_packed) for is_packed in (False, True))
+                return probe.difference(sequences, plain, packed, is_exact=self._dtype == torch.float32)
+        except (RuntimeError, TypeError, ValueError, IndexError) as failure:
+            return f"it cannot run a prefix tree ({failure})"
+
+
+def _first(reasons: list[str | None]) -> str | None:
+    return next(filter(None, reasons), None)
+
+
+@contextmanager
+def _without_dropout(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

@@ -1,0 +1,63 @@
+"""Scores a batch of rows by running their prefix tree through the model once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .tree_attention import TrieAttention
+from .trie import Trie
+
+_IGNORED = -100
+
+
+@dataclass
+class Sharing:
+    """Whether and how one model's rows are packed."""
+
+    layers: int = 0
+    multiple: int = 1  # what a tree is padded to
+    kind: type[TrieAttention] = TrieAttention
+    packed: bool = False
+    decided: bool = False
+
+    def scores(
+        self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor, width: int, support: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Log-probabilities and entropies of each row's last `width` columns, both (rows, width), and 0 where masked.
+
+        The model has TRL's fused head. `support` is TRL's `sampling_mask`: (rows, width, candidates).
+        """
+        device = input_ids.device
+        ids, present = input_ids.cpu().numpy().astype(np.int32), attention_mask.cpu().numpy().astype(bool)
+        trie = Trie.of([row[mask] for row, mask in zip(ids, present, strict=True)])
+        scored = present[:, -width:]
+        tails = np.concatenate(
+            [path[len(path) - count :] for path, count in zip(trie.paths, scored.sum(1), strict=True)]
+        )
+        nodes, where = torch.as_tensor(tails, device=device), torch.as_tensor(scored, device=device)
+
+        attention = self.kind(trie, device, self.multiple)
+        labels = torch.full_like(attention.tokens, _IGNORED)
+        labels[0, nodes] = torch.as_tensor(trie.labels, device=device)[nodes]
+        support_ids = None
+        if support is not None:
+            support_ids = support.new_full((*labels.shape, support.size(-1)), -1)
+            # Rows that share a node may list its candidates in different orders, so one row's list is taken whole.
+            unique, first = np.unique(tails, return_index=True)
+            support_ids[0, unique] = support[where][first]
+        outputs = attention.run(
+            model,
+            self.layers,
+            attention.tokens,
+            attention.positions,
+            fused_lm_head=True,
+            shift_labels=labels,
+            support_ids=support_ids,
+        )
+
+        def unpack(values: Tensor) -> Tensor:
+            return values.new_zeros(where.shape).masked_scatter(where, values[0, nodes])
+
+        return unpack(outputs["log_probs"]), unpack(outputs["entropy"]) if "entropy" in outputs else None

@@ -1,0 +1,65 @@
+"""The one place that turns a prompt into the tokens that a model is given."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..rollouts.tree import NO_IDS, Ids, Text
+from .quoting import Conversation
+from .tools import CharacterTools, TextTools, Trimmer
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_TEMPLATE_TOKENS = 64  # an allowance for what a chat template adds
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """How one model's prompts are rendered, how text is fitted into them, and how long they may be."""
+
+    render: Callable[[Text], Ids]
+    text: Trimmer
+    limit: int = sys.maxsize
+    is_chat: bool = True  # whether a request is put to the model as messages
+
+    @classmethod
+    def of(
+        cls,
+        tokenizer: "PreTrainedTokenizerBase",
+        limit: int = sys.maxsize,
+        template_options: Mapping[str, Any] | None = None,
+    ) -> "Prompts":
+        """Outside a trainer. Inside one, TRL renders."""
+
+        def render(prompt: Text) -> Ids:
+            if isinstance(prompt, str):
+                return np.asarray(tokenizer(prompt)["input_ids"], np.int32)
+            if not tokenizer.chat_template:
+                return render("".join(f"{message['content']}\n\n" for message in prompt))
+            ids = tokenizer.apply_chat_template(
+                prompt, add_generation_prompt=True, return_dict=False, **template_options or {}
+            )
+            return np.asarray(ids, np.int32)
+
+        return cls(render, TextTools(tokenizer), limit, bool(tokenizer.chat_template))
+
+    @classmethod
+    def untokenized(cls) -> "Prompts":
+        """For an endpoint, which renders prompts itself."""
+        return cls(lambda _: NO_IDS, CharacterTools())
+
+    def of_request(self, conversation: Conversation) -> Text:
+        """A request made of untrusted text, as a prompt within about the limit."""
+        share = max(self.limit - _TEMPLATE_TOKENS, 1) // len(conversation)
+        messages = []
+        for message in conversation:
+            content = self.text.shorten(self.text.defuse(message["content"]), share)
+            messages.append(message | {"content": content})
+        if self.is_chat:
+            return messages
+        paragraphs = [message["content"] for message in messages]
+        return "\n\n".join([*paragraphs, "Reply:\n"])
