@@ -33,6 +33,7 @@ test-gpu: .venv-gpu/installed
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
 
 bench: .venv/installed

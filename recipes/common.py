@@ -41,7 +41,7 @@ def parse(demo: str, *dataclasses: type) -> tuple[Any, ...]:
         sys.exit(f"error: --config {config}: there is no such file.")
     settings = _read(Path(config)) if config else {}
     defaults = {} if "model_name_or_path" in settings else _read(CONFIGS / demo)
-    parser = TrlParser([*dataclasses, ModelConfig])
+    parser = TrlParser([*dataclasses, ModelConfig])  # type: ignore[list-item]
     if unknown := parser.set_defaults_with_config(**defaults | _hardware_defaults()):
         raise ValueError(f"{CONFIGS / demo} has unknown settings: {unknown}")
     try:
@@ -124,7 +124,8 @@ class Progress(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._bar.update()
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **kwargs: Any) -> None:
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
         names = [name for name in logs if name.removeprefix("eval_").startswith(self._shown) and logs[name] is not None]
         if names and state.is_world_process_zero:
             tqdm.write(f"step {state.global_step}/{state.max_steps}  " + "  ".join(f"{n} {logs[n]:.2f}" for n in names))

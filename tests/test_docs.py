@@ -22,7 +22,7 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("package", ["", ".rewards", ".chat", ".mulferl", ".varl", ".noise", ".evaluation"])
+@pytest.mark.parametrize("package", ["", ".rewards", ".chat", ".mulferl", ".varl", ".noise", ".evaluation", ".parts"])
 def test_every_public_name_and_option_is_documented(package):
     module = importlib.import_module(f"trl_feedback{package}")
     names = set(module.__all__)

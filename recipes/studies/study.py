@@ -54,8 +54,8 @@ class TokenBudget(TrainerCallback):
     def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
         self._is_running, self._before_step = True, self.spent
 
-    def on_pre_optimizer_step(self, args: Any, *others: Any, optimizer: Any, **kwargs: Any) -> None:
-        for group in optimizer.param_groups:
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        for group in kwargs["optimizer"].param_groups:
             group["lr"] = args.learning_rate * (1 - self._before_step / self._tokens)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

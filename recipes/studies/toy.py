@@ -22,8 +22,13 @@ def make_tokenizer(pieces: Iterable[str]) -> Any:
 def warm_start(tokenizer: Any, example: Callable[[float], tuple[str, str]], steps: int, seed: int) -> Any:
     """A new two-layer Llama, trained on the replies of `example(share of the steps done)`."""
     torch.manual_seed(seed)
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    tokens = {"vocab_size": len(tokenizer), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
+    sizes: dict[str, Any] = {
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+    }
+    tokens: dict[str, Any] = {"vocab_size": len(tokenizer), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
     model = LlamaForCausalLM(LlamaConfig(**sizes, **tokens, max_position_embeddings=256, initializer_range=0.06))
     optimizer = torch.optim.AdamW(model.parameters(), 4e-3, betas=(0.9, 0.98), fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, 20, steps)

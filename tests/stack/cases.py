@@ -182,7 +182,6 @@ FIXED = {
     "ddp_options": partial(
         fixed, ddp_find_unused_parameters=True, ddp_bucket_cap_mb=1, ddp_broadcast_buffers=False, num_retries=2
     ),
-    "static_graph": partial(fixed, ddp_static_graph=True, num_retries=2),
     "streams_of_several_files": with_streams,
     "expansion_budget": partial(fixed, expansion_budget=2, max_turns=3, num_retries=2),
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),

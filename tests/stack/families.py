@@ -88,8 +88,12 @@ def save_reward_model(folder, tasks, seed):
     inputs = tokenizer(texts, padding=True, padding_side="right", return_tensors="pt")
     labels = torch.tensor([float(example.is_right) for example in examples])
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(40):
-        torch.nn.functional.binary_cross_entropy_with_logits(model(**inputs).logits[:, 0], labels).backward()
+    for _ in range(400):
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(model(**inputs).logits[:, 0], labels)
+        if loss < 0.1:
+            break
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+    assert loss < 0.1
     model.to(torch.bfloat16).save_pretrained(folder)

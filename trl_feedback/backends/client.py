@@ -1,9 +1,11 @@
 """One request to an OpenAI-compatible endpoint, through the official client."""
 
 import os
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-Request: TypeAlias = dict[str, Any]  # the arguments of `chat.completions.create`
+from ..support.records import Options
+
+Request: TypeAlias = Options  # the arguments of `chat.completions.create`
 
 
 class Completion(NamedTuple):

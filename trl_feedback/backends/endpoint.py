@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ..rollouts.tree import NO_IDS, Group, Sample, Text, seats_of
 from ..text.prompts import Prompts
-from .client import Client, EndpointError
+from .client import Client, EndpointError, Request
 from .sampling import Backend, Sampling, seed_of
 
 _TOO_LONG = re.compile(r"context (length|window|size)|maximum.{0,20}(length|tokens)|too long", re.IGNORECASE)
@@ -38,7 +38,7 @@ class EndpointPolicy:
 
     def _request(self, messages: Text, seed: int) -> Sample:
         sampling = self._sampling
-        request = {"model": self._model, "messages": messages, "seed": seed, "top_p": sampling.top_p}
+        request: Request = {"model": self._model, "messages": messages, "seed": seed, "top_p": sampling.top_p}
         request |= {"temperature": sampling.temperature, "max_tokens": sampling.max_completion_length}
         if sampling.chat_template_kwargs:
             request["extra_body"] = {"chat_template_kwargs": sampling.chat_template_kwargs}

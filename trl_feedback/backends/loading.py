@@ -2,16 +2,18 @@
 
 import importlib.util
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from transformers.integrations import deepspeed
 from transformers.utils import cached_file, find_adapter_config_file
 
-Loading: TypeAlias = Mapping[str, Any]  # options for `from_pretrained`, or for vLLM's `LLM`
+from ..support.records import Options
+
+Loading: TypeAlias = Options  # for `from_pretrained`, or for vLLM's `LLM`
 
 
 @contextmanager

@@ -2,10 +2,11 @@
 
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..retry.loop import Policy
 from ..rollouts.tree import Group, Task
+from ..support.records import Options
 from ..text.prompts import Prompts
 
 
@@ -14,7 +15,7 @@ class Sampling:
     max_completion_length: int
     temperature: float = 0.0
     top_p: float = 1.0
-    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    chat_template_kwargs: Options = field(default_factory=dict)
 
     def room_in(self, window: int) -> int:
         """What a model's context leaves for the prompt."""

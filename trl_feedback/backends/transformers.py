@@ -1,7 +1,7 @@
 """Samples from a transformers model that no trainer holds."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -50,7 +50,8 @@ class TransformersGenerator:
         rows = [torch.tensor(ids, device=self._model.device) for ids in contexts]
         ids = pad(rows, self._pad, "left")
         mask = pad(list(map(torch.ones_like, rows)), 0, "left")
-        outputs = self._model.generate(input_ids=ids, attention_mask=mask, synced_gpus=False, **self._options)
+        generate: Callable[..., torch.Tensor] = self._model.generate  # type: ignore[assignment]
+        outputs = generate(input_ids=ids, attention_mask=mask, synced_gpus=False, **self._options)
         return [up_to_stop(row, self._stops) for row in outputs[:, ids.size(1) :].tolist()]
 
     @contextmanager
@@ -96,7 +97,7 @@ def backend(
     batch_size: int,
 ) -> Backend:
     if tokenizer is None:
-        tokenizer = load_tokenizer(model if isinstance(model, str) else model.name_or_path, loading)
+        tokenizer = load_tokenizer(model if isinstance(model, str) else str(model.name_or_path), loading)
     if isinstance(model, str):
         model = load(model, loading)
     prompts = Prompts.of(tokenizer, sampling.room_in(window_of(model)), sampling.chat_template_kwargs)

@@ -5,9 +5,15 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
+from ..rollouts.tree import Task
 from . import options
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+    from ..rewards import CodeReward, MathReward
 
 _BATCH = 64
 
@@ -30,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     logging.getLogger("trl_feedback.rewards.faults").setLevel(logging.ERROR)  # they are listed below
     settings = {"timeout": args.timeout, "workers": args.workers, "max_consecutive_faults": sys.maxsize}
     print(f"Tasks: {len(tasks)}")
-    reward: Any
+    reward: CodeReward | MathReward
     if "tests" in tasks.column_names:
         reward = CodeReward(**settings, allow_unisolated=args.allow_unisolated)
         in_force, missing = reward._sandbox.isolation()
@@ -59,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _grade(
-    reward: Any, tasks: Any, write: Callable[[Mapping[str, Any]], str | None], label: str
+    reward: "CodeReward | MathReward", tasks: "Dataset", write: Callable[[Task], str | None], label: str
 ) -> dict[int, tuple[bool | None, str]]:
     """Whether each row's program is solved (`None` for a fault) and why, for the rows that `write` gives one."""
     from tqdm import tqdm
@@ -77,7 +83,7 @@ def _grade(
     return results
 
 
-def _empty_program(task: Mapping[str, Any]) -> str:
+def _empty_program(task: Task) -> str:
     """Defines the names that the tests use, as functions that do nothing."""
     from ..rewards.code import read_suites
 
@@ -85,12 +91,12 @@ def _empty_program(task: Mapping[str, Any]) -> str:
     return "".join(f"def {name}(*args, **kwargs):\n    pass\n" for name in names) or "pass"
 
 
-def _worked_answer(task: Mapping[str, Any]) -> str:
+def _worked_answer(task: Task) -> str:
     solution = task.get("solution") or ""
     return solution if "\\boxed" in solution else f"$\\boxed{{{task['answer'].strip('$')}}}$"
 
 
-def _list(title: str, tasks: Any, causes: Mapping[int, str]) -> None:
+def _list(title: str, tasks: "Dataset", causes: Mapping[int, str]) -> None:
     print(f"{title}: {len(causes)}")
     for row, cause in sorted(causes.items()):
         name = tasks[row].get("task_id")

@@ -7,9 +7,13 @@ import re
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..support.records import Options
 from . import options
+
+if TYPE_CHECKING:
+    from ..evaluation import Evaluation
 
 _GIVEN_AS_THEY_ARE = """overwrite backend base_url split config limit rounds num_samples k group_by temperature top_p
     max_completion_length feedback_template max_feedback_length seed chat_template_kwargs model_kwargs batch_size
@@ -46,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_sandbox_options(parser)
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _json_object(text: str) -> Options:
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError):
@@ -79,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -> Any:
+def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -> "Evaluation":
     from ..evaluation import Evaluation, evaluate_model, evaluate_samples
 
     if model.endswith(".json"):
@@ -100,7 +104,7 @@ def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -
         raise ValueError("--tasks is needed, such as: --tasks humaneval gsm8k")
     else:
         output = output or _default_output(model, args.tasks)
-        judge = args.judge_model and options.chat_model(args.judge_model, args.judge_base_url)
+        judge = options.chat_model(args.judge_model, args.judge_base_url) if args.judge_model else None
         evaluation = evaluate_model(model, args.tasks, output=output, judge=judge, **given)
     print(f"Saved to {output}")
     return evaluation

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from ..text.quoting import Chat
+
 
 def positive(text: str) -> int:
     if not text.isdigit() or int(text) < 1:
@@ -10,7 +12,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add(parser: Any, name: str, help: str, **options: Any) -> None:
+def add(parser: argparse._ActionsContainer, name: str, help: str, **options: Any) -> None:
     """Add `--some_option`, as TRL spells its own, and `--some-option`."""
     parser.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]), help=help, **options)
 
@@ -27,7 +29,7 @@ def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
     add(parser, "allow_unisolated", "run programs even if this host cannot isolate them", action="store_true")
 
 
-def chat_model(name: str, base_url: str | None) -> Any:
+def chat_model(name: str, base_url: str | None) -> Chat:
     from ..chat import ChatEndpoint, LocalChat
 
     return ChatEndpoint(name, base_url) if base_url else LocalChat(name)

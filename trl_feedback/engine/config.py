@@ -5,12 +5,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
+from transformers.trainer_pt_utils import AcceleratorConfig
 from trl import GRPOConfig
 
 from ..support.counts import require_count
 from ..support.credentials import without_credentials
+from ..support.records import Options
 
 T = TypeVar("T")
 _SUMMARISED = """solved_threshold num_generations generation_batch_size max_completion_length temperature learning_rate
@@ -49,6 +51,12 @@ class FeedbackConfig(GRPOConfig):
             cap. If `None`, the cap is 512, or the first turn's size if that is larger.
     """
 
+    if TYPE_CHECKING:  # as they are once transformers has parsed them
+        accelerator_config: AcceleratorConfig = field(default_factory=AcceleratorConfig)  # type: ignore[assignment]
+        gradient_checkpointing_kwargs: Options | None = None
+        chat_template_kwargs: Options | None = None
+        model_init_kwargs: Options | None = None
+
     solved_threshold: float = option(1.0, "Verifier reward at which an attempt is solved.")
     share_prefixes: bool = option(True, "Run tokens that several rows share through the model once.")
     skip_zero_advantage: bool = option(True, "Skip rows that cannot contribute to the gradient.")
@@ -76,11 +84,11 @@ class FeedbackConfig(GRPOConfig):
                 f"max_completion_length={self.max_completion_length}. Raise it, or leave it unset."
             )
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Options:
         """What trackers are sent. transformers hides `hub_token`, but not a token in `model_init_kwargs`."""
         return {name: without_credentials(value) for name, value in super().to_dict().items()}
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> Options:
         """The method's options, and those of TRL that most shape a run. No path or address is among them."""
         own = [name for name in self.__dataclass_fields__ if name not in FeedbackConfig.__dataclass_fields__]
         values = {name: getattr(self, name) for name in [*own, *_SUMMARISED]}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase, TrainerState
@@ -17,6 +17,7 @@ from ..retry.loop import Expander
 from ..rollouts.advantages import Array, group_advantages
 from ..rollouts.metrics import reward_matrix
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
+from ..support.records import Record
 from ..text.prompts import Prompts
 from ..text.quoting import Chat
 from .bridge.ranks import Ranks
@@ -53,7 +54,7 @@ Selection: TypeAlias = Callable[[Group], None]  # sets `objective`, and any `riv
 Credit: TypeAlias = Callable[[Group], Values]  # what each of one tree's attempts is worth with its retries
 Advantages: TypeAlias = Callable[[Sequence[Group], Comparison], Mapping[Attempt, float]]
 Measure: TypeAlias = Callable[[Sequence[Group]], Mapping[str, float]]
-State: TypeAlias = dict[str, Any]  # as JSON
+State: TypeAlias = Record
 
 
 def verifier_reward(trees: Sequence[Group]) -> Values:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
@@ -21,6 +21,7 @@ from ..packing.sharing import Sharing
 from ..retry.loop import Policy, grow
 from ..rewards.calling import RewardFunction
 from ..rollouts.tree import Group, Task
+from ..support.records import Record
 from ..text.replies import Tool
 from .bridge import generation
 from .bridge.construction import constructing
@@ -30,7 +31,7 @@ from .bridge.logs import TrlLogs
 from .bridge.loss import TrlLoss
 from .bridge.ranks import Ranks
 from .bridge.rewards import TrlRewards
-from .bridge.trainer import Position
+from .bridge.trainer import Position, Rows
 from .config import FeedbackConfig
 from .method import Comparison, Method, Stateful, Toolkit
 from .refusals import refuse
@@ -48,8 +49,8 @@ from .update.start_up import SharingCheck
 if TYPE_CHECKING:
     from peft import PeftConfig, PeftModel
 
-Reward = RewardFunction | PreTrainedModel | str
-Tasks = Dataset | IterableDataset
+Reward: TypeAlias = RewardFunction | PreTrainedModel | str
+Tasks: TypeAlias = Dataset | IterableDataset
 
 
 class FeedbackTrainer(PublishingTrainer):
@@ -171,7 +172,7 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _grow(self, rows: list[Task], method: Method) -> list[Group]:
         is_training, timed = self.model.training, self._reporter.timed
-        size = self.num_generations if is_training else self.num_generations_eval
+        size = self.args.group_size(is_training)
         tasks = self._intake.tasks(rows, size)
         count = self._intake.real_count(tasks, is_training)
         self._reporter.start_batch(count)
@@ -221,7 +222,7 @@ class FeedbackTrainer(PublishingTrainer):
             self.is_in_train = False
             self._forget_step()
 
-    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         with self._reporter.timed("updating"):
             return super().training_step(model, inputs, num_items_in_batch)
 
@@ -249,17 +250,25 @@ class FeedbackTrainer(PublishingTrainer):
             eval_dataset = Dataset.from_list(list(dataset))
         return super().get_eval_dataloader(eval_dataset)
 
-    def evaluation_loop(  # type: ignore[override]
-        self, dataloader: DataLoader[Task], *args: Any, metric_key_prefix: str = "eval", **kwargs: Any
+    def evaluation_loop(
+        self,
+        dataloader: DataLoader[Task],
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
     ) -> EvalLoopOutput:
         self._reporter.forget()
         self._intake.evaluation_tasks_left = self.num_examples(dataloader)
-        output = super().evaluation_loop(dataloader, *args, **kwargs | {"metric_key_prefix": metric_key_prefix})
-        return output._replace(metrics={**(output.metrics or {}), **self._reporter.evaluation(metric_key_prefix)})
+        output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
+        metrics: Record = {**(output.metrics or {}), **self._reporter.evaluation(metric_key_prefix)}
+        return output._replace(metrics=metrics)
 
-    def prediction_step(self, *args: Any, **kwargs: Any) -> tuple[Tensor, None, None]:
+    def prediction_step(
+        self, model: nn.Module, inputs: Rows, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+    ) -> tuple[Tensor, None, None]:
         with self._reporter.timed("updating"):
-            result = super().prediction_step(*args, **kwargs)
+            result = super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
         self._reporter.record_seconds()
         return result
 
@@ -271,9 +280,11 @@ class FeedbackTrainer(PublishingTrainer):
         with self._trl_logs.watching(self._reporter.keep if is_kept else None):
             super().log(logs, start_time)
 
-    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+    def create_model_card(  # type: ignore[override]
+        self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None
+    ) -> None:
         """TRL's card, with the method's settings and any evaluation results."""
-        super().create_model_card(*args, **kwargs)
+        super().create_model_card(model_name, dataset_name, tags)
         if self.is_world_process_zero():
             model_card.extend(self.args, self.card.name, self.reward_func_names, self.state, not self.is_in_train)
 

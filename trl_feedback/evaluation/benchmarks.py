@@ -6,11 +6,12 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from datasets import Dataset
 
 from ..rewards.code import CodeReward, read_suites
+from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Task
 from ..tasks.load import load_tasks
 from ..tasks.own import structured
@@ -65,7 +66,7 @@ def by_name(tasks: Sources) -> dict[str, Source]:
 class Visible(NamedTuple):
     """The tests that give feedback and decide when to stop, and where they and the scoring tests come from."""
 
-    tests: Any
+    tests: Tests
     source: str
     scored_on: str
 

@@ -4,7 +4,6 @@ import itertools
 import sys
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
@@ -12,8 +11,8 @@ from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeRewa
 from ..rewards.calling import verdicts_of
 from ..rewards.countdown import audit, returned_files
 from ..rollouts.tree import Task
-from ..scores.summary import Record
 from ..support.awaiting import resolve
+from ..support.records import Options, Record
 from ..text.quoting import Chat, Conversation, Replies
 from ..text.reasoning import without_reasoning
 from ..varl import SummaryFeatures, edit_distance
@@ -25,7 +24,7 @@ Row = tuple[Task, str]  # a task, and a reply to it
 class Graders:
     def __init__(self, timeout: float, workers: int | None, allow_unisolated: bool, judge: Chat | None) -> None:
         # A task that cannot be graded is counted. Stopping at it would stop every later run there too.
-        limits: dict[str, Any] = {"timeout": timeout, "workers": workers, "max_consecutive_faults": sys.maxsize}
+        limits: Options = {"timeout": timeout, "workers": workers, "max_consecutive_faults": sys.maxsize}
         self.code = CodeReward(**limits, allow_unisolated=allow_unisolated)
         self.maths = MathReward(**limits)
         self._countdown = CountdownReward(**limits, allow_unisolated=allow_unisolated)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from ..scores.evaluation import FORMAT, VERSION, Evaluation, decode
-from ..scores.summary import Record
+from ..support.records import Record
 
 __all__ = ["Evaluation", "Journal"]
 

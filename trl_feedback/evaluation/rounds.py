@@ -9,7 +9,7 @@ from ..retry.failures import RetryFailures
 from ..retry.loop import grow
 from ..rewards.calling import to_grade, verdicts_of
 from ..rollouts.tree import Attempt, Grade, Group, Row, Task, attempts_of
-from ..scores.summary import Record
+from ..support.records import Record
 from .benchmarks import Benchmark, visible_tests
 from .grading import Graders
 from .settings import Settings

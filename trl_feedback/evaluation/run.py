@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
@@ -16,10 +16,10 @@ from ..backends import choice
 from ..backends.sampling import Backend
 from ..retry.contexts import FEEDBACK_TEMPLATE
 from ..rollouts.tree import check_task
-from ..scores.summary import Record
 from ..scores.weights import weights_digest
 from ..support.counts import require_count
 from ..support.credentials import without_credentials
+from ..support.records import Options, Record
 from ..text.quoting import Chat
 from .benchmarks import Benchmark, Sources, by_name
 from .grading import Graders
@@ -55,8 +55,8 @@ def evaluate_model(
     feedback_template: str = FEEDBACK_TEMPLATE,
     max_feedback_length: int = 1024,
     seed: int = 0,
-    chat_template_kwargs: dict[str, Any] | None = None,
-    model_kwargs: dict[str, Any] | None = None,
+    chat_template_kwargs: Options | None = None,
+    model_kwargs: Options | None = None,
     judge: Chat | None = None,
     batch_size: int | None = None,
     timeout: float = 6.0,
@@ -145,7 +145,7 @@ def _identify(
     backend: str,
     base_url: str | None,
     tokenizer: "PreTrainedTokenizerBase | None",
-    loading: dict[str, Any],
+    loading: Options,
 ) -> tuple[str, str | None]:
     """The model's name, and what tells its weights from others of that name."""
     if base_url and backend != "openai":
@@ -153,7 +153,7 @@ def _identify(
     if not isinstance(model, str):
         if backend != "transformers" or tokenizer is None:
             raise ValueError("A loaded model needs the transformers backend, and its tokenizer as processing_class.")
-        return model.config.name_or_path, repr(sum(p.detach().sum().item() for p in model.parameters()))
+        return str(model.config.name_or_path), repr(sum(p.detach().sum().item() for p in model.parameters()))
     if backend == "openai":
         return model, base_url
     if Path(model).is_dir():
@@ -165,7 +165,7 @@ def _identify(
     return model, _hub_commit(model, loading)
 
 
-def _hub_commit(model: str, loading: dict[str, Any]) -> str:
+def _hub_commit(model: str, loading: Options) -> str:
     from transformers.utils import cached_file
 
     cause = ""

@@ -4,15 +4,17 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ..rewards import CodeReward
 from ..scores.estimators import pass_at_k
+from ..support.records import Record
 from ..tasks.files import read_rows
 from .benchmarks import Benchmark, Sources, by_name
 from .results import Evaluation
 from .rounds import describe
 from .run import checked_ks
+
+CodeEval = tuple[dict[str, float], dict[int, list[tuple[int, Record]]]]
 
 
 def evaluate_samples(
@@ -71,15 +73,22 @@ def evaluate_samples(
 
 
 def code_eval(
-    predictions: Sequence[Sequence[str]], references: Sequence[str], k: Sequence[int], **limits: Any
-) -> tuple[dict[str, float], dict[int, list[tuple[int, dict[str, Any]]]]]:
+    predictions: Sequence[Sequence[str]],
+    references: Sequence[str],
+    k: Sequence[int],
+    workers: int | None,
+    timeout: float,
+    allow_unisolated: bool,
+) -> CodeEval:
     """What the `evaluate` module returns: pass@k, and each task's (completion id, result)."""
     programs = [
         (code, {"tests": [tests]}) for codes, tests in zip(predictions, references, strict=True) for code in codes
     ]
-    with CodeReward(**limits, max_consecutive_faults=1) as reward:
+    with CodeReward(
+        workers=workers, timeout=timeout, allow_unisolated=allow_unisolated, max_consecutive_faults=1
+    ) as reward:
         verdicts = iter(reward._run(programs))
-    results: dict[int, list[tuple[int, dict[str, Any]]]] = {}
+    results: dict[int, list[tuple[int, Record]]] = {}
     for task, codes in enumerate(predictions):
         results[task] = []
         for index in range(len(codes)):

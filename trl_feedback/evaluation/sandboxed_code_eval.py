@@ -1,12 +1,11 @@
 """An `evaluate` module. `evaluate.load` runs a copy of this file, so its imports are absolute."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import datasets
 import evaluate
 
-from trl_feedback.evaluation.samples import code_eval
+from trl_feedback.evaluation.samples import CodeEval, code_eval
 
 _INPUTS = """
 Args:
@@ -23,7 +22,7 @@ Returns:
 
 
 class SandboxedCodeEval(evaluate.Metric):
-    def _info(self) -> Any:
+    def _info(self) -> evaluate.MetricInfo:
         text = datasets.Value("string")
         return evaluate.MetricInfo(
             description="Unbiased pass@k of Python programs, which are run in trl_feedback's sandbox.",
@@ -40,6 +39,5 @@ class SandboxedCodeEval(evaluate.Metric):
         num_workers: int | None = None,
         timeout: float = 3.0,
         allow_unisolated: bool = False,
-    ) -> Any:
-        limits = {"workers": num_workers, "timeout": timeout, "allow_unisolated": allow_unisolated}
-        return code_eval(predictions, references, k, **limits)
+    ) -> CodeEval:
+        return code_eval(predictions, references, k, num_workers, timeout, allow_unisolated)

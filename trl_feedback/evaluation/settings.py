@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from ..backends.sampling import Sampling
 from ..support.counts import require_count
+from ..support.records import Options
 
 BACKENDS = ("transformers", "vllm", "openai")
 
@@ -26,8 +26,8 @@ class Settings:
     timeout: float
     judge: str | None
     group_by: str | None
-    chat_template_kwargs: dict[str, Any]
-    model_kwargs: dict[str, Any]
+    chat_template_kwargs: Options
+    model_kwargs: Options
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:

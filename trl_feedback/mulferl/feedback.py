@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..engine.method import State, Toolkit
-from ..rewards.calling import Argument, columns_of
+from ..rewards.calling import columns_of
 from ..rollouts.tree import Group
 from ..support.awaiting import resolve
+from ..support.records import Column
 from .providers import CriticFeedback
 
 logger = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ class FeedbackSource:
         self._failures_in_a_row = state["provider_failures_in_a_row"]
 
 
-def _arguments(groups: Sequence[Group]) -> dict[str, Argument]:
+def _arguments(groups: Sequence[Group]) -> dict[str, Column]:
     arguments = columns_of([group.task for group in groups])
     arguments.update(prompts=copy.deepcopy(arguments["prompts"]), completions=[], verifier_feedback=[])
     for group in groups:

@@ -2,10 +2,9 @@
 
 import re
 from decimal import Decimal
-from typing import Any
 
 from ..rewards.answers.choices import as_letter
-from ..rewards.maths import gold_text
+from ..rewards.maths import Gold, gold_text
 
 _NUMBER = re.compile(r"(?<![\w.^])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _LABELS = re.compile(
@@ -19,7 +18,7 @@ _ANNOUNCEMENT = re.compile(
 )
 
 
-def gives_away(feedback: str, answer: Any, question: str) -> bool:
+def gives_away(feedback: str, answer: Gold, question: str) -> bool:
     """Whether the feedback states the answer.
 
     Any mention counts, unless the question contains the answer too, or the answer is a letter. Then it counts only

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ..rollouts.tree import Text, as_text, question_of
 from ..support.awaiting import resolve
+from ..support.records import Column
 from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import without_reasoning
 
@@ -22,7 +22,7 @@ _MERGE = (
 class VerifierFeedback:
     """Gives a group the feedback that the verifier gave most often to its attempts, such as `CodeReward`'s."""
 
-    def __call__(self, verifier_feedback: Sequence[Sequence[str]], **columns: Any) -> list[str | None]:
+    def __call__(self, verifier_feedback: Sequence[Sequence[str]], **columns: Column) -> list[str | None]:
         counts = (Counter(filter(None, feedback)) for feedback in verifier_feedback)
         return [count.most_common(1)[0][0] if count else None for count in counts]
 
@@ -54,7 +54,7 @@ class CriticFeedback:
         completions: Sequence[Sequence[Text]],
         log_metric: Callable[[str, float], None] | None = None,
         policy_chat: Chat | None = None,
-        **columns: Any,
+        **columns: Column,
     ) -> list[str | None]:
         chat = self.chat or policy_chat
         if chat is None:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..rollouts.tree import Text, as_text
+from ..support.records import Column
 from ..text.reasoning import reasoning_of
 
 
@@ -43,7 +43,7 @@ class SlotTemplate:
         return f"{self.instructions}\n\nProblem: {question}\n\nReply:\n"
 
     def format_reward(
-        self, completions: Sequence[Text], prefill: Sequence[str] | None = None, **columns: Any
+        self, completions: Sequence[Text], prefill: Sequence[str] | None = None, **columns: Column
     ) -> list[float]:
         """A shaping reward: 1 for a reply with one slot, inside one thinking block, and then an answer."""
         think, slot = self.thinking_tag, self.feedback_tag

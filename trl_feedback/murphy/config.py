@@ -76,7 +76,7 @@ class MurphyConfig(FeedbackConfig):
             raise ValueError("credit='trajectory' compares whole chains, so it cannot have an expansion_budget.")
         if self.pruning == "intra" and self.expansion_budget is not None:
             raise ValueError("pruning='intra' could drop the only failures that an expansion_budget retries. Use one.")
-        largest = max(self.num_generations, self.num_retries or 0)
+        largest = max(self.group_size(), self.num_retries or 0)
         if self.pruning == "intra" and (self.pruning_budget or 0) > largest:
             raise ValueError(
                 f"pruning_budget={self.pruning_budget} exceeds the largest group ({largest} attempts), so "

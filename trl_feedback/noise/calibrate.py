@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ..rewards.calling import Argument, RewardFunction, Rewards, apply
+from ..rewards.calling import RewardFunction, Rewards, apply
+from ..support.records import Column
 from .calibration import Calibration
 from .estimates import Counts
 from .examples import Labelled, Source, read_examples
@@ -73,11 +74,11 @@ def score(
     if isinstance(verifier, str) or hasattr(verifier, "forward"):
         from .reward_model import as_function
 
-        verifier = as_function(verifier)
+        verifier = as_function(verifier)  # type: ignore[arg-type]
     scores: Rewards = []
     for start in range(0, len(examples), _BATCH):
         batch = examples[start : start + _BATCH]
-        known: dict[str, Argument] = {"trainer_state": trainer_state}
+        known: dict[str, Column] = {"trainer_state": trainer_state}
         if batch[0].ids is not None:
             known["completion_ids"] = [example.ids for example in batch]
         scores += apply(verifier, [(example.task, example.completion) for example in batch], **known)

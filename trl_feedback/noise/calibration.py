@@ -5,8 +5,8 @@ import math
 import os
 from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
+from ..support.records import Record
 from .correction import Rates
 from .estimates import Counts, Estimates
 
@@ -78,7 +78,7 @@ class Calibration:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
         try:
-            content: dict[str, Any] = json.loads(Path(path).read_text(encoding="utf-8-sig"))
+            content: Record = json.loads(Path(path).read_text(encoding="utf-8-sig"))
             if content["version"] != VERSION:
                 raise ValueError(f"it has format {content['version']}, and this release reads format {VERSION}")
             fields = {name: content[name] for name in cls.__dataclass_fields__}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
-from typing import Any
 
+from ..support.records import Record
 from .correction import Rates
 
 SHRINKAGE = 20.0  # a prior rate counts as this many examples
@@ -52,11 +52,11 @@ class Estimates:
             if stratum is not None:
                 self.strata.setdefault(stratum, Counts()).add(passed, is_right)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Record:
         strata = {name: astuple(counts) for name, counts in self.strata.items()}
         return {"start": self.start, "overall": astuple(self.overall), "strata": strata}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Estimates":
+    def from_state(cls, state: Record) -> "Estimates":
         strata = {name: Counts(*counts) for name, counts in state["strata"].items()}
         return cls(Rates(*state["start"]), Counts(*state["overall"]), strata)

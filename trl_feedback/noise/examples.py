@@ -56,8 +56,12 @@ def _rows(dataset: Source, split: str | None) -> Iterable[tuple[str, Task]]:
             has_labels = path.suffix.lower() not in (".csv", ".tsv")  # a table may just have a title above its tasks
         if has_labels:
             return [(f"{path}, {where}", named(row)) for where, row in read_rows(path, is_labelled)]
-        dataset = load_tasks(dataset, split)
-    return [(f"row {number}", dict(row)) for number, row in enumerate(dataset)]
+        return _numbered(load_tasks(dataset, split))
+    return _numbered(dataset)
+
+
+def _numbered(rows: Iterable[Task]) -> list[tuple[str, Task]]:
+    return [(f"row {number}", dict(row)) for number, row in enumerate(rows)]
 
 
 def _labelled(row: Task) -> Labelled:

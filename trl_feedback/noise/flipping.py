@@ -2,9 +2,10 @@
 
 import os
 import random
-from typing import Any
+from collections.abc import Callable
 
-from ..rewards.calling import checked, name_of
+from ..rewards.calling import Output, checked, name_of
+from ..support.records import Column
 from .correction import Rates
 
 
@@ -15,13 +16,15 @@ class FlippedVerifier:
     like the two rates override them per task.
     """
 
-    def __init__(self, verifier: Any, false_positive_rate: float, false_negative_rate: float, *, seed: int = 0) -> None:
+    def __init__(
+        self, verifier: Callable[..., Output], false_positive_rate: float, false_negative_rate: float, *, seed: int = 0
+    ) -> None:
         self.__name__ = f"flipped_{name_of(verifier)}"
         self._verifier, self._seed = verifier, seed
         self._rates = Rates(false_positive_rate, false_negative_rate).checked()
         self._calls = 0
 
-    def __call__(self, **kwargs: Any) -> list[float | None]:
+    def __call__(self, **kwargs: Column) -> list[float | None]:
         state, self._calls = kwargs.get("trainer_state"), self._calls + 1
         moment = self._calls if state is None else (state.global_step, kwargs.get("prompts"), kwargs.get("completions"))
         rng = random.Random(ascii((self._seed, os.environ.get("RANK", "0"), moment)))

@@ -1,29 +1,32 @@
 """A reward model as a reward function, for calibration outside a trainer."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
 from ..backends.loading import unsharded
 from ..rollouts.tree import Text
+from ..support.records import Column
 
 _BATCH = 8
 
 
-def as_function(model: Any) -> Callable[..., list[float]]:
+def _load(name: str) -> PreTrainedModel:
+    with unsharded():
+        model = AutoModelForSequenceClassification.from_pretrained(name, num_labels=1)
+    return model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def as_function(source: str | PreTrainedModel) -> Callable[..., list[float]]:
     """Scores the text that `GRPOTrainer` would give the model."""
-    if isinstance(model, str):
-        with unsharded():
-            model = AutoModelForSequenceClassification.from_pretrained(model, num_labels=1)
-        model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    model = _load(source) if isinstance(source, str) else source
     tokenizer = AutoTokenizer.from_pretrained(model.config.name_or_path, padding_side="right")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
 
     @torch.no_grad()
-    def reward(prompts: Sequence[Text], completions: Sequence[Any], **columns: Any) -> list[float]:
+    def reward(prompts: Sequence[Text], completions: Column, **columns: Column) -> list[float]:
         wholes = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
         texts = [
             whole if isinstance(whole, str) else tokenizer.apply_chat_template(whole, tokenize=False)

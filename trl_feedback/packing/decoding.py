@@ -127,7 +127,7 @@ def decode(
         logits = step.run(model, layers, input_ids[active, -1:], positions[active], logits_to_keep=1)["logits"]
         # Processors and criteria may hold state for each row, so they see the whole batch.
         scores = torch.zeros(rows, logits.size(-1), device=device).index_copy_(0, active, logits[:, -1].float())
-        scores = logits_processor(input_ids, scores)
+        scores = logits_processor(input_ids, scores)  # type: ignore[arg-type]
         chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0] if generation_config.do_sample else scores.argmax(-1)
         column = torch.full_like(chosen, generation_config.pad_token_id).index_copy_(0, active, chosen[active])
         input_ids, positions = torch.cat([input_ids, column[:, None]], dim=1), positions + 1

@@ -5,12 +5,13 @@ import hashlib
 import json
 from importlib.resources import files
 from string import Template
-from typing import Any
+
+from ..support.records import Record
 
 _SCRIPTS = ("dom.js", "curves.js", "diff.js", "tree.js", "explorer.js")
 
 
-def render(runs: list[dict[str, Any]]) -> str:
+def render(runs: list[Record]) -> str:
     """The data is JSON in which no tag can open, and the page's policy lets only its own script run."""
 
     def read(name: str) -> str:

@@ -7,11 +7,10 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ..rollouts import history, log
+from ..support.records import Json, Record
 
-Record = dict[str, Any]
 _SHOWN = "id group parent turn completion feedback reward solved truncated credit advantage objective".split()
 _TELLTALES = {
     "repair_rate": "MURPHY",
@@ -76,7 +75,7 @@ def _trees(folder: Path) -> list[Record]:
     return trees
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: Json) -> Json:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

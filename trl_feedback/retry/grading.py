@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from ..rewards.calling import Argument, RewardFunction, Timer, arguments_for, call_all, to_grade
+from ..rewards.calling import RewardFunction, Timer, arguments_for, call_all, to_grade
 from ..rollouts.tree import Grade, Row
+from ..support.records import Column
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,13 @@ class FunctionGrader:
     names: Sequence[str]
     verifier: int = 0
     solved_threshold: float = 1.0
-    arguments: Mapping[str, Argument] = field(default_factory=dict)  # such as `trainer_state` and `log_metric`
+    arguments: Mapping[str, Column] = field(default_factory=dict)  # such as `trainer_state` and `log_metric`
     timer: Timer = nullcontext
 
     def grade(self, rows: Sequence[Row]) -> list[Grade]:
-        logged: dict[str, list[Argument]] = defaultdict(list)
+        logged: dict[str, list[Column]] = defaultdict(list)
 
-        def log_extra(column: str, values: Sequence[Argument]) -> None:
+        def log_extra(column: str, values: Sequence[Column]) -> None:
             logged[column].extend(values)
 
         arguments = arguments_for([(row.columns, row.sample.completion) for row in rows])

@@ -4,20 +4,20 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, SupportsFloat, TypeAlias
+from typing import SupportsFloat, TypeAlias
 
 from ..rollouts.tree import Grade, Task, Text
 from ..rollouts.verdict import Verdict
 from ..support.awaiting import resolve
+from ..support.records import Column
 
-Argument: TypeAlias = Any  # a column of the user's dataset, or one of TRL's own arguments
 Rewards: TypeAlias = list[float | None]
 Output: TypeAlias = Iterable[SupportsFloat | None]
 RewardFunction: TypeAlias = Callable[..., Output | Awaitable[Output]]
 Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
 
 
-def columns_of(tasks: Sequence[Task]) -> dict[str, Argument]:
+def columns_of(tasks: Sequence[Task]) -> dict[str, Column]:
     """One list for each column, with `prompt` as `prompts`."""
     names = [name for name in tasks[0] if name not in ("completion", "completion_ids")]
     columns = {name: [task.get(name) for task in tasks] for name in names}
@@ -25,18 +25,18 @@ def columns_of(tasks: Sequence[Task]) -> dict[str, Argument]:
     return columns
 
 
-def arguments_for(rows: Sequence[tuple[Task, Text]]) -> dict[str, Argument]:
+def arguments_for(rows: Sequence[tuple[Task, Text]]) -> dict[str, Column]:
     """For rows of (task, completion), outside a trainer."""
     tasks, completions = zip(*rows, strict=True)
     outside = {"trainer_state": None, "log_metric": _ignore, "log_extra": _ignore}
     return columns_of(tasks) | {"completions": list(completions)} | outside
 
 
-def _ignore(name: str, value: Argument) -> None:
+def _ignore(name: str, value: Column) -> None:
     pass
 
 
-def apply(reward: RewardFunction, rows: Sequence[tuple[Task, Text]], **arguments: Argument) -> Rewards:
+def apply(reward: RewardFunction, rows: Sequence[tuple[Task, Text]], **arguments: Column) -> Rewards:
     """One function's reward for each (task, completion)."""
     if not rows:
         return []
@@ -51,7 +51,7 @@ def verdicts_of(reward: RewardFunction, rows: Sequence[tuple[Task, Text]]) -> li
 def call_all(
     functions: Sequence[RewardFunction],
     names: Sequence[str],
-    arguments: Mapping[str, Argument],
+    arguments: Mapping[str, Column],
     timer: Timer = nullcontext,
 ) -> list[Rewards]:
     """Each function's rewards. The synchronous ones run in turn, and then the asynchronous ones together."""

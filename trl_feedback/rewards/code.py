@@ -4,19 +4,20 @@ import hashlib
 import re
 import textwrap
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from ..rollouts.tree import Text
+from ..rollouts.tree import Task, Text
 from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
+from ..support.records import Column
 from ..text.reasoning import finished
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
 from .programs.execution import Result, run_suite
 from .programs.extraction import extract_code, parse
-from .programs.suites import Suite, read_suite
+from .programs.suites import Suite, Tests, read_suite
 
 _FAILURES_SHOWN = 3
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -36,10 +37,10 @@ class _Memory:
     def __init__(self, step: int | None = None) -> None:
         self.step = step
         self.verdicts: dict[_Job, Verdict | Fault] = {}
-        self._by_identity: dict[tuple[int, ...], tuple[Mapping[str, Any], _Suites]] = {}
+        self._by_identity: dict[tuple[int, ...], tuple[Task, _Suites]] = {}
         self._by_content: dict[bytes, _Suites] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
 
     @property
@@ -47,7 +48,7 @@ class _Memory:
         """A whole evaluation set is graded at one step."""
         return len(self._by_identity) > 1024
 
-    def suites(self, task: Mapping[str, Any]) -> _Suites:
+    def suites(self, task: Task) -> _Suites:
         """Rows of one task usually hold the very same tests, which may be too large to compare each time."""
         identity = tuple(map(id, task.values()))
         if identity not in self._by_identity:
@@ -110,9 +111,9 @@ class CodeReward(PooledReward):
         prompts: Sequence[Text] | None = None,
         completions: Sequence[Text] = (),
         *,
-        tests: Sequence[Any],
+        tests: Sequence[Tests],
         log_metric: Callable[[str, float], None] | None = None,
-        **columns: Any,
+        **columns: Column,
     ) -> list[Verdict | None]:
         completions, step = (
             finished(prompts, completions, columns),
@@ -136,7 +137,7 @@ class CodeReward(PooledReward):
         known = ChainMap(results, memory.verdicts)
         return self._faults.settle([known[job] for job in jobs], log_metric)
 
-    def _run(self, programs: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Verdict | None]:
+    def _run(self, programs: Sequence[tuple[str, Task]]) -> list[Verdict | None]:
         """Grade each (program, task) as it is, with no code extracted from it or put before it."""
         memory = _Memory()
         tasks = [{key: task.get(key) for key in ("tests", *_OPTIONAL)} for _, task in programs]
@@ -144,7 +145,7 @@ class CodeReward(PooledReward):
         results = self._pool.map_distinct(self._grade, jobs)
         return self._faults.settle([results[job] for job in jobs], None)
 
-    def check_task(self, task: Mapping[str, Any]) -> None:
+    def check_task(self, task: Task) -> None:
         """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
         read_suites(task)
 
@@ -166,7 +167,7 @@ class CodeReward(PooledReward):
 _OPTIONAL = ("hidden_tests", "test_setup", "entry_point", "starter_code")
 
 
-def read_suites(task: Mapping[str, Any]) -> _Suites:
+def read_suites(task: Task) -> _Suites:
     """A task's visible and hidden suites."""
     suites = []
     for column in ("tests", "hidden_tests"):

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from ..rollouts.tree import Text, question_of
 from ..rollouts.verdict import Verdict
 from ..support.awaiting import resolve
+from ..support.records import Column
 from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import finished, without_reasoning
 from .faults import Fault, FaultCounter
@@ -56,7 +56,7 @@ class JudgeReward(_Judge):
         super().__init__(chat, max_consecutive_faults)
         self._instruction = f"{question} {_QUOTED} End with a line that says only YES or NO."
 
-    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Any) -> list[Verdict | None]:
+    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Column) -> list[Verdict | None]:
         requests, completions = [], finished(prompts, completions, columns)
         for prompt, completion, answer in zip(
             prompts, completions, columns.get("answer") or [None] * len(prompts), strict=True
@@ -86,7 +86,11 @@ class PairwiseJudgeReward(_Judge):
         self._instruction = f"{question} {_QUOTED} End with a line that says only FIRST or SECOND."
 
     def __call__(
-        self, prompts: Sequence[Text], completions: Sequence[Text], demonstration: Sequence[Text | None], **columns: Any
+        self,
+        prompts: Sequence[Text],
+        completions: Sequence[Text],
+        demonstration: Sequence[Text | None],
+        **columns: Column,
     ) -> list[Verdict | None]:
         completions = finished(prompts, completions, columns)
         rows, requests = [row for row, human in enumerate(demonstration) if human], []

@@ -3,20 +3,22 @@
 import json
 import re
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Any
 
-from ..rollouts.tree import Text
+from ..rollouts.tree import Task, Text
 from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
+from ..support.records import Column, Record
 from ..text.reasoning import finished, without_reasoning
 from .answers.choices import as_letter, chosen_letter
 from .answers.exponents import as_written, written_out
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
+
+Gold = str | int | float | None
 
 _MAX_REPLY = 20_000  # characters, from the end, in which the answer is looked for
 _IN_A_BASE = re.compile(r"\d+_\{?(\d+)\}?")  # math-verify would ignore the base
@@ -60,9 +62,9 @@ class MathReward(PooledReward):
         prompts: Sequence[Text] | None = None,
         completions: Sequence[Text] = (),
         *,
-        answer: Sequence[Any],
+        answer: Sequence[Gold],
         log_metric: Callable[[str, float], None] | None = None,
-        **columns: Any,
+        **columns: Column,
     ) -> list[Verdict | None]:
         if isinstance(answer, str) or len(answer) != len(completions):
             raise ValueError(f"answer must have one entry for each of the {len(completions)} completions.")
@@ -75,7 +77,7 @@ class MathReward(PooledReward):
         results = self._pool.map_distinct(self._grade, jobs)
         return self._faults.settle([results[job] for job in jobs], log_metric)
 
-    def check_task(self, task: Mapping[str, Any]) -> None:
+    def check_task(self, task: Task) -> None:
         """Raise `ValueError` if a dataset row has no answer. The trainers call this before they sample."""
         if not gold_text(task["answer"]):
             raise ValueError(f"'answer' must be a number or non-empty text, but got {task['answer']!r}.")
@@ -106,7 +108,7 @@ class MathReward(PooledReward):
         return _verdict(is_correct, as_written(result["found"] or "", originals))
 
 
-def gold_text(answer: Any) -> str:
+def gold_text(answer: Gold) -> str:
     if isinstance(answer, float):
         return format(Decimal(repr(answer)), "f").removesuffix(".0") if answer == answer else ""
     return str(answer).strip() if isinstance(answer, str | int) else ""
@@ -139,10 +141,10 @@ class _Worker(Helper):
         super().__init__(f"{__package__}.answers.worker", socket.SOCK_STREAM, MEMORY_MB=str(int(memory_mb)))
         self._lines = self.socket.makefile("rb")
 
-    def send(self, request: dict[str, Any]) -> None:
+    def send(self, request: Record) -> None:
         self.socket.sendall(json.dumps(request).encode() + b"\n")
 
-    def receive(self) -> dict[str, Any]:
+    def receive(self) -> Record:
         if not (line := self._lines.readline()):
             raise ConnectionError(f"it ended with status {self.process.wait()}")
         return dict(json.loads(line))

@@ -4,7 +4,8 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+
+from ..support.records import Record
 
 NAME = "_metrics.jsonl"  # outside the rollout log's folder, which Parquet readers open whole
 VERSION = 1
@@ -23,11 +24,11 @@ def numbers(metrics: Mapping[str, float | None]) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if isinstance(value, int | float) and math.isfinite(value)}
 
 
-def read(output_dir: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def read(output_dir: Path) -> tuple[Record, list[Record]]:
     """The latest start, and the metrics that it has not superseded."""
     path = output_dir / NAME
-    start: dict[str, Any] = {}
-    entries: list[dict[str, Any]] = []
+    start: Record = {}
+    entries: list[Record] = []
     for line in path.read_bytes().splitlines() if path.is_file() else []:
         try:
             entry = json.loads(line)

@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..support.records import Record
 from .tree import Group, groups_of
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class RolloutWriter:
         pq.write_table(table, partial, compression="zstd")
         partial.replace(path)
 
-    def _rows(self, tree: Group) -> list[dict[str, Any]]:
+    def _rows(self, tree: Group) -> list[Record]:
         rows, ids = [], {}
         for group in groups_of([tree]):
             for attempt in group.attempts:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..support.records import Column, Record
+
 T = TypeVar("T")
 Ids: TypeAlias = NDArray[np.int32]
 Floats: TypeAlias = NDArray[np.float32]
-Text: TypeAlias = str | list[dict[str, Any]]  # plain text, or chat messages
-Task: TypeAlias = dict[str, Any]  # one row of a dataset
+Text: TypeAlias = str | list[Record]  # plain text, or chat messages
+Task: TypeAlias = dict[str, Column]  # one row of a dataset
 NO_IDS: Ids = np.zeros(0, np.int32)
 
 
@@ -57,7 +59,7 @@ class Grade:
     rewards: tuple[float | None, ...]
     solved: bool = False
     feedback: str = ""
-    extra: dict[str, Any] = field(default_factory=dict)  # columns that reward functions gave to `log_extra`
+    extra: Record = field(default_factory=dict)  # columns that reward functions gave to `log_extra`
     verifier: int = 0  # its place in `rewards`
 
     @property

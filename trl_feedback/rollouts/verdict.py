@@ -1,6 +1,6 @@
 """A reward that carries feedback."""
 
-from typing import Any, Self
+from typing import Self
 
 
 class Verdict(float):
@@ -33,7 +33,7 @@ class Verdict(float):
         """The reward as a plain float."""
         return float(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[float, str, bool | None]]:
         return type(self), (float(self), self.feedback, self.solved)
 
     def __repr__(self) -> str:

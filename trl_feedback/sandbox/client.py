@@ -13,8 +13,8 @@ import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
+from ..support.records import Record
 from .kernel import memory_file
 from .limits import Limits
 from .pool import ROOT, Helper, Pool
@@ -37,7 +37,7 @@ class Outcome:
     seconds: float
     stdout: str
     stderr: str
-    events: list[dict[str, Any]]  # what the test process reported
+    events: list[Record]  # what the test process reported
 
 
 class Sandbox:
@@ -61,11 +61,11 @@ class Sandbox:
         """Run `code` as a program, with `files` (names and texts) beside it."""
         return self._run("script", {"code": code, "files": dict(files or {})}, stdin)
 
-    def run_tests(self, code: str, suite: Mapping[str, Any]) -> Outcome:
+    def run_tests(self, code: str, suite: Record) -> Outcome:
         """Run `suite` in one process against `code` in another."""
         return self._run(suite["kind"], {**suite, "code": code}, "")
 
-    def _run(self, kind: str, job: dict[str, Any], stdin: str, retry: bool = True) -> Outcome:
+    def _run(self, kind: str, job: Record, stdin: str, retry: bool = True) -> Outcome:
         try:
             with self.pool.borrow() as worker:
                 self._require_isolation(worker)
@@ -115,7 +115,7 @@ class _Worker(Helper):
             event["detail"] = self._host_paths.sub("", event.get("detail", ""))
         return Outcome(**reply, stdout=stdout, stderr=self._host_paths.sub("", stderr[-4000:]), events=events)
 
-    def _receive(self) -> dict[str, Any]:
+    def _receive(self) -> Record:
         message = self.socket.recv(65536)
         if not message:
             raise SandboxError(f"a worker ended with status {self.process.wait()}")

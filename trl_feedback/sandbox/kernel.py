@@ -2,7 +2,10 @@
 
 import ctypes
 import os
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO, TypeAlias
+
+_Argument: TypeAlias = "int | bytes | ctypes._CData | ctypes._CArgObject | None"
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 22, 36, 38
 _CLOSE_ON_EXEC = 1
@@ -13,18 +16,18 @@ _syscall, _prctl, _capset = _libc.syscall, _libc.prctl, _libc.capset  # looked u
 _NO_CAPABILITIES = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
 
 
-def _call(function: Any, *args: Any) -> int:
+def _call(function: Callable[..., int], *args: _Argument) -> int:
     result: int = function(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args))
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
-def syscall(*args: Any) -> int:
+def syscall(*args: _Argument) -> int:
     return _call(_syscall, *args)
 
 
-def prctl(option: int, value: int, pointer: Any = 0) -> None:
+def prctl(option: int, value: int, pointer: _Argument = 0) -> None:
     _call(_prctl, option, value, pointer, 0, 0)
 
 

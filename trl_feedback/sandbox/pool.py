@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from ..support.counts import require_count
 
@@ -88,7 +88,7 @@ class Pool(Generic[H]):
         for _ in range(self.size):
             self._idle.put(None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[Callable[[], H], int]]:
         return type(self), (self._start, self.size)
 
     @contextmanager

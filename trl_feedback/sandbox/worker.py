@@ -12,8 +12,8 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
+from ..support.records import Record
 from . import kernel, script
 from .confine import Confinement
 from .limits import Limits
@@ -51,7 +51,7 @@ def main(descriptor: int) -> None:
             os.rmdir(scratch)
 
 
-def _run(job: dict[str, Any], files: list[int], confinement: Confinement, client: int) -> dict[str, Any]:
+def _run(job: Record, files: list[int], confinement: Confinement, client: int) -> Record:
     limits = Limits(**job["limits"])
     stdin, stdout, stderr, source, report = files
     pids: list[int] = []

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from ..support.records import Record
 from . import summary
-from .summary import Record
 
 FORMAT, VERSION = "trl_feedback.evaluation", 1
 FOLDER = "_evaluations"  # inside a model's folder, where its model card looks

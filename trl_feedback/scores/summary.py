@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
+from ..support.records import Record
 from .estimators import CONFIDENCE, mean_with_interval, pass_at_k
 
-Record = dict[str, Any]
+T = TypeVar("T")
 _PLAIN_NUMBERS = ("edit distance", "feature entropy")  # the other metrics are shares
 _GROUP_ORDER = {name: rank for rank, name in enumerate("easy introductory medium interview hard competition".split())}
 
@@ -22,10 +23,10 @@ def task_values(task: Record, kind: str, rounds: Sequence[int], ks: Sequence[int
     return values | task["measures"]
 
 
-def _rows(name: str, tasks: Sequence[tuple[str | None, Mapping[str, Any]]]) -> list[tuple[Record, list[Any]]]:
+def _rows(name: str, tasks: Sequence[tuple[str | None, Mapping[str, T]]]) -> list[tuple[Record, list[T]]]:
     """Each metric's values over all tasks, and then over each group of them."""
     groups = sorted({group for group, _ in tasks if group}, key=lambda group: (_GROUP_ORDER.get(group, 9), group))
-    columns: dict[str | None, dict[str, list[Any]]] = {group: defaultdict(list) for group in [None, *groups]}
+    columns: dict[str | None, dict[str, list[T]]] = {group: defaultdict(list) for group in [None, *groups]}
     for group, values in tasks:
         for metric, value in values.items():
             for part in {None, group}:

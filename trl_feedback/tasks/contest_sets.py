@@ -6,8 +6,9 @@ import json
 import pickle
 import zlib
 from decimal import Decimal
-from typing import Any
+from typing import NoReturn
 
+from ..support.records import Column, Json
 from .files import Row
 from .format import Format, NotGradable, chat, text
 from .function_sets import REPLY_IN_A_BLOCK, fenced, gradable
@@ -36,7 +37,7 @@ def _task(row: Row, question: str, entry_point: str | None) -> Row:
     }
 
 
-def _decoded(row: Row, column: str) -> Any:
+def _decoded(row: Row, column: str) -> Column:
     value = row.get(column)
     if not isinstance(value, str):
         return value
@@ -60,7 +61,7 @@ def _apps(row: Row) -> Row:
     if entry_point and not is_class and all(isinstance(output, list) and len(output) == 1 for output in outputs):
         outputs = [output for (output,) in outputs]
 
-    def as_text(value: Any) -> str:
+    def as_text(value: Json) -> str:
         if entry_point:
             try:
                 return json.dumps(value)
@@ -79,7 +80,7 @@ def _apps(row: Row) -> Row:
 def _livecodebench(row: Row) -> Row:
     entry_point = (_decoded(row, "metadata") or {}).get("func_name")
 
-    def cases(tests: Any) -> list[Row]:
+    def cases(tests: list[Row] | None) -> list[Row]:
         # A call's input has one JSON argument on each line.
         return [
             {
@@ -99,11 +100,11 @@ def _livecodebench(row: Row) -> Row:
 
 
 class _DataOnlyUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"they ask to load {module}.{name}, and only plain text is allowed")
 
 
-def _private_tests(row: Row) -> Any:
+def _private_tests(row: Row) -> list[Row] | None:
     """JSON, or base64 of zlib of a pickled JSON string."""
     packed = row["private_test_cases"]
     if not isinstance(packed, str) or packed.lstrip()[:1] in ("", "["):

@@ -15,7 +15,9 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-Row = dict[str, Any]
+from ..support.records import Column, Json
+
+Row = dict[str, Column]
 Located = tuple[str, Row]  # where a row is, in words, and the row
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -90,15 +92,15 @@ def _json(path: Path) -> Iterator[Located]:
         yield f"row {number}", _object(row, path, f"row {number}")
 
 
-def _wrapped_rows(document: Any) -> list[Any] | None:
+def _wrapped_rows(document: Json) -> list[Json] | None:
     """The rows of `[...]` or of `{"tasks": [...]}`."""
     if isinstance(document, dict) and len(document) == 1:
         (document,) = document.values()
     return document if isinstance(document, list) else None
 
 
-def _loads(text: str, path: Path, line: int | None) -> Any:
-    def unique(pairs: list[tuple[str, Any]]) -> Row:
+def _loads(text: str, path: Path, line: int | None) -> Json:
+    def unique(pairs: list[tuple[str, Json]]) -> Row:
         if len(row := dict(pairs)) < len(pairs):
             raise ValueError("an object has the same key twice")
         return row
@@ -110,7 +112,7 @@ def _loads(text: str, path: Path, line: int | None) -> Any:
         raise ValueError(f"{path}, line {where} is not valid JSON: {getattr(error, 'msg', error)}.") from error
 
 
-def _object(value: Any, path: Path, where: str) -> Row:
+def _object(value: Json, path: Path, where: str) -> Row:
     if not isinstance(value, dict):
         raise ValueError(f"{path}, {where}: expected a JSON object, but got {value!r:.100}.")
     return value

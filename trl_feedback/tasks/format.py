@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from .files import Row
 
@@ -27,7 +26,7 @@ def chat(*paragraphs: str) -> list[dict[str, str]]:
 
 
 def text(row: Row, column: str, required: bool = True) -> str:
-    value: Any = row.get(column)
+    value = row.get(column)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
     if isinstance(value, int | float) and value == value:

@@ -6,11 +6,11 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 from datasets import Dataset
 
+from ..support.records import Column
 from . import bundled, contest_sets, demonstration_sets, exam_sets, function_sets, maths_sets, own
 from .files import SUFFIXES, Located, Row, canonical, read_rows, suffix_of
 from .format import Format, NotGradable
@@ -158,7 +158,7 @@ def _named_as_known(row: Row, form: Format) -> Row:
 def _dataset(name: str, tasks: list[Row], numeric: bool, known: Collection[str]) -> Dataset:
     columns = {}
     for column in dict.fromkeys(column for task in tasks for column in task):
-        values: list[Any] = [task.get(column) for task in tasks]
+        values: Column = [task.get(column) for task in tasks]
         if column in ("tests", "hidden_tests"):
             values = [value or [] for value in values]
             if len({type(case) for value in values for case in value}) > 1:  # asserts in one task, cases in another

@@ -4,14 +4,16 @@ import ast
 import json
 import re
 import unicodedata
-from typing import Any
 
 from ..rewards.code import read_suites
+from ..rewards.programs.suites import Tests
+from ..rollouts.tree import Text
+from ..support.records import Column, Json
 from .files import Row
 from .format import Format, text
 
 
-def structured(value: Any) -> Any:
+def structured(value: Column) -> Column:
     """A list that was saved as text, by `json.dumps` or by pandas, as a list again. Anything else is unchanged."""
     if not (isinstance(value, str) and value.lstrip().startswith("[")):
         return value
@@ -23,7 +25,7 @@ def structured(value: Any) -> Any:
     return value
 
 
-def prompt_of(row: Row) -> Any:
+def prompt_of(row: Row) -> Text:
     prompt = structured(row["prompt"])
     if (
         isinstance(prompt, list)
@@ -34,7 +36,7 @@ def prompt_of(row: Row) -> Any:
     return text(row, "prompt")
 
 
-def _tests(row: Row, column: str) -> Any:
+def _tests(row: Row, column: str) -> Tests:
     tests = structured(row.get(column))
     if isinstance(tests, str):
         return [tests] if tests.strip() else []
@@ -46,7 +48,7 @@ def _tests(row: Row, column: str) -> Any:
 def _case(case: Row, is_call: bool) -> Row:
     """Arrow needs one type in a column, so arguments and results are stored as JSON text."""
 
-    def as_text(value: Any) -> str | None:
+    def as_text(value: Json) -> str | None:
         if is_call and not (isinstance(value, str) and isinstance(case.get("input"), str)):
             return json.dumps(value)
         return "\n".join(map(str, value)) if isinstance(value, list) else None if value is None else str(value)

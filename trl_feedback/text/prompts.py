@@ -1,13 +1,14 @@
 """The one place that turns a prompt into the tokens that a model is given."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..rollouts.tree import NO_IDS, Ids, Text
+from ..support.records import Options
 from .quoting import Conversation
 from .tools import CharacterTools, TextTools, Trimmer
 
@@ -31,7 +32,7 @@ class Prompts:
         cls,
         tokenizer: "PreTrainedTokenizerBase",
         limit: int = sys.maxsize,
-        template_options: Mapping[str, Any] | None = None,
+        template_options: Options | None = None,
     ) -> "Prompts":
         """Outside a trainer. Inside one, TRL renders."""
 

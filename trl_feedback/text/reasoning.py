@@ -6,9 +6,9 @@ its reasoning in a field of its own, or text in which the reasoning stands betwe
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..rollouts.tree import Text, as_text
+from ..support.records import Column
 
 _START = re.compile(r"\s*<think(?:ing)?>")
 _END = re.compile(r"</think(?:ing)?>")
@@ -47,7 +47,7 @@ def as_earlier_turn(completion: Text, truncated: bool) -> str:
     return text if is_malformed else answer.lstrip("\n")
 
 
-def finished(prompts: Sequence[Text] | None, completions: Sequence[Text], columns: Mapping[str, Any]) -> list[Text]:
+def finished(prompts: Sequence[Text] | None, completions: Sequence[Text], columns: Mapping[str, Column]) -> list[Text]:
     """A reward function's completions, with those that are all reasoning made empty.
 
     This package's trainers have done that already. Other callers may give plain prompts that end in `<think>`.

@@ -2,15 +2,16 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from transformers import PreTrainedTokenizerBase
 from trl.chat_template_utils import add_response_schema, get_chat_template_end_of_turn_token_id, parse_response
 
 from ..rollouts.tree import Text, as_text
+from ..support.records import Options
 from .reasoning import REASONING_FIELDS, is_unfinished, reasoning_of
 
-Tool = Callable[..., object]
+Tool: TypeAlias = Callable[..., object]
 _TAGS = ("<think>", "</think>")
 
 
@@ -45,7 +46,8 @@ class ReplyReader:
             return Reply(text)
         if self._parser is None:
             return Reply([{"role": "assistant", "content": text}])
-        completion = [parse_response(self._parser, list(ids), prefix=list(context), tools=self._tools)]
+        tools: list[Options | Tool] | None = [*self._tools] if self._tools else None
+        completion = [parse_response(self._parser, list(ids), prefix=list(context), tools=tools)]
         return Reply(completion, "" if as_text(completion) else reasoning_of(completion))
 
     def is_unfinished(self, context: Sequence[int], ids: Sequence[int], truncated: bool, prefill: str = "") -> bool:

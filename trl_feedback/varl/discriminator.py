@@ -1,5 +1,6 @@
 """A binary classifier of which every rank holds the same whole copy, outside DeepSpeed."""
 
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from transformers.modeling_layers import GenericForSequenceClassification
 
 from ..backends.loading import unsharded
 from ..engine.bridge.ranks import Ranks
+from ..support.records import Options
 from ..text.tools import TextTools
 from .config import VARLConfig
 from .replay import Example
@@ -41,7 +43,8 @@ class Discriminator:
             torch.default_generator.manual_seed(args.seed)
             self.model, has_lora = _build(model, args.discriminator_lora_rank, args.trust_remote_code)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        self.model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+        config: PreTrainedConfig = self.model.config  # type: ignore[assignment]
+        config.get_text_config().pad_token_id = tokenizer.pad_token_id
         self.model.to(args.device).eval()  # with no dropout, it draws no random numbers
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         for parameter in self._trained.values():
@@ -97,9 +100,12 @@ class Discriminator:
             loss.backward()
             total += loss.detach()
         parameters = list(self._trained.values())
+        gradients = []
         for parameter in parameters:
-            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        self._ranks.add_up([total, *(parameter.grad for parameter in parameters)])
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            gradients.append(parameter.grad)
+        self._ranks.add_up([total, *gradients])
         torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -138,7 +144,7 @@ def _build(
             sharded, model = model, type(model)(model.config)  # it was loaded after ZeRO-3 had been configured
         with deepspeed.zero.GatheredParameters(list(sharded.parameters())):
             model.load_state_dict(sharded.state_dict())
-    if "SequenceClassification" not in type(model).__name__ or model.config.num_labels > 2:
+    if "SequenceClassification" not in type(model).__name__ or (model.config.num_labels or 1) > 2:
         raise ValueError(
             f"The discriminator needs a head with one or two labels, but it is a {type(model).__name__} with "
             f"{model.config.num_labels}. Load it with AutoModelForSequenceClassification, or pass its id."
@@ -156,7 +162,7 @@ def _build(
 
 
 def _load(name: str, trust_remote_code: bool) -> PreTrainedModel:
-    options = {"trust_remote_code": trust_remote_code}
+    options: Options = {"trust_remote_code": trust_remote_code}
     config = AutoConfig.from_pretrained(name, **options)
     has_own = type(config) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING or type(config) not in MODEL_MAPPING
     loader = AutoModelForSequenceClassification if has_own else _classifier_for(config)
@@ -168,7 +174,8 @@ def _load(name: str, trust_remote_code: bool) -> PreTrainedModel:
 
 def _classifier_for(config: PreTrainedConfig) -> type[PreTrainedModel]:
     """transformers' generic head, for an architecture such as Gemma 4 that it has not given one."""
-    family = next(cls for cls in MODEL_MAPPING[type(config)].__mro__ if cls.__name__.endswith("PreTrainedModel"))
+    lineage = inspect.getmro(MODEL_MAPPING[type(config)])  # type: ignore[arg-type]
+    family = next(cls for cls in lineage if cls.__name__.endswith("PreTrainedModel"))
     name = family.__name__.replace("PreTrainedModel", "ForSequenceClassification")
     members = {"config_class": type(config), "__module__": family.__module__}
     return type(name, (GenericForSequenceClassification, family), members)

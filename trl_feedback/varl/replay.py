@@ -2,7 +2,9 @@
 
 import random
 from collections import deque
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
+
+from ..support.records import Record
 
 T = TypeVar("T")
 
@@ -58,7 +60,7 @@ class Replay:
         )
         return [own or self.rng.choice(self.demonstrations.items) for _, own in entries], [out for out, _ in entries]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Record:
         reservoir = {"seen": self.reservoir.seen, "items": self.reservoir.items}
         demonstrations = {"seen": self.demonstrations.seen, "items": self.demonstrations.items}
         return {
@@ -68,7 +70,7 @@ class Replay:
             "demonstrations": demonstrations,
         }
 
-    def load(self, state: dict[str, Any]) -> None:
+    def load(self, state: Record) -> None:
         def entries(items: list[list[list[str]]]) -> list[Pair]:
             return [(Example(*output), Example(*own) if own else None) for output, own in items]
 

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..engine.bridge.generation import tokenizer_of
 from ..engine.bridge.hub import Card
+from ..engine.bridge.trainer import Rows
 from ..engine.method import Comparison, Method, Toolkit, keep_all
 from ..engine.run.checkpoints import STATE_NAME
 from ..engine.trainer import FeedbackTrainer
@@ -88,7 +89,7 @@ class VARLTrainer(FeedbackTrainer):
     def check_training_task(self, task: Task) -> None:
         self._examples.check(task)
 
-    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         # In the warm-up the gradient is zero, but weight decay alone would move the policy.
         is_warming_up = self.state.global_step < self.args.discriminator_warmup_steps
         for group in self.optimizer.param_groups if self.optimizer else ():

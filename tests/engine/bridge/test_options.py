@@ -185,6 +185,7 @@ REFUSED = {
     "use_transformers_paged": True,
     "remove_unused_columns": True,
     "fsdp": True,
+    "ddp_static_graph": True,
     "auto_find_batch_size": True,  # by TRL
 }
 
@@ -206,7 +207,7 @@ ELSEWHERE = {
     "stack/cases.py": (
         "ds3_gather_for_generation use_vllm vllm_mode vllm_model_impl vllm_server_base_url "
         "vllm_group_port vllm_max_model_length ddp_find_unused_parameters ddp_bucket_cap_mb "
-        "ddp_broadcast_buffers ddp_static_graph"
+        "ddp_broadcast_buffers"
     ),
 }
 

@@ -41,7 +41,8 @@ def constructing(args: FeedbackConfig) -> Iterator[None]:
             return build(model, **options)
         # vLLM's Transformers backend builds its copy with `from_config`, which ZeRO-3 would shard.
         with unsharded(), _keeping_classes_usable(model):
-            return build(model, **options | {"max_num_seqs": seats(args)})
+            options["max_num_seqs"] = seats(args)
+            return build(model, **options)
 
     beta = args.beta or float(args._needs_reference())  # TRL builds a reference policy only for a KL term
     with swapped(grpo_trainer, VLLMGeneration=start), swapped(args, beta=beta):

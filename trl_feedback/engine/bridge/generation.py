@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
@@ -14,6 +14,7 @@ from ...backends.tokens import Generated, TokenPolicy
 from ...packing import decoding
 from ...rollouts.tree import Group, Ids, Text
 from ...support.peers import split_evenly
+from ...support.records import Options
 from ...text.prompts import Prompts
 from ...text.replies import ReplyReader, end_of_turn
 from ...text.tools import TextTools
@@ -72,7 +73,7 @@ class _Colocated(TrlGenerator):
         """Also records the share of context tokens that vLLM had cached."""
         llm_generate, outputs = self._vllm.llm.generate, []
 
-        def keeping_outputs(*args: Any, **kwargs: Any) -> "list[RequestOutput]":
+        def keeping_outputs(*args: object, **kwargs: object) -> "list[RequestOutput]":
             outputs.extend(llm_generate(*args, **kwargs))
             return outputs
 
@@ -174,7 +175,8 @@ def critic_prompts_for(trainer: TrlTrainer, prompts: Prompts) -> Prompts:
     """The policy as its own critic does not think aloud, and is asked in a form at whose end it stops."""
 
     def render(prompt: Text) -> Ids:
-        with swapped(trainer, chat_template_kwargs=trainer.chat_template_kwargs | {"enable_thinking": False}):
+        options: Options = {**trainer.chat_template_kwargs, "enable_thinking": False}
+        with swapped(trainer, chat_template_kwargs=options):
             return prompts.render(prompt)
 
     # A base model that trains on plain text does not stop at the end of its chat template's turn.

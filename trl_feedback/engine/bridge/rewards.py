@@ -10,10 +10,11 @@ from torch import nn
 from trl.extras.profiling import profiling_context
 
 from ...retry.grading import FunctionGrader
-from ...rewards.calling import Argument, RewardFunction, verifier_index
+from ...rewards.calling import RewardFunction, verifier_index
 from ...rollouts.advantages import Array
 from ...rollouts.tree import Grade, Row, verifier_first
 from ...support.awaiting import loop
+from ...support.records import Column
 from .patching import swapped
 from .trainer import TrlTrainer
 
@@ -53,10 +54,12 @@ class TrlRewards:
         functions: list[RewardFunction] = []
         for place in places:
             function = trainer.reward_funcs[place]
-            if isinstance(function, nn.Module):
-                function = partial(_given, self._model_scores(place, graded, self._ranks.largest_share(rows)))
-            functions.append(function)
-        arguments: dict[str, Argument] = {"trainer_state": trainer.state, "log_metric": trainer._log_metric}
+            if isinstance(function, nn.Module | str):
+                scores = self._model_scores(place, graded, self._ranks.largest_share(rows))
+                functions.append(partial(_given, scores))
+            else:
+                functions.append(function)
+        arguments: dict[str, Column] = {"trainer_state": trainer.state, "log_metric": trainer._log_metric}
         if trainer.environments is not None:
             arguments["environments"] = trainer.environments[: len(graded)]
         names = [trainer.reward_func_names[place] for place in places]
@@ -82,5 +85,5 @@ class TrlRewards:
         return scores[: len(rows)]
 
 
-def _given(scores: list[float], **columns: Argument) -> list[float]:
+def _given(scores: list[float], **columns: Column) -> list[float]:
     return scores

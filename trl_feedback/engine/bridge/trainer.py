@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
@@ -15,11 +15,13 @@ from trl import GRPOTrainer
 
 from ...packing.sharing import Sharing
 from ...rollouts.tree import Task
+from ...support.records import Options
 from ..config import FeedbackConfig
 from .patching import head_tiles_for
 from .ranks import Ranks
 from .streams import WholeStream
 
+Rows: TypeAlias = Any  # a list of tasks, which transformers types as a dict of tensors
 Scores = tuple[Tensor, Tensor | None, Tensor | None]  # log-probabilities, entropies, and a router's loss
 
 
@@ -49,6 +51,7 @@ class TrlTrainer(GRPOTrainer):
     model: PreTrainedModel
     ranks: Ranks
     sharing: Sharing
+    chat_template_kwargs: Options
     _start = Position()
 
     # What the engine implements
@@ -84,10 +87,10 @@ class TrlTrainer(GRPOTrainer):
 
     # Sampling and the loss
 
-    def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Any]:
+    def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Generation]:  # type: ignore[override]
         return {"generation": self._roll_out(inputs)}
 
-    def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
+    def _prepare_inputs(self, generation_batch: Rows) -> dict[str, Work]:  # type: ignore[override]
         """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
         if not self.model.training:
             generation = self._generate_and_score_completions(generation_batch)["generation"]
@@ -106,7 +109,7 @@ class TrlTrainer(GRPOTrainer):
     def compute_loss(
         self,
         model: nn.Module,
-        inputs: dict[str, Any],
+        inputs: dict[str, Work],  # type: ignore[override]
         return_outputs: bool = False,
         num_items_in_batch: Tensor | int | None = None,
     ) -> Tensor:
@@ -114,7 +117,7 @@ class TrlTrainer(GRPOTrainer):
             raise ValueError(f"{type(self).__name__} does not support returning outputs.")
         return inputs["work"].run(model)
 
-    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+    def _get_per_token_logps_and_entropies(
         self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
     ) -> Scores:
         return self._score(model, input_ids, attention_mask, logits_to_keep, self.sharing.packed, **options)
@@ -128,7 +131,7 @@ class TrlTrainer(GRPOTrainer):
 
     # Data
 
-    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> DataLoader[Task]:
+    def _get_dataloader(self, dataset: Dataset | IterableDataset, *args: Any, **kwargs: Any) -> DataLoader[Task]:
         if isinstance(dataset, IterableDataset) and self.ranks.count > 1:
             dataset = WholeStream(dataset)
         return super()._get_dataloader(dataset, *args, **kwargs)
@@ -146,7 +149,7 @@ class TrlTrainer(GRPOTrainer):
 
     # Checkpoints
 
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+    def _save_checkpoint(self, model: nn.Module, trial: Options | None) -> None:
         # A save over an older checkpoint of the same step must not look whole until it is.
         folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
         self.ranks.gather(lambda: (folder / TRAINER_STATE_NAME).unlink(missing_ok=True))

@@ -6,9 +6,10 @@ import math
 import re
 import time
 from pathlib import Path
-from typing import Any
 
 from transformers.trainer import TRAINER_STATE_NAME
+
+from ...support.records import Record
 
 logger = logging.getLogger(__name__)
 
@@ -16,13 +17,13 @@ STATE_NAME = "trl_feedback_state.json"
 VERSION = 1
 
 
-def write_state(checkpoint: Path, method: str, state: dict[str, Any]) -> None:
+def write_state(checkpoint: Path, method: str, state: Record) -> None:
     (checkpoint / STATE_NAME).write_text(
         json.dumps({"version": VERSION, "method": method, "saved_at": time.time(), **state}, indent=2)
     )
 
 
-def read_state(checkpoint: Path, method: str) -> dict[str, Any]:
+def read_state(checkpoint: Path, method: str) -> Record:
     path = checkpoint / STATE_NAME
     if not checkpoint.is_dir():
         raise FileNotFoundError(f"Cannot resume from {checkpoint}: there is no such folder.")
@@ -37,7 +38,7 @@ def read_state(checkpoint: Path, method: str) -> dict[str, Any]:
             "save_only_model. To start a new run from its weights, pass it as the model."
         )
     try:
-        state: dict[str, Any] = json.loads(path.read_text())
+        state: Record = json.loads(path.read_text())
         version, saved_method = state["version"], state["method"]
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"Cannot resume from {checkpoint}: {STATE_NAME} is damaged ({error}).") from error

@@ -2,9 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from packaging.version import Version
 from torch import nn
@@ -12,13 +12,14 @@ from torch.optim import Optimizer
 from transformers import PreTrainedConfig
 
 from ...rewards.calling import RewardFunction
+from ...support.records import Record
 from ..bridge.trainer import TrlTrainer
 from ..config import FeedbackConfig
 from ..refusals import refuse
 from ..update.normalisers import LOSS_TYPES
 from .precision import warn_of_lost_updates
 
-Reward: TypeAlias = RewardFunction | nn.Module
+Reward: TypeAlias = RewardFunction | nn.Module | str
 
 _SUPPLIED_BY_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 _DEPENDS_ON_SPLIT = "it is computed over one forward pass, so the gradient would depend on how a step is split"
@@ -43,6 +44,9 @@ def check_options(args: FeedbackConfig) -> None:
     if args.remove_unused_columns:
         reason = "it would drop the columns that reward functions read"
         raise refuse("remove_unused_columns=True", reason, "Leave it at False")
+    if args.ddp_static_graph:
+        reason = "DDP's static graph fails when a step begins with a pass that does not synchronise"
+        raise refuse("ddp_static_graph", reason, "Leave it unset")
     if args.fsdp:
         raise refuse_fsdp()
     if (
@@ -108,7 +112,7 @@ def check_trainable(model: nn.Module, optimizer: Optimizer | None) -> None:
         )
 
 
-def check_deepspeed(config: Mapping[str, Any], installed: str) -> None:
+def check_deepspeed(config: Record, installed: str) -> None:
     zero = config.get("zero_optimization", {})
     offloads = zero.get("cpu_offload") or (zero.get("offload_optimizer") or {}).get("device") in ("cpu", "nvme")
     if offloads and zero.get("stage") in (1, 2) and Version(installed) < Version("0.19"):
@@ -171,7 +175,7 @@ def check_size(tasks: int, args: FeedbackConfig) -> None:
 
 
 def _required_arguments(function: Reward) -> list[str]:
-    if isinstance(function, nn.Module):
+    if isinstance(function, nn.Module | str):
         return []
     try:
         parameters = inspect.signature(function).parameters.values()

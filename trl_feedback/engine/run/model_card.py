@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from transformers import TrainerState
 
@@ -13,6 +12,7 @@ from ...rollouts.history import numbers
 from ...scores import summary
 from ...scores.evaluation import FOLDER, Evaluation
 from ...scores.weights import weights_digest
+from ...support.records import Options
 from ..config import FeedbackConfig
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def extend(args: FeedbackConfig, method: str, rewards: Sequence[str], state: Tra
     card.write_text(f"{head}{sections}{marker}- trl_feedback: {version('trl_feedback')}\n{tail}", encoding="utf-8")
 
 
-def settings(method: str, values: Mapping[str, Any]) -> str:
+def settings(method: str, values: Options) -> str:
     rows = [[name, repr(value)] for name, value in values.items()]
     return f"### Settings\n\nTrained by `trl_feedback`'s {method} trainer.\n\n{_table([['Option', 'Value'], *rows])}"
 

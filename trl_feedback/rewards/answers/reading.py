@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from math_verify import ExprExtractionConfig, LatexExtractionConfig, parse
-from sympy import Derivative, Eq, Expr, Symbol
+from sympy import Basic, Derivative, Eq, Expr, Symbol
 
 from .decoration import without_decoration
 
-Forms = list[Any]  # math-verify's result: the expression if it could be parsed, then the text if any was found
+Forms = list[Basic]  # math-verify's result: the expression if it could be parsed, then the text if any was found
 _Mode = Literal["first_match", "any_match"]
 
 _LATEX, _PLAIN = LatexExtractionConfig(), ExprExtractionConfig()
@@ -30,7 +30,7 @@ def read_gold(boxed: str) -> Forms:
     return _read_past_decoration(_read_gold, boxed)
 
 
-def read_reply(reply: str, gold: Any) -> Forms:
+def read_reply(reply: str, gold: Basic) -> Forms:
     """Letters at the end are variables if the gold answer has any, and otherwise units."""
     value = gold.rhs if isinstance(gold, Eq) and isinstance(gold.lhs, Symbol) else gold
     return _read_past_decoration(partial(_read_reply, has_variables=bool(getattr(value, "free_symbols", None))), reply)
@@ -75,12 +75,12 @@ def _read_past_decoration(read: Callable[[str], Forms], text: str) -> Forms:
     return again if is_parsed(again) else forms
 
 
-def _whole_answer(text: str, *also: Any) -> str:
+def _whole_answer(text: str, *also: ExprExtractionConfig) -> str:
     """The answer's text, with what math-verify would drop as units."""
     return text_of(_parse(_respelled(text), [_WITH_UNITS, *also], "first_match"))
 
 
-def _parse(text: str, configs: list[Any], mode: _Mode = "any_match") -> Forms:
+def _parse(text: str, configs: list[LatexExtractionConfig | ExprExtractionConfig], mode: _Mode = "any_match") -> Forms:
     """To SymPy, `x` does not depend on `t`, so `dx/dt` would be 0. It becomes a symbol of its own."""
     forms = parse(text, configs, extraction_mode=mode, parsing_timeout=None)
     return [_as_unknowns(form, Derivative, lambda d: d.expr.is_Symbol and d.expr not in d.variables) for form in forms]
@@ -101,7 +101,7 @@ def _respelled(text: str) -> str:
     return _COMMAND_OR_CONSTANT.sub(lambda match: f"\\mathcal{{{match[1]}}}" if match[1] else match[0], text)
 
 
-def _as_unknowns(form: Any, kind: type, is_chosen: Callable[[Any], bool]) -> Any:
+def _as_unknowns(form: Basic, kind: type, is_chosen: Callable[[Basic], bool]) -> Basic:
     """Replace the chosen parts of an expression or an equation with real symbols of the same names."""
     if isinstance(form, Eq):
         return Eq(*(_as_unknowns(side, kind, is_chosen) for side in form.args), evaluate=False)

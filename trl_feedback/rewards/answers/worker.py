@@ -5,10 +5,9 @@ import logging
 import os
 import signal
 import socket
-from typing import Any
 
 from math_verify import verify
-from sympy import Eq, FiniteSet, Float, Interval, Tuple
+from sympy import Basic, Eq, FiniteSet, Float, Interval, Tuple
 
 from ...sandbox.confine import Confinement
 from ...sandbox.limits import Limits
@@ -69,22 +68,22 @@ def _are_equal(gold: Forms, answer: Forms) -> bool:
     return (real_gold, real_answer) != (gold, answer) and bool(verify(real_gold, real_answer, timeout_seconds=None))
 
 
-def _differ_in_scale(gold: Any, answer: Any) -> bool:
+def _differ_in_scale(gold: Basic, answer: Basic) -> bool:
     """math-verify rounds to six decimals, which makes all tiny numbers equal."""
     return _are_real(gold, answer) and bool(0 < abs(gold) < 1e-4 and abs(answer - gold) > 0.01 * abs(gold))
 
 
-def _differ_by_rounding(gold: Any, answer: Any) -> bool:
+def _differ_by_rounding(gold: Basic, answer: Basic) -> bool:
     """In floating point, 9.3 times 10^8 is not quite 930000000."""
     is_inexact = _are_real(gold, answer) and (gold.has(Float) or answer.has(Float))
     return is_inexact and bool(abs(answer.evalf() - gold.evalf()) <= 1e-15 * abs(gold.evalf()))
 
 
-def _are_real(*values: Any) -> bool:
+def _are_real(*values: Basic) -> bool:
     return all(getattr(value, "is_number", False) and value.is_real for value in values)
 
 
-def _is_close(gold: Any, answer: Any, rtol: float, atol: float) -> bool:
+def _is_close(gold: Basic, answer: Basic, rtol: float, atol: float) -> bool:
     """Numbers, or lists of them. Order counts unless one side is a set."""
     if not (rtol or atol):
         return False
@@ -98,7 +97,7 @@ def _is_close(gold: Any, answer: Any, rtol: float, atol: float) -> bool:
     return len(wanted) == len(given) and all(abs(a - b) <= atol + rtol * abs(a) for a, b in pairs)
 
 
-def _numbers(value: Any) -> list[float]:
+def _numbers(value: Basic) -> list[float]:
     if isinstance(value, Interval):  # how a list of two is read
         return [float(value.start), float(value.end)]
     if isinstance(value, Tuple | FiniteSet):

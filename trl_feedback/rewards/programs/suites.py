@@ -7,13 +7,16 @@ import json
 import marshal
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from types import CodeType
 
+from ...support.records import Json, Record
 from .extraction import parse
 from .instrument import compile_tests
+
+Tests = str | Sequence[str] | Sequence[Record] | None
 
 _MODULES = {*sys.stdlib_module_names, "np", "numpy", "pd", "pytest"}
 _BUILTINS = frozenset(vars(builtins))
@@ -24,14 +27,14 @@ class Suite:
     kind: str  # "steps", "pytest", "calls" or "stdio"
     sources: list[str]  # one per case; for pytest, one per test function
     names: list[str] = field(default_factory=list)  # what the tests take from the solution
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Record = field(default_factory=dict)
 
-    def job(self) -> dict[str, Any]:
-        defaults: dict[str, Any] = {"modules": [], "entry_point": None, "alias": None}
+    def job(self) -> Record:
+        defaults: Record = {"modules": [], "entry_point": None, "alias": None}
         return {**defaults, "kind": self.kind, "names": self.names, **self.details}
 
 
-def read_suite(tests: Any, setup: str | None = None, entry_point: str | None = None) -> Suite | None:
+def read_suite(tests: Tests, setup: str | None = None, entry_point: str | None = None) -> Suite | None:
     """`None` if there are no tests. Raises `ValueError`, naming the cause, if they cannot be read."""
     if tests is None or (isinstance(tests, str | list | tuple) and not tests):
         return None
@@ -41,17 +44,20 @@ def read_suite(tests: Any, setup: str | None = None, entry_point: str | None = N
         except ValueError:
             return _read_source((tests,), setup or "", entry_point or None)
         return read_suite(decoded if isinstance(decoded, list) else [tests], setup, entry_point)
-    if isinstance(tests, list | tuple) and all(isinstance(test, str) for test in tests):
-        return _read_source(tuple(tests), setup or "", entry_point or None)
-    if isinstance(tests, list | tuple) and all(isinstance(t, Mapping) and {"input", "output"} <= set(t) for t in tests):
-        return _read_calls(tests, entry_point) if entry_point else _read_stdio(tests)
+    items = tests if isinstance(tests, list | tuple) else [None]
+    sources = [item for item in items if isinstance(item, str)]
+    cases = [dict(item) for item in items if isinstance(item, Mapping) and {"input", "output"} <= set(item)]
+    if len(sources) == len(items):
+        return _read_source(tuple(sources), setup or "", entry_point or None)
+    if len(cases) == len(items):
+        return _read_calls(cases, entry_point) if entry_point else _read_stdio(cases)
     raise ValueError(
         f"tests must be a list of assert statements, or of {{'input', 'output'}} cases, but got {tests!r:.200}"
     )
 
 
-def _read_stdio(tests: Any) -> Suite:
-    def text(value: Any) -> str:
+def _read_stdio(tests: Sequence[Record]) -> Suite:
+    def text(value: Json) -> str:
         if isinstance(value, list):
             return "\n".join(map(text, value)) + "\n"
         if value is None:
@@ -62,7 +68,7 @@ def _read_stdio(tests: Any) -> Suite:
     return Suite("stdio", [stdin for stdin, _ in cases], details={"cases": cases})
 
 
-def _read_calls(tests: Any, entry_point: str) -> Suite:
+def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
     """With an entry point, `input` is the list of arguments and `output` the result, both as JSON text or as values."""
     calls = []
     for test in tests:
@@ -89,7 +95,7 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     names, modules = _solution_names(ast.Module(preamble + body, []), entry_point)
     if entry_point is None and len(names) == 1 and names[0] in _BUILTINS:
         entry_point = names[0]
-    details: dict[str, Any] = {"modules": modules, "entry_point": entry_point}
+    details: Record = {"modules": modules, "entry_point": entry_point}
 
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
     functions = list(_test_functions(body, names))
@@ -125,7 +131,7 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     )
 
 
-def _packed(code: Any) -> str:
+def _packed(code: CodeType | list[CodeType | tuple[CodeType, bool]]) -> str:
     """Tests are compiled once per task here, not once per program in the sandbox, which runs the same Python."""
     return marshal.dumps(code).hex()
 

@@ -2,7 +2,9 @@
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from .values import Value
 
 if TYPE_CHECKING:
     from .peer import Peer
@@ -12,7 +14,7 @@ _DIFFERENCES = ("sub", "xor")
 _ARITHMETIC = ("add", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or")
 _TEXT_TESTS = ("startswith", "endswith")  # their argument is the expected value
 BINARY = {name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_DIFFERENCES, *_ARITHMETIC)}
-FORWARDED: dict[str, Callable[..., Any]] = {
+FORWARDED: dict[str, Callable[..., Value]] = {
     **{f.__name__: f for f in (abs, bool, float, format, hash, int, iter, len, next, repr, reversed, round, str)},
     **{name: getattr(operator, name) for name in ("neg", "pos", "invert", "index", "getitem", "setitem", "delitem")},
     "enter": lambda target: target.__enter__(),
@@ -40,7 +42,7 @@ class Handle:
     def __class__(self) -> type:
         return self._base or Handle
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Value:
         if name.startswith("__") and name not in ("__name__", "__doc__", "__dict__", "__wrapped__"):
             raise AttributeError(name)
         if self._peer.wary and name in _TEXT_TESTS and self._base is not str:
@@ -49,39 +51,39 @@ class Handle:
         object.__setattr__(self, "_used", True)
         return value
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Value) -> None:
         self._peer.ask("setattr", self, name, value)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Value, **kwargs: Value) -> Value:
         return self._peer.call(self, args, kwargs)
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: Value) -> bool:
         if self._base:
             return item in self._plain()
         if self._used or not self._peer.wary:  # a structure that the tests built, such as a trie, not a bare result
             return bool(self._peer.ask("contains", self, item))
         return any(element == item for element in self._peer.ask("iter", self))
 
-    def __instancecheck__(self, instance: Any) -> bool:
+    def __instancecheck__(self, instance: Value) -> bool:
         return type(instance) is Handle and bool(self._peer.ask("isinstance", instance, self))
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    def __exit__(self, kind: Value, error: Value, traceback: Value) -> None:
         self._peer.ask("exit", self)  # the result is ignored, or it could swallow a failed assertion
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> Value:
         return self._peer.ask("copy", self)
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: Value) -> Value:
         return self._peer.ask("deepcopy", self)
 
-    def _plain(self) -> Any:
+    def _plain(self) -> Value:
         value = self._peer.ask("plain", self)
         if type(value) is Handle:
             raise TypeError(f"{self._label} is not plain data")
         return value
 
-    def _operate(self, name: str, other: Any, reflected: bool) -> Any:
-        def ordered(mine: Any) -> tuple[Any, Any]:
+    def _operate(self, name: str, other: Value, reflected: bool) -> Value:
+        def ordered(mine: Value) -> tuple[Value, Value]:
             return (other, mine) if reflected else (mine, other)
 
         if type(other) is Handle or not self._peer.wary:
@@ -95,10 +97,10 @@ class Handle:
 
 
 def _define_methods() -> None:
-    def forward(name: str) -> Callable[..., Any]:
+    def forward(name: str) -> Callable[..., Value]:
         return lambda self, *args: self._peer.ask(name, self, *args)
 
-    def operate(name: str, reflected: bool) -> Callable[..., Any]:
+    def operate(name: str, reflected: bool) -> Callable[..., Value]:
         return lambda self, other: self._operate(name, other, reflected)
 
     for name in FORWARDED:

@@ -12,13 +12,13 @@ from typing import Any
 
 from ..script import describe
 from .handle import BINARY, FORWARDED, Handle
-from .values import CLASSES, Codec, as_plain, plain_base
+from .values import CLASSES, Codec, Value, Wire, as_plain, plain_base
 
 _INCOMING, _OUTGOING = 3, 4
 _MAX_MESSAGE = 64 * 2**20
 # Attributes of these lead to the variables of the tests.
 _OPAQUE = (str, types.ModuleType, types.FrameType, types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+_OPERATIONS: dict[str, Callable[..., Value]] = {
     **BINARY,
     **FORWARDED,
     "await": lambda coroutine: importlib.import_module("asyncio").run(coroutine),
@@ -41,28 +41,28 @@ class PeerGone(BaseException):
 class Peer:
     """`wary` is set in the test process, which treats all that it receives as hostile."""
 
-    def __init__(self, wary: bool, **operations: Callable[..., Any]) -> None:
+    def __init__(self, wary: bool, **operations: Callable[..., Value]) -> None:
         self.wary = wary
         self.gone = False
-        self.last_call: tuple[str, tuple[Any, ...], dict[str, Any]] | None = None
+        self.last_call: tuple[str, tuple[Value, ...], dict[str, Value]] | None = None
         self.printed: Callable[[], str] = str  # what this side has printed since its last message
         self.show: Callable[[str], object] = str  # where to put what the other side printed
         self._operations = _OPERATIONS | operations
         self._reader, self._writer = open(_INCOMING, "rb"), open(_OUTGOING, "wb")  # noqa: SIM115
         self._lock = threading.RLock()
-        self._exported: dict[int, Any] = {}
+        self._exported: dict[int, Value] = {}
         self._imported: dict[int, Any] = {}
 
-    def call(self, function: Handle, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Handle, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
         self.last_call = (function._label, args, kwargs)
         result = self.ask("call", function, args, kwargs)
         return self._awaited(result) if type(result) is Handle and result._label == "coroutine" else result
 
-    async def _awaited(self, coroutine: Handle) -> Any:
+    async def _awaited(self, coroutine: Handle) -> Value:
         """An event loop needs a real coroutine. This one runs the other process's to its end."""
         return self.ask("await", coroutine)
 
-    def ask(self, operation: str, *operands: Any) -> Any:
+    def ask(self, operation: str, *operands: Value) -> Value:
         """Have the other process apply an operation, and serve its own requests until it replies."""
         with self._lock:
             codec = Codec(self._export, self._resolve)
@@ -86,7 +86,7 @@ class Peer:
         while True:
             self._answer(self._receive())
 
-    def _answer(self, message: list[Any]) -> None:
+    def _answer(self, message: list[Wire]) -> None:
         codec = Codec(self._export, self._resolve)
         _, operation, data = message
         operands = codec.decode(data)
@@ -102,7 +102,7 @@ class Peer:
             kind, result = "error", (type(error), details, attributes, str(error), "" if self.wary else describe(error))
         self._send([kind, codec.changes(), codec.encode(result), self.printed()])
 
-    def _send(self, message: list[Any]) -> None:
+    def _send(self, message: list[Wire]) -> None:
         try:
             self._writer.write(json.dumps(message).encode() + b"\n")
             self._writer.flush()
@@ -110,14 +110,14 @@ class Peer:
             self.gone = True
             raise PeerGone from error
 
-    def _receive(self) -> Any:
+    def _receive(self) -> Wire:
         line = b"" if self.gone else self._reader.readline(_MAX_MESSAGE)
         if not line.endswith(b"\n"):
             self.gone = True
             raise PeerGone
         return json.loads(line.decode())
 
-    def _export(self, value: Any) -> list[Any]:
+    def _export(self, value: Value) -> list[Wire]:
         if type(value) is Handle:
             return ["yours", value._number]
         is_class = isinstance(value, type)
@@ -131,7 +131,7 @@ class Peer:
         named = is_class or isinstance(value, types.FunctionType | types.MethodType)
         return ["mine", id(value), base and base.__name__, value.__name__ if named else type(value).__name__]
 
-    def _resolve(self, tag: str, number: int, *details: Any) -> Any:
+    def _resolve(self, tag: str, number: int, *details: Wire) -> Value:
         if tag == "yours":
             return self._exported[number]
         if number not in self._imported and tag == "exception":
@@ -146,7 +146,7 @@ class Peer:
         return self._imported[number]
 
 
-def _nearest_exception_base(kind: type, export: Callable[[Any], list[Any]]) -> list[Any]:
+def _nearest_exception_base(kind: type, export: Callable[[Value], list[Value]]) -> list[Wire]:
     base = next(base for base in kind.__bases__ if issubclass(base, Exception))
     return ["class", base.__name__] if CLASSES.get(base.__name__) is base else export(base)
 
@@ -158,14 +158,14 @@ def _known_exception(module: str, name: str) -> type | None:
     return kind if isinstance(kind, type) and issubclass(kind, Exception) else None
 
 
-def _exception_class(kind: Any) -> type[BaseException]:
+def _exception_class(kind: Value) -> type[BaseException]:
     if not (kind is SystemExit or (isinstance(kind, type) and issubclass(kind, Exception))):
         raise TypeError("not an exception class")
     return kind
 
 
 def _rebuild_error(
-    kind: Any, details: list[Any], attributes: dict[str, Any], message: str, traceback: str
+    kind: Value, details: list[Value], attributes: dict[str, Value], message: str, traceback: str
 ) -> BaseException:
     error = _exception_class(kind).__new__(kind)
     error.args = (message,) if isinstance(error, OSError) else tuple(details)
@@ -176,7 +176,7 @@ def _rebuild_error(
     return error
 
 
-def _check_request(operation: str, operands: tuple[Any, ...]) -> None:
+def _check_request(operation: str, operands: tuple[Value, ...]) -> None:
     """The solution may use the public side of what the tests gave it, and nothing that leads further."""
     if operation not in ("getattr", "setattr"):
         return

@@ -7,7 +7,6 @@ import sys
 import types
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
 
 import pytest
 from _pytest.config import default_plugins
@@ -43,7 +42,7 @@ class _Plugin:
             return types.ModuleType("test_solution")
         return module
 
-    def pytest_pycollect_makemodule(self, module_path: Path, parent: Any) -> Any:
+    def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> pytest.Module:
         load = self._import
 
         class InMemoryModule(pytest.Module):
@@ -53,7 +52,7 @@ class _Plugin:
         return InMemoryModule.from_parent(parent, path=module_path)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_pycollect_makeitem(self, obj: Any) -> list[Any] | None:
+    def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
         """Nothing that the solution defines is a test, whatever its name."""
         return [] if type(obj).__name__ == "Handle" else None
 
@@ -76,13 +75,14 @@ class _Plugin:
         return result
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> pytest.TestReport:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
         """Keeps the error, and spares pytest the work of formatting it."""
         # pytest holds a unittest case's errors apart from the call's.
         failure = call.excinfo or next(iter(getattr(item, "_excinfo", None) or []), None)
         if failure and self._error is None:
             is_expected = item.get_closest_marker("xfail") is not None
             self._error = pytest.xfail.Exception() if is_expected else failure.value
+        assert call.when != "collect"
         return pytest.TestReport(item.nodeid, ("", 0, ""), {}, "failed" if failure else "passed", None, call.when)
 
     def _failing_statement(self, error: BaseException | None) -> str | None:

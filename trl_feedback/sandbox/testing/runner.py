@@ -6,8 +6,8 @@ import math
 import os
 import sys
 from functools import partial
-from typing import Any
 
+from ...support.records import Json
 from .session import Session
 
 _JOB = 5
@@ -51,7 +51,7 @@ def _run_calls(session: Session) -> None:
     session.load()
     session.entry_point()
 
-    def check(arguments: list[Any], expected: Any) -> None:
+    def check(arguments: list[Json], expected: Json) -> None:
         actual = session.entry_point()(*arguments)
         note = session.namespace["__note__"]
         assert same_json(note("Actual", actual), note("Expected", expected))
@@ -63,11 +63,12 @@ def _run_calls(session: Session) -> None:
             return
 
 
-def same_json(actual: Any, expected: Any) -> bool:
+def same_json(actual: object, expected: Json) -> bool:
     """Equality for an expected value that came from JSON, which has no tuples, no exact floats and only text keys."""
     if isinstance(expected, list):
-        is_sequence = isinstance(actual, list | tuple)
-        return is_sequence and len(actual) == len(expected) and all(map(same_json, actual, expected))
+        return (
+            isinstance(actual, list | tuple) and len(actual) == len(expected) and all(map(same_json, actual, expected))
+        )
     if isinstance(expected, dict) and isinstance(actual, dict):
         found = {key if isinstance(key, str) else json.dumps(key): value for key, value in actual.items()}
         return found.keys() == expected.keys() and all(same_json(found[key], expected[key]) for key in expected)

@@ -8,9 +8,10 @@ import sys
 import types
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+from ...support.records import Record
 from .peer import Peer, PeerGone
+from .values import Value
 
 _REPORT = 6
 _ALIASES = {"np": "numpy", "pd": "pandas"}
@@ -19,7 +20,7 @@ _short.maxlist = _short.maxtuple = _short.maxset = _short.maxdict = _short.maxde
 _short.maxstring = _short.maxother = _short.maxlong = 300
 
 
-def show(value: Any) -> str:
+def show(value: Value) -> str:
     text = _short.repr(value)
     return text if len(text) <= 400 else f"{text[:400]}..."
 
@@ -27,16 +28,16 @@ def show(value: Any) -> str:
 class Session:
     """`job` is a suite (see `rewards.suites`) with the solution's `code`."""
 
-    def __init__(self, job: dict[str, Any]) -> None:
+    def __init__(self, job: Record) -> None:
         self.job = job
         self.peer = Peer(wary=True)
         self.peer.show = lambda text: sys.stdout.write(text)  # for tests that capture what the solution prints
-        self.namespace: dict[str, Any] = {"__name__": "test_solution", "__note__": self._note}
-        self._noted: dict[str, Any] = {}
-        self._module: Any = None
-        self._defined: dict[str, Any] = {}
+        self.namespace: dict[str, Value] = {"__name__": "test_solution", "__note__": self._note}
+        self._noted: dict[str, Value] = {}
+        self._module: Value = None
+        self._defined: dict[str, Value] = {}
 
-    def report(self, event: str, **fields: Any) -> None:
+    def report(self, event: str, **fields: str | int | None) -> None:
         os.write(_REPORT, json.dumps({"event": event, **fields}).encode() + b"\n")
 
     def load(self) -> None:
@@ -50,7 +51,7 @@ class Session:
         stand_in = sys.modules["solution"] = types.ModuleType("solution")
         vars(stand_in).update(given, __getattr__=partial(getattr, self._module), __all__=list(given))
 
-    def entry_point(self) -> Any:
+    def entry_point(self) -> Value:
         """The function under test, which may also be a method of a class named `Solution`."""
         name = self.job["entry_point"]
         if name in self._defined:
@@ -59,7 +60,7 @@ class Session:
             return getattr(self._defined["Solution"](), name)
         raise NameError(f"the solution does not define {name!r}")
 
-    def _note(self, label: str, value: Any, first: bool = False) -> Any:
+    def _note(self, label: str, value: Value, first: bool = False) -> Value:
         if first:
             self._noted.clear()
         self._noted[label] = value

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any
+from types import ModuleType
 
 from ..script import execute, new_module
 from .peer import Peer
@@ -13,7 +13,7 @@ _MAX_PRINTED = 2**16
 def main() -> int:
     module, stdout, position = new_module("solution"), sys.stdout, 0
 
-    def load(code: str, names: list[str]) -> tuple[Any, dict[str, Any]]:
+    def load(code: str, names: list[str]) -> tuple[ModuleType, dict[str, object]]:
         execute(code, module)
         return module, {name: vars(module)[name] for name in names if name in vars(module)}
 

@@ -9,13 +9,16 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PosixPath
-from typing import Any
+from typing import Any, TypeAlias
+
+Value: TypeAlias = Any  # whatever a program or its tests made
+Wire: TypeAlias = Any  # JSON from the other process, which may be malformed
 
 _SCALARS = {type(None), bool, int, float, str}
 _MAPPINGS: tuple[type, ...] = (Counter, OrderedDict, defaultdict, dict)
-_MUTABLE: dict[str, Any] = {kind.__name__: kind for kind in (*_MAPPINGS, list, set, deque, bytearray)}
+_MUTABLE: dict[str, Value] = {kind.__name__: kind for kind in (*_MAPPINGS, list, set, deque, bytearray)}
 # For each immutable type: how to take it apart, and how to put it together.
-_IMMUTABLE: dict[type, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
+_IMMUTABLE: dict[type, tuple[Callable[[Value], Value], Callable[..., Value]]] = {
     tuple: (list, lambda *items: items),
     frozenset: (list, lambda *items: frozenset(items)),
     bytes: (lambda value: [value.hex()], bytes.fromhex),
@@ -37,11 +40,11 @@ CLASSES: dict[str, type] = {
     k.__name__: k for k in (*_SCALARS, *_MUTABLE.values(), *_IMMUTABLE, *_EXCEPTIONS, SystemExit, object)
 }
 
-_COPIERS: dict[type, Callable[[Any], Any]] = {int: int.__int__, float: float.__float__, str: str.__str__}
+_COPIERS: dict[type, Callable[[Value], Value]] = {int: int.__int__, float: float.__float__, str: str.__str__}
 _SET_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.items()))
 
 
-def plain_base(value: Any) -> type | None:
+def plain_base(value: Value) -> type | None:
     """The plain type that `value` extends, such as `tuple` for a named tuple, unless it redefines equality."""
     if isinstance(value, _SET_VIEWS):
         return set
@@ -51,22 +54,24 @@ def plain_base(value: Any) -> type | None:
     return None
 
 
-def as_plain(value: Any) -> Any:
-    kind: Any = plain_base(value)
+def as_plain(value: Value) -> Value:
+    kind = plain_base(value)
+    if kind is None:
+        raise TypeError(f"{type(value).__name__} is not plain data")
     return dict(value) if kind is defaultdict else _COPIERS.get(kind, kind)(value)
 
 
 class Codec:
     """Encodes and decodes one call and its reply. Containers are numbered, so aliases and changes in place survive."""
 
-    def __init__(self, export: Callable[[Any], list[Any]], resolve: Callable[..., Any]) -> None:
+    def __init__(self, export: Callable[[Value], list[Value]], resolve: Callable[..., Value]) -> None:
         self._export, self._resolve = export, resolve
-        self._containers: list[Any] = []
+        self._containers: list[Value] = []
         self._numbers: dict[int, int] = {}
-        self._received: list[tuple[Any, list[Any]]] = []
+        self._received: list[tuple[Value, list[Value]]] = []
 
-    def encode(self, value: Any) -> Any:
-        kind: Any = type(value)
+    def encode(self, value: Value) -> Wire:
+        kind: Value = type(value)
         if kind in _SCALARS:
             return value
         name = type(value).__name__
@@ -86,13 +91,13 @@ class Codec:
             return ["numpy", value.dtype.str, list(value.shape), self._encode_all(value.ravel().tolist())]
         return self._export(value)
 
-    def decode(self, data: Any) -> Any:
+    def decode(self, data: Wire) -> Value:
         if type(data) in _SCALARS:
             return data
         tag, *parts = data
         if tag in _MUTABLE:
             option = self.decode(parts[0]) if tag == "deque" else None
-            container: Any = deque(maxlen=option) if tag == "deque" else _MUTABLE[tag]()
+            container: Value = deque(maxlen=option) if tag == "deque" else _MUTABLE[tag]()
             self._number(container)
             if tag == "defaultdict":
                 container.default_factory = self.decode(parts[0])
@@ -109,7 +114,7 @@ class Codec:
             return _numpy_value(parts[0], parts[1], self._decode_all(parts[2]))
         return self._resolve(tag, *parts)
 
-    def changes(self) -> list[Any]:
+    def changes(self) -> list[Wire]:
         """The new contents of each container that was received and has since been changed."""
         return [
             [self._numbers[id(container)], self._encode_all(now)]
@@ -117,26 +122,26 @@ class Codec:
             if list(map(id, now := _contents(container))) != list(map(id, before))
         ]
 
-    def apply(self, changes: list[Any]) -> None:
+    def apply(self, changes: list[Wire]) -> None:
         for number, items in changes:
             _fill(self._containers[number], self._decode_all(items))
 
-    def _number(self, container: Any) -> None:
+    def _number(self, container: Value) -> None:
         self._numbers[id(container)] = len(self._containers)
         self._containers.append(container)
 
-    def _encode_all(self, items: list[Any]) -> list[Any]:
+    def _encode_all(self, items: list[Value]) -> list[Wire]:
         return items if _SCALARS.issuperset(map(type, items)) else [self.encode(item) for item in items]
 
-    def _decode_all(self, items: list[Any]) -> list[Any]:
+    def _decode_all(self, items: list[Value]) -> list[Value]:
         return items if _SCALARS.issuperset(map(type, items)) else [self.decode(item) for item in items]
 
 
-def _contents(container: Any) -> list[Any]:
+def _contents(container: Value) -> list[Value]:
     return [part for item in container.items() for part in item] if isinstance(container, dict) else list(container)
 
 
-def _fill(container: Any, items: list[Any]) -> None:
+def _fill(container: Value, items: list[Value]) -> None:
     container.clear()
     if isinstance(container, dict):
         for key, value in zip(items[::2], items[1::2], strict=True):
@@ -147,7 +152,7 @@ def _fill(container: Any, items: list[Any]) -> None:
         container.extend(items)
 
 
-def _numpy_value(dtype: str, shape: list[int], items: list[Any]) -> Any:
+def _numpy_value(dtype: str, shape: list[int], items: list[Value]) -> Value:
     import numpy
 
     if numpy.dtype(dtype).kind not in "biufcU":

@@ -1,0 +1,44 @@
+"""The rules of docs/contributing.md that import-linter cannot hold."""
+
+import ast
+import inspect
+from collections import Counter
+from pathlib import Path
+
+from transformers import Trainer
+from trl import GRPOTrainer
+
+import trl_feedback
+
+PACKAGE = Path(trl_feedback.__file__).parent
+SOURCES = sorted(PACKAGE.rglob("*.py"))
+OUTSIDE_THE_BRIDGE = [path for path in SOURCES if path.parent.name != "bridge"]
+
+
+def private_attributes(source, owners):
+    nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)]
+    return {node.attr for node in nodes if ast.unparse(node.value) in owners and node.attr.startswith("_")}
+
+
+def test_only_the_bridge_uses_a_private_name_of_trl():
+    theirs = {name for name in dir(GRPOTrainer) if name.startswith("_")}
+    for cls in (GRPOTrainer, Trainer):
+        theirs |= private_attributes(inspect.getsource(cls), {"self"})
+    theirs = {name for name in theirs if not name.startswith("__")}
+    assert {"_compute_loss", "_metrics", "_tokenizer"} < theirs
+    for path in OUTSIDE_THE_BRIDGE:
+        owners = {"trainer", "self._trainer", *(["self", "super()"] if path.name == "trainer.py" else [])}
+        assert not private_attributes(path.read_text(), owners) & theirs, path
+
+
+def test_only_the_bridge_swaps_attributes():
+    assert [path for path in OUTSIDE_THE_BRIDGE if "swapped(" in path.read_text()] == []
+
+
+def test_no_folder_has_more_than_fourteen_source_files():
+    assert max(Counter(path.parent for path in SOURCES).values()) <= 14
+
+
+def test_the_tests_mirror_the_package():
+    packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert packages <= {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")}
