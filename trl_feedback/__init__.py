@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .noise.trainer import NoiseCorrectedGRPOTrainer
     from .rollouts.log import read_rollouts
     from .rollouts.verdict import Verdict
+    from .solving.solver import Solver
     from .tasks.load import load_tasks
     from .varl.config import VARLConfig
     from .varl.trainer import VARLTrainer
@@ -23,6 +24,7 @@ __all__ = [
     "MurphyTrainer",
     "NoiseCorrectedGRPOConfig",
     "NoiseCorrectedGRPOTrainer",
+    "Solver",
     "VARLConfig",
     "VARLTrainer",
     "Verdict",
@@ -38,6 +40,7 @@ _MODULES = {
     "MurphyTrainer": ".murphy.trainer",
     "NoiseCorrectedGRPOConfig": ".noise.config",
     "NoiseCorrectedGRPOTrainer": ".noise.trainer",
+    "Solver": ".solving.solver",
     "VARLConfig": ".varl.config",
     "VARLTrainer": ".varl.trainer",
     "Verdict": ".rollouts.verdict",

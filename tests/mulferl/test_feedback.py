@@ -6,8 +6,8 @@ from tests import kit
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer, read_rollouts
 from trl_feedback.chat import LocalChat
 from trl_feedback.mulferl import CriticFeedback, SlotTemplate
-from trl_feedback.mulferl.leaks import gives_away
 from trl_feedback.rewards import MathReward
+from trl_feedback.rewards.leaks import gives_away
 
 from .common import hints, mulferl, planned
 

@@ -12,6 +12,17 @@ if TYPE_CHECKING:
 BATCH_SIZES = {"transformers": 32, "vllm": 512, "openai": 16}
 
 
+def chosen(name: str | None, model: "str | PreTrainedModel", base_url: str | None) -> str:
+    name = name or ("openai" if base_url else "transformers")
+    if name not in BATCH_SIZES:
+        raise ValueError(f"backend must be one of {', '.join(BATCH_SIZES)}, but got {name!r}.")
+    if base_url and name != "openai":
+        raise ValueError(f"base_url is for an endpoint, but the backend is {name!r}. Leave one of them unset.")
+    if name != "transformers" and not isinstance(model, str):
+        raise ValueError("A loaded model needs the transformers backend, and its tokenizer as processing_class.")
+    return name
+
+
 def start(
     name: str,
     model: "str | PreTrainedModel",

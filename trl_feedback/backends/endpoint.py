@@ -48,7 +48,10 @@ class EndpointPolicy:
             raise EndpointError(f"The endpoint failed: {error}", error.is_refusal) from None
         if completion.finish_reason is None and not completion.text:
             raise EndpointError("The endpoint failed: its reply has no completion.")
-        return Sample(NO_IDS, [{"role": "assistant", "content": completion.text}], completion.finish_reason == "length")
+        if completion.finish_reason in ("abort", "error"):
+            raise EndpointError("The endpoint failed: it broke a reply off.")
+        is_cut = completion.finish_reason in ("length", "content_filter")
+        return Sample(NO_IDS, [{"role": "assistant", "content": completion.text}], is_cut)
 
 
 def backend(model: str, base_url: str | None, sampling: Sampling, concurrency: int) -> Backend:

@@ -1,13 +1,17 @@
 """How to sample outside training. Every backend follows the same settings."""
 
+import math
 import zlib
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..retry.loop import Policy
 from ..rollouts.tree import Group, Task
 from ..support.records import Options
 from ..text.prompts import Prompts
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,12 @@ class Sampling:
     temperature: float = 0.0
     top_p: float = 1.0
     chat_template_kwargs: Options = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.temperature < math.inf and 0 < self.top_p <= 1):
+            raise ValueError(
+                f"temperature must be at least 0 and top_p in (0, 1], but got {self.temperature} and {self.top_p}."
+            )
 
     def room_in(self, window: int) -> int:
         """What a model's context leaves for the prompt."""
@@ -36,10 +46,12 @@ class Backend(NamedTuple):
     policy: Policy
     prompts: Prompts
     needs_chat: bool = False
+    tokenizer: "PreTrainedTokenizerBase | None" = None
 
-    def plant(self, task: Task, name: str) -> Group | None:
+    def plant(self, task: Task, name: str, system_prompt: str | None = None) -> Group | None:
         """The first-turn group of one attempt at a task. `None` if its prompt does not fit."""
-        prompt = task["prompt"]
+        prompt = self.prompts.with_system(task["prompt"], system_prompt)
+        task = task | {"prompt": prompt}
         if self.needs_chat and isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}]
         ids = self.prompts.render(prompt)

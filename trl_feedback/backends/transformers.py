@@ -102,4 +102,4 @@ def backend(
         model = load(model, loading)
     prompts = Prompts.of(tokenizer, sampling.room_in(window_of(model)), sampling.chat_template_kwargs)
     generator = TransformersGenerator(model, tokenizer, sampling, batch_size)
-    return Backend(TokenPolicy(generator, ReplyReader(tokenizer)), prompts)
+    return Backend(TokenPolicy(generator, ReplyReader(tokenizer)), prompts, tokenizer=tokenizer)

@@ -54,4 +54,4 @@ def backend(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sam
     tokenizer = tokenizer or load_tokenizer(model, loading)
     generator = VLLMGenerator(model, stop_tokens(tokenizer, None), sampling, loading)  # vLLM adds the model's own stops
     prompts = Prompts.of(tokenizer, sampling.room_in(generator.window), sampling.chat_template_kwargs)
-    return Backend(TokenPolicy(generator, ReplyReader(tokenizer)), prompts)
+    return Backend(TokenPolicy(generator, ReplyReader(tokenizer)), prompts, tokenizer=tokenizer)

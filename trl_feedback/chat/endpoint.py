@@ -13,18 +13,25 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..backends.client import Client, EndpointError, Request
+from ..support.records import Options
 from ..text.quoting import Conversation
 
 logger = logging.getLogger(__name__)
 
 _CACHE_VERSION = 1
+_CUT_OFF = "the reply was cut off. Raise max_tokens, or switch the model's thinking off"
+_UNFINISHED = {  # by `finish_reason`
+    **dict.fromkeys(["length", "model_length", "max_tokens"], _CUT_OFF),
+    **dict.fromkeys(["abort", "error"], "the server broke the reply off"),
+    "content_filter": "the reply was stopped by a content filter",
+}
 
 
 class ChatEndpoint:
     """Calls an OpenAI-compatible endpoint through the official `openai` client.
 
     Calling it with a list of conversations gives one reply each, or `None` where the request failed or the reply was
-    empty. If none succeeds, it raises `ConnectionError` with the cause.
+    empty, cut off or filtered. Those are not cached. If none succeeds, it raises `ConnectionError` with the cause.
 
     Args:
         model (`str`):
@@ -40,11 +47,17 @@ class ChatEndpoint:
         max_concurrency (`int`, *optional*, defaults to `8`):
             Requests in flight from each process.
         timeout (`float`, *optional*, defaults to `120.0`):
-            Seconds for one try.
+            Seconds for the whole of one try.
         max_retries (`int`, *optional*, defaults to `4`):
             Further tries after a timeout, a rate limit or a server error. They back off, and honour `Retry-After`.
         cache_dir (`str` or `os.PathLike`, *optional*, defaults to `"~/.cache/trl_feedback/replies"`):
             Where replies are kept, so that no request is paid for twice. `None` turns the cache off.
+        chat_template_kwargs (`dict`, *optional*):
+            For the server's chat template. `{"enable_thinking": False}` switches Qwen3's thinking off.
+        reasoning_effort (`str`, *optional*):
+            For OpenAI's reasoning models and gpt-oss, such as `"low"`.
+        extra_body (`dict`, *optional*):
+            Further fields of each request.
     """
 
     def __init__(
@@ -59,11 +72,17 @@ class ChatEndpoint:
         timeout: float = 120.0,
         max_retries: int = 4,
         cache_dir: str | os.PathLike[str] | None = "~/.cache/trl_feedback/replies",
+        chat_template_kwargs: Options | None = None,
+        reasoning_effort: str | None = None,
+        extra_body: Options | None = None,
     ) -> None:
         if max_concurrency < 1:
             raise ValueError(f"max_concurrency must be at least 1, but got {max_concurrency}.")
         self._client = Client(base_url, api_key, timeout, max_retries)
         self._request: Request = {"model": model, "temperature": temperature, "max_tokens": max_tokens}
+        extras = {"chat_template_kwargs": chat_template_kwargs, "reasoning_effort": reasoning_effort}
+        if body := {name: value for name, value in extras.items() if value} | (extra_body or {}):
+            self._request["extra_body"] = body
         self._name, self._max_concurrency = model, max_concurrency
         self._cache = None if cache_dir is None else Path(cache_dir).expanduser()
         self._lock = threading.Lock()
@@ -75,8 +94,11 @@ class ChatEndpoint:
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
         keys = [json.dumps(conversation) for conversation in conversations]
         distinct = dict(zip(keys, conversations, strict=True))
-        with ThreadPoolExecutor(self._max_concurrency) as threads:
+        threads = ThreadPoolExecutor(self._max_concurrency)
+        try:
             results = dict(zip(distinct, threads.map(self._reply, distinct.values()), strict=True))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C
         if causes := [cause for reply, cause in results.values() if reply is None]:
             message = f"{len(causes)} of {len(results)} requests for {self._request['model']} failed: {causes[-1]}"
             if len(causes) == len(results):
@@ -98,9 +120,9 @@ class ChatEndpoint:
             return None, str(error)
         self._count(prompt_tokens=completion.prompt_tokens, completion_tokens=completion.completion_tokens)
         reply = completion.text.strip()
-        if not reply:
+        if cause := _UNFINISHED.get(completion.finish_reason or "", "" if reply else "the reply was empty"):
             self._count(failed_requests=1)
-            return None, "the reply was empty"
+            return None, cause
         if path:
             _write(path, reply)
         return reply, ""

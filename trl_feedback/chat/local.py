@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..backends.sampling import Sampling
+from ..support.records import Options
 from ..text.prompts import Prompts
 from ..text.quoting import Conversation
 from .policy import PolicyChat
@@ -21,12 +22,21 @@ class LocalChat:
             Conversations per batch.
         device (`str`, *optional*):
             If `None`, it is this process's accelerator when it is called, or the CPU.
+        chat_template_kwargs (`dict`, *optional*):
+            For its chat template. `{"enable_thinking": False}` switches Qwen3's thinking off.
         **model_kwargs:
             Passed to `from_pretrained`.
     """
 
     def __init__(
-        self, model: str, *, max_tokens: int = 512, batch_size: int = 8, device: str | None = None, **model_kwargs: Any
+        self,
+        model: str,
+        *,
+        max_tokens: int = 512,
+        batch_size: int = 8,
+        device: str | None = None,
+        chat_template_kwargs: Options | None = None,
+        **model_kwargs: Any,
     ) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -39,7 +49,7 @@ class LocalChat:
         with unsharded():
             self._model = AutoModelForCausalLM.from_pretrained(model, **model_kwargs).eval().requires_grad_(False)
         generator = TransformersGenerator(self._model, tokenizer, Sampling(max_tokens), batch_size, own_defaults=True)
-        prompts = Prompts.of(tokenizer, window_of(self._model) - max_tokens)
+        prompts = Prompts.of(tokenizer, window_of(self._model) - max_tokens, chat_template_kwargs)
         self._chat = PolicyChat(TokenPolicy(generator, ReplyReader(tokenizer)), prompts)
         self._name, self._device = model, device
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..retry.loop import Policy
-from ..rollouts.tree import Group, as_text
+from ..rollouts.tree import Group, Sample, as_text
 from ..text.prompts import Prompts
-from ..text.quoting import Conversation
+from ..text.quoting import Conversation, CutOff
 
 
 @dataclass(frozen=True)
@@ -20,5 +20,10 @@ class PolicyChat:
         groups = [Group({}, prompt, self.prompts.render(prompt)) for prompt in prompts]
         if not groups:
             return []
-        texts = [as_text(sample.completion) if sample else "" for sample in self.policy.sample(groups)]
-        return [text.strip() or None for text in texts]
+        return list(map(_reply, self.policy.sample(groups)))
+
+
+def _reply(sample: Sample | None) -> str | None:
+    if sample is None or not (text := as_text(sample.completion).strip()):
+        return None
+    return CutOff(text) if sample.truncated else text

@@ -3,12 +3,15 @@
 import argparse
 import os
 import sys
+import sysconfig
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
-from . import calibrate, check, evaluate, view
+from . import calibrate, check, evaluate, train, view
 
-_COMMANDS = {"eval": evaluate, "view": view, "calibrate": calibrate, "check": check}
+_COMMANDS = {"train": train, "eval": evaluate, "view": view, "calibrate": calibrate, "check": check}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,6 +33,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("TRL_FEEDBACK_TRACEBACK"):
             raise
-        message = " ".join(str(error).split()) or type(error).__name__
-        print(f"trl-feedback {args.command}: error: {message:.800}", file=sys.stderr)
+        print(f"trl-feedback {args.command}: error: {_describe(error)}", file=sys.stderr)
         return 2
+
+
+def _describe(error: Exception) -> str:
+    """On one line. An error in the user's own code is given with its type and its place."""
+    message = f"{' '.join(str(error).split()) or type(error).__name__:.800}"
+    libraries = (*sysconfig.get_paths().values(), str(Path(__file__).parents[1]), "<")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(libraries) and "-packages/" not in frame.filename and frame.line:
+            return f"{type(error).__name__}: {message} ({frame.filename}, line {frame.lineno}, in {frame.name})"
+    return message

@@ -1,15 +1,16 @@
 """Measure how often a verifier passes wrong answers and fails right ones."""
 
 import argparse
-import importlib
-import os
-import runpy
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+from ..support.naming import FORMS, load_named
 from . import options
+
+if TYPE_CHECKING:
+    from ..rewards.calling import RewardFunction
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     options.add(which, "verifier", "'math', 'code', or a reward function as FILE.py:NAME or MODULE:NAME")
     options.add(which, "reward_model", "a reward model's id or path")
-    options.add(which, "judge_model", "an LLM judge: a local model, or one at --judge_base_url")
-    options.add(parser, "judge_base_url", "an OpenAI-compatible endpoint, whose key is OPENAI_API_KEY")
+    options.add_judge_options(parser, which, "an LLM judge")
     options.add(parser, "output", "where to save the result (default: calibration.json)", default="calibration.json")
     options.add(parser, "split", "the split to load")
     options.add(parser, "limit", "use only the first LIMIT examples", type=options.positive)
@@ -69,23 +69,18 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _verifier(args: argparse.Namespace) -> Any:
+def _verifier(args: argparse.Namespace) -> "RewardFunction | str":
     from ..rewards import CodeReward, JudgeReward, MathReward
 
     if args.reward_model:
         return args.reward_model
     if args.judge_model:
-        return JudgeReward(options.chat_model(args.judge_model, args.judge_base_url))
+        return JudgeReward(options.judge_of(args))
     limits = {"timeout": args.timeout, "workers": args.workers}
     if args.verifier == "math":
         return MathReward(**limits)
     if args.verifier == "code":
         return CodeReward(**limits, all_or_nothing=True, allow_unisolated=args.allow_unisolated)
-    place, _, name = args.verifier.rpartition(":")
-    if not place:
-        raise ValueError(f"--verifier must be math, code, FILE.py:NAME or MODULE:NAME, but got {args.verifier!r}.")
-    sys.path.append(os.getcwd())
-    names = runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))
-    if name not in names:
-        raise ValueError(f"{place} does not define {name!r}.")
-    return names[name]
+    if ":" not in args.verifier:
+        raise ValueError(f"--verifier must be math, code, {FORMS}, but got {args.verifier!r}.")
+    return load_named(args.verifier, "--verifier")

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..rewards import CodeReward, MathReward
+    from ..rewards.kinds import explain, kind_of
     from ..tasks.load import load_tasks
 
     with warnings.catch_warnings(record=True) as caught:
@@ -36,19 +37,19 @@ def run(args: argparse.Namespace) -> int:
     logging.getLogger("trl_feedback.rewards.faults").setLevel(logging.ERROR)  # they are listed below
     settings = {"timeout": args.timeout, "workers": args.workers, "max_consecutive_faults": sys.maxsize}
     print(f"Tasks: {len(tasks)}")
-    reward: CodeReward | MathReward
-    if "tests" in tasks.column_names:
+    kinds = list(map(kind_of, tasks))
+    if not {"code", "maths"}.intersection(kinds):
+        raise ValueError(f"{args.dataset} has neither tests nor answers, so there is nothing to check.")
+    code_rows, maths_rows = ([row for row, own in enumerate(kinds) if own == kind] for kind in ("code", "maths"))
+    print(f"{args.dataset}: {explain(kind for kind in kinds if kind in ('code', 'maths'))}", file=sys.stderr)
+    references = _grade(MathReward(**settings), tasks, maths_rows, _worked_answer, "Reference answers")
+    empty = {}
+    if code_rows:
         reward = CodeReward(**settings, allow_unisolated=args.allow_unisolated)
         in_force, missing = reward._sandbox.isolation()
         print(f"Isolation: {'; '.join(in_force)}", *(f"NOT isolated: {line}" for line in missing), sep="\n")
-        references = _grade(reward, tasks, lambda task: task.get("solution"), "Reference solutions")
-        empty = _grade(reward, tasks, _empty_program, "Empty programs")
-    elif "answer" not in tasks.column_names:
-        raise ValueError(f"{args.dataset} has neither tests nor answers, so there is nothing to check.")
-    else:
-        reward = MathReward(**settings)
-        references = _grade(reward, tasks, _worked_answer, "Reference solutions")
-        empty = {}
+        references |= _grade(reward, tasks, code_rows, lambda task: task.get("solution"), "Reference solutions")
+        empty = _grade(reward, tasks, code_rows, _empty_program, "Empty programs")
 
     failing = {row: cause for row, (solved, cause) in references.items() if not solved}
     trivial = {row: "" for row, (solved, _) in empty.items() if solved}
@@ -65,7 +66,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _grade(
-    reward: "CodeReward | MathReward", tasks: "Dataset", write: Callable[[Task], str | None], label: str
+    reward: "CodeReward | MathReward",
+    tasks: "Dataset",
+    rows: list[int],
+    write: Callable[[Task], str | None],
+    label: str,
 ) -> dict[int, tuple[bool | None, str]]:
     """Whether each row's program is solved (`None` for a fault) and why, for the rows that `write` gives one."""
     from tqdm import tqdm
@@ -73,8 +78,8 @@ def _grade(
     from ..rewards.calling import verdicts_of
 
     results: dict[int, tuple[bool | None, str]] = {}
-    for start in tqdm(range(0, len(tasks), _BATCH), label, unit="batch", leave=False, disable=None):
-        batch = {row: tasks[row] for row in range(start, min(start + _BATCH, len(tasks)))}
+    for start in tqdm(range(0, len(rows), _BATCH), label, unit="batch", leave=False, disable=None):
+        batch = {row: tasks[row] for row in rows[start : start + _BATCH]}
         programs = {row: program for row, task in batch.items() if (program := write(task))}
         verdicts = verdicts_of(reward, [(batch[row], program) for row, program in programs.items()])
         causes = iter(reward._faults.latest)

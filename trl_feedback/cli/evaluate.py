@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _GIVEN_AS_THEY_ARE = """overwrite backend base_url split config limit rounds num_samples k group_by temperature top_p
     max_completion_length feedback_template max_feedback_length seed chat_template_kwargs model_kwargs batch_size
-    timeout workers allow_unisolated""".split()
+    timeout workers allow_unisolated reward_funcs verifier solved_threshold system_prompt settings_from""".split()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,27 +26,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.add_argument("model", help="a checkpoint, adapter or Hub id; a saved evaluation (.json); samples (.jsonl)")
     add("tasks", "short names, Hub ids or local files", nargs="+")
+    add("reward_funcs", "FILE.py:NAME, MODULE:NAME, code or math (default: the grader that the tasks suit)", nargs="+")
+    add("verifier", "which of them decides what is solved (default: as in training, or the first)")
+    add("solved_threshold", "its reward for a solution (default: as in training, or 1)", type=float)
     add("baseline", "another model, or its saved evaluation, to compare with task by task")
     add("output", "the JSON file (default: in MODEL/_evaluations, or ./evaluations); an unfinished one is continued")
     add("overwrite", "start again, in place of the evaluation in --output", action="store_true")
     add("backend", "how to sample (default: transformers)", choices=("transformers", "vllm", "openai"))
     add("base_url", "an OpenAI-compatible endpoint, whose key is OPENAI_API_KEY")
     options.add_task_options(parser, "the split to load (default: test)")
-    add("rounds", "for code, the attempts after which to score (default: 1 3 5)", type=options.positive, nargs="+")
+    add(
+        "rounds",
+        "for code and --reward_funcs, the attempts after which to score (default: 1 3 5)",
+        type=options.positive,
+        nargs="+",
+    )
     add("num_samples", "samples of each task (default: 1)", type=options.positive)
     add("k", "the values of k for pass@k", type=options.positive, nargs="+")
     add("group_by", "also score by this column (default: difficulty, if there is one)")
     add("temperature", "default: 0 for one sample, and 0.8 for more", type=float)
     add("top_p", "default: 1", type=float)
-    add("max_completion_length", "tokens in a reply (default: 1024)", type=options.positive)
-    add("feedback_template", "the message that asks for a retry, with {feedback} in it (default: MURPHY's)")
-    add("max_feedback_length", "tokens of feedback for one attempt (default: 1024)", type=options.positive)
+    add("max_completion_length", "tokens in a reply (default: as in training, or 1024)", type=options.positive)
+    add("feedback_template", "the message that asks for a retry, with {feedback} in it (default: as in training)")
+    add("system_prompt", "a system message for every task (default: as in training)")
+    add("settings_from", "the saved model whose training settings to use (default: MODEL)")
+    add(
+        "max_feedback_length",
+        "tokens of feedback for one attempt (default: as in training, or 1024)",
+        type=options.positive,
+    )
     add("seed", "default: 0", type=int)
     add("chat_template_kwargs", """JSON, such as '{"enable_thinking": false}'""", type=_json_object)
     add("model_kwargs", "JSON for from_pretrained, or for vLLM's LLM", type=_json_object)
     add("batch_size", "samples at once (default: 32; 512 for vLLM; 16 for an endpoint)", type=options.positive)
-    add("judge_model", "an LLM judge, for the win rate: a local model, or one at --judge_base_url")
-    add("judge_base_url", "an OpenAI-compatible endpoint, whose key is OPENAI_API_KEY")
+    options.add_judge_options(parser, parser, "an LLM judge, for the win rate")
     options.add_sandbox_options(parser)
 
 
@@ -72,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
         print(options.printable(note))
     if args.baseline:
         beside = args.output and Path(args.output).with_suffix(".baseline.json")
-        baseline = baseline or _evaluate(args, args.baseline, beside)
+        baseline = baseline or _evaluate(_for_baseline(args, evaluation), args.baseline, beside)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             rows = evaluation.compare(baseline)
@@ -81,6 +94,13 @@ def run(args: argparse.Namespace) -> int:
         for warning in caught:
             print(f"warning: {warning.message}", file=sys.stderr)
     return 0
+
+
+def _for_baseline(args: argparse.Namespace, evaluation: "Evaluation") -> argparse.Namespace:
+    """A baseline is prompted as the model is, or the difference would also be one of prompts and limits."""
+    if args.settings_from or "as_trained" not in evaluation.settings or args.baseline.endswith((".jsonl", ".jsonl.gz")):
+        return args
+    return argparse.Namespace(**vars(args) | {"settings_from": evaluation.settings["model"]})
 
 
 def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -> "Evaluation":
@@ -104,7 +124,7 @@ def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -
         raise ValueError("--tasks is needed, such as: --tasks humaneval gsm8k")
     else:
         output = output or _default_output(model, args.tasks)
-        judge = options.chat_model(args.judge_model, args.judge_base_url) if args.judge_model else None
+        judge = options.judge_of(args) if args.judge_model else None
         evaluation = evaluate_model(model, args.tasks, output=output, judge=judge, **given)
     print(f"Saved to {output}")
     return evaluation

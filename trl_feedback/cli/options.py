@@ -29,10 +29,18 @@ def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
     add(parser, "allow_unisolated", "run programs even if this host cannot isolate them", action="store_true")
 
 
-def chat_model(name: str, base_url: str | None) -> Chat:
-    from ..chat import ChatEndpoint, LocalChat
+def add_judge_options(parser: argparse.ArgumentParser, models: argparse._ActionsContainer, purpose: str) -> None:
+    """`models` is the group to which the judge's name belongs."""
+    help = f"{purpose}: a local model, one at --judge_base_url, or a chat function as FILE.py:NAME or MODULE:NAME"
+    models.add_argument("--judge_model", "--judge-model", "--judge", help=help)
+    add(parser, "judge_base_url", "an OpenAI-compatible endpoint, whose key is OPENAI_API_KEY")
+    add(parser, "no_judge_thinking", "switch its thinking off, where its chat template can", action="store_true")
 
-    return ChatEndpoint(name, base_url) if base_url else LocalChat(name)
+
+def judge_of(args: argparse.Namespace) -> Chat:
+    from ..chat.choice import named_chat
+
+    return named_chat(args.judge_model, args.judge_base_url, thinking=not args.no_judge_thinking)
 
 
 def printable(text: str) -> str:

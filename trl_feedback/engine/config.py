@@ -49,6 +49,8 @@ class FeedbackConfig(GRPOConfig):
         vllm_max_num_seqs (`int`, *optional*):
             Most attempts that colocated vLLM decodes at once. It gets as many as the widest turn needs, up to this
             cap. If `None`, the cap is 512, or the first turn's size if that is larger.
+        system_prompt (`str`, *optional*):
+            A system message for every task. It is saved with the model, so evaluation and `Solver` use it too.
     """
 
     if TYPE_CHECKING:  # as they are once transformers has parsed them
@@ -65,6 +67,7 @@ class FeedbackConfig(GRPOConfig):
     max_logged_trees: int = option(16, "Trees per step in the rollout log: 0 for none, -1 for all.")
     vllm_max_num_seqs: int | None = option(None, "Most attempts that colocated vLLM decodes at once. Default: 512.")
     verifier: str | None = option(None, "The reward function that decides what is solved. Default: the first.")
+    system_prompt: str | None = option(None, "A system message for every task.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,6 +96,10 @@ class FeedbackConfig(GRPOConfig):
         own = [name for name in self.__dataclass_fields__ if name not in FeedbackConfig.__dataclass_fields__]
         values = {name: getattr(self, name) for name in [*own, *_SUMMARISED]}
         return {name: value for name, value in values.items() if not name.endswith("_file")}
+
+    def _retrying(self) -> Options:
+        """How the method shows feedback, as fields of `Habits`."""
+        return {}
 
     def group_size(self, is_training: bool = True) -> int:
         return (self.num_generations if is_training else self.num_generations_eval) or self.num_generations or 1

@@ -16,10 +16,11 @@ from trl import GRPOConfig
 from trl.trainer.grpo_trainer import EnvironmentFactory, RolloutFunc
 from trl.trainer.utils import get_config_model_id
 
+from ..backends.habits import Habits
 from ..chat.policy import PolicyChat
 from ..packing.sharing import Sharing
 from ..retry.loop import Policy, grow
-from ..rewards.calling import RewardFunction
+from ..rewards.calling import RewardFunction, verifier_index
 from ..rollouts.tree import Group, Task
 from ..support.records import Record
 from ..text.replies import Tool
@@ -214,6 +215,7 @@ class FeedbackTrainer(PublishingTrainer):
         if checkpoint:
             step, position = self._checkpointer.load(checkpoint, isinstance(self.train_dataset, IterableDataset))
         self._has_trained = True
+        self._habits.attach(self.model)
         self._start_at(position)
         self.ranks.from_first(lambda: self._reporter.start_training(step, self.card.name))
         try:
@@ -287,6 +289,17 @@ class FeedbackTrainer(PublishingTrainer):
         super().create_model_card(model_name, dataset_name, tags)
         if self.is_world_process_zero():
             model_card.extend(self.args, self.card.name, self.reward_func_names, self.state, not self.is_in_train)
+            model_card.add_usage(self.args.folder, getattr(self, "hub_model_id", None))
+
+    @property
+    def _habits(self) -> Habits:
+        args, names = self.args, self.reward_func_names
+        verifier = Path(names[verifier_index(args.verifier, names)]).name if names else None
+        shared = ("system_prompt", "chat_template_kwargs", "max_completion_length", "solved_threshold")
+        return Habits.among({name: getattr(args, name) for name in shared} | args._retrying() | {"verifier": verifier})
+
+    def _save_beside_weights(self, folder: Path) -> None:
+        self._habits.save(folder)
 
     def _files_to_upload(self, folder: Path, is_checkpoint: bool) -> set[str]:
         return self._uploads.choose(folder, is_checkpoint)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -11,16 +12,18 @@ from typing import NamedTuple, TypeAlias
 from datasets import Dataset
 
 from ..rewards.code import CodeReward, read_suites
+from ..rewards.kinds import OWN_REWARD, explain, kind_of
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Task
+from ..tasks.cells import structured
 from ..tasks.load import load_tasks
-from ..tasks.own import structured
 from .examples import docstring_examples
+
+logger = logging.getLogger(__name__)
 
 Source: TypeAlias = str | os.PathLike[str] | Dataset
 Sources: TypeAlias = Source | Iterable[Source] | Mapping[str, Source]
 
-_KINDS = {"code": {"tests"}, "countdown": {"numbers", "target"}, "maths": {"answer"}, "writing": {"demonstration"}}
 _LOADS = "only that the program loads"
 
 
@@ -32,23 +35,42 @@ class Benchmark:
     digests: list[str]  # of each task's content, by which two evaluations are paired
     notes: list[str]
 
-    @classmethod
-    def of(cls, name: str, source: Source, split: str, config: str | None, limit: int | None) -> "Benchmark":
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            if isinstance(source, Dataset):
-                tasks = source.select(range(min(limit or len(source), len(source))))
-            else:
-                tasks = load_tasks(source, split, config=config, limit=limit)
-        notes = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
-        kind = next((kind for kind, columns in _KINDS.items() if columns <= set(tasks.column_names)), None)
-        if kind is None or "prompt" not in tasks.column_names or not len(tasks):
-            raise ValueError(
-                f"{name} needs rows with 'prompt' and one of 'tests', 'answer' and 'demonstration', but has "
-                f"{len(tasks)} rows of {tasks.column_names}."
-            )
-        texts = (json.dumps(task, sort_keys=True, default=str) for task in tasks)
-        return cls(name, kind, tasks, [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts], notes)
+
+def benchmarks_of(
+    name: str, source: Source, split: str, config: str | None, limit: int | None, own_reward: bool = False
+) -> list[Benchmark]:
+    """One for each kind of task in the source. With `own_reward`, all are of the kind "own"."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if isinstance(source, Dataset):
+            tasks = source.select(range(min(limit or len(source), len(source))))
+        else:
+            tasks = load_tasks(source, split, config=config, limit=limit, own_reward=own_reward)
+    notes = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
+    if "prompt" not in tasks.column_names or not len(tasks):
+        raise ValueError(f"{name} needs rows with 'prompt', but has {len(tasks)} rows of {tasks.column_names}.")
+    kinds = ["own"] * len(tasks) if own_reward else _kinds(name, tasks)
+    if not own_reward and (isinstance(source, Dataset) or os.path.exists(source)):  # a named set's grader is known
+        logger.warning(f"{name}: {explain(kinds)} {OWN_REWARD}")
+    benchmarks = []
+    for kind in dict.fromkeys(kinds):
+        part = tasks.select([row for row, own in enumerate(kinds) if own == kind])
+        texts = (json.dumps(task, sort_keys=True, default=str) for task in part)
+        digests = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+        label = name if len(part) == len(tasks) else f"{name}, {kind}"
+        benchmarks.append(Benchmark(label, kind, part, digests, [] if benchmarks else notes))
+    return benchmarks
+
+
+def _kinds(name: str, tasks: Dataset) -> list[str]:
+    """A task that fills no grader's columns is of the kind that the dataset's columns suggest, and fails its check."""
+    by_columns = kind_of(dict.fromkeys(tasks.column_names, True))
+    if by_columns is None:
+        raise ValueError(
+            f"{name} needs rows with 'prompt' and one of 'tests', 'answer' and 'demonstration', but has "
+            f"{len(tasks)} rows of {tasks.column_names}. {OWN_REWARD}"
+        )
+    return [kind_of(task) or by_columns for task in tasks]
 
 
 def by_name(tasks: Sources) -> dict[str, Source]:

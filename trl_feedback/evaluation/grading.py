@@ -70,6 +70,7 @@ def _measures(task: Task, attempts: Sequence[Record]) -> dict[str, float]:
     words = [without_reasoning(attempt["reply"]).split() for attempt in attempts]
     summaries = [attempt["summary"] for attempt in attempts if attempt.get("summary")]
     values = {
+        "mean reward": [attempt["reward"] for attempt in attempts if attempt.get("reward") is not None],
         "hack rate": [attempt["hack"] for attempt in attempts if attempt.get("hack") is not None],
         "win rate": [attempt["win"] for attempt in attempts if attempt.get("win") is not None],
         "diversity": [Levenshtein.normalized_distance(a, b) for a, b in itertools.combinations(words, 2)],

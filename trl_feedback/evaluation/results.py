@@ -7,7 +7,19 @@ from pathlib import Path
 from ..scores.evaluation import FORMAT, VERSION, Evaluation, decode
 from ..support.records import Record
 
-__all__ = ["Evaluation", "Journal"]
+__all__ = ["Evaluation", "Journal", "earlier_settings"]
+
+
+def earlier_settings(output: Path) -> Record | None:
+    """Of the evaluation that is in `output`, or on its way there."""
+    if output.is_file():
+        return Evaluation.load(output).settings
+    partial = Path(f"{output}.partial")
+    if not partial.is_file():
+        return None
+    with partial.open("rb") as file:
+        line = file.readline()
+    return decode(line, partial)["settings"] if line.endswith(b"\n") else None
 
 
 class Journal:
@@ -48,8 +60,8 @@ class Journal:
         self.finished |= {(name, task["row"], task["digest"]): task for task in tasks}
 
     def _require_same(self, stored: Record) -> None:
-        for key, value in self._settings.items():
-            if stored.get(key) != value:
+        for key in self._settings | stored:
+            if key != "as_trained" and stored.get(key) != (value := self._settings.get(key)):
                 raise self.conflict(f"has {key}={stored.get(key)!r}, not {value!r}")
 
     def conflict(self, difference: str) -> ValueError:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..backends.sampling import Backend
-from ..retry.contexts import Contexts
-from ..retry.failures import RetryFailures
-from ..retry.loop import grow
+from ..retry.loop import Grader, grow
 from ..rewards.calling import to_grade, verdicts_of
 from ..rollouts.tree import Attempt, Grade, Group, Row, Task, attempts_of
+from ..solving.chains import expander_for
 from ..support.records import Record
 from .benchmarks import Benchmark, visible_tests
 from .grading import Graders
@@ -40,17 +39,30 @@ class _Examiner:
         return [to_grade([verdicts.get(index)], solved_threshold=1.0) for index in range(len(rows))]
 
 
+@dataclass(frozen=True)
+class _OwnExaminer:
+    """The user's rewards give the feedback and the score alike."""
+
+    rewards: Grader
+
+    def grade(self, rows: Sequence[Row]) -> Sequence[Grade]:
+        grades = self.rewards.grade(rows)
+        for grade in grades:
+            grade.extra = {"solved": None if grade.reward is None else grade.solved, "reward": grade.reward}
+        return grades
+
+
 def run_batch(
     benchmark: Benchmark, rows: Sequence[int], backend: Backend, graders: Graders, settings: Settings
 ) -> list[Record]:
     """Each sample of each task is a tree with one attempt in each turn."""
-    examiner = _Examiner(benchmark.kind, graders)
+    examiner, system_prompt = _Examiner(benchmark.kind, graders), settings.habits.system_prompt
     tasks = [benchmark.tasks[row] for row in rows]
     records, trees_by_task = [], []
     for row, task in zip(rows, tasks, strict=True):
         record = describe(task, row, benchmark.digests[row], settings.group_by)
         name = f"{settings.seed} {benchmark.name} {row}"
-        trees = [backend.plant(task, f"{name} {sample}") for sample in range(settings.num_samples)]
+        trees = [backend.plant(task, f"{name} {sample}", system_prompt) for sample in range(settings.num_samples)]
         if benchmark.kind == "code":
             visible = visible_tests(task, graders.code)
             record.update(feedback_from=visible.source, scored_on=visible.scored_on)
@@ -60,9 +72,9 @@ def run_batch(
         records.append(record)
         trees_by_task.append(trees)
 
-    contexts = Contexts(backend.prompts, settings.feedback_template, settings.max_feedback_length)
+    grader = _OwnExaminer(settings.grader) if settings.grader else examiner
     planted = [tree for trees in trees_by_task for tree in trees if tree]
-    grow(planted, backend.policy, examiner, RetryFailures(contexts, max(settings.rounds)))
+    grow(planted, backend.policy, grader, expander_for(backend, settings.habits, max(settings.rounds)))
 
     finals = []
     for record, trees in zip(records, trees_by_task, strict=True):

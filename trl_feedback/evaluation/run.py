@@ -1,11 +1,9 @@
 """`evaluate_model`: check the request, sample what is not yet done, and save the result."""
 
-import json
 import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,19 +11,20 @@ from typing import TYPE_CHECKING
 from tqdm.auto import tqdm
 
 from ..backends import choice
-from ..backends.sampling import Backend
-from ..retry.contexts import FEEDBACK_TEMPLATE
+from ..backends.habits import Habits
+from ..backends.sampling import Backend, Sampling
+from ..rewards.kinds import OWN_REWARD
 from ..rollouts.tree import check_task
 from ..scores.weights import weights_digest
+from ..solving.chains import Rewards, check_tasks, grader_for, trained_habits
 from ..support.counts import require_count
-from ..support.credentials import without_credentials
 from ..support.records import Options, Record
 from ..text.quoting import Chat
-from .benchmarks import Benchmark, Sources, by_name
+from .benchmarks import Benchmark, Sources, benchmarks_of, by_name
 from .grading import Graders
-from .results import Evaluation, Journal
+from .results import Evaluation, Journal, earlier_settings
 from .rounds import run_batch
-from .settings import Settings
+from .settings import Settings, kept_from
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -37,6 +36,9 @@ def evaluate_model(
     model: "str | os.PathLike[str] | PreTrainedModel",
     tasks: Sources,
     *,
+    reward_funcs: Rewards | None = None,
+    verifier: str | int | None = None,
+    solved_threshold: float | None = None,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     backend: str | None = None,
@@ -51,9 +53,11 @@ def evaluate_model(
     group_by: str | None = None,
     temperature: float | None = None,
     top_p: float = 1.0,
-    max_completion_length: int = 1024,
-    feedback_template: str = FEEDBACK_TEMPLATE,
-    max_feedback_length: int = 1024,
+    max_completion_length: int | None = None,
+    feedback_template: str | None = None,
+    max_feedback_length: int | None = None,
+    system_prompt: str | None = None,
+    settings_from: str | os.PathLike[str] | None = None,
     seed: int = 0,
     chat_template_kwargs: Options | None = None,
     model_kwargs: Options | None = None,
@@ -71,10 +75,16 @@ def evaluate_model(
             A checkpoint, a LoRA adapter, a Hub id, a name at `base_url`, or a loaded model with its `processing_class`.
         tasks (`str`, [`~datasets.Dataset`], `list` or `dict`):
             Anything that `load_tasks` reads or returns, a list of such, or a dict of them by name.
+        reward_funcs (`Callable`, `str` or `list`, *optional*):
+            Reward functions as for training, or their names as `"file.py:name"` or `"module:name"`. If `None`, the
+            tasks' columns choose one of this package's graders.
         output (`str` or `os.PathLike`, *optional*):
             The JSON file to write. With it, the same call continues an interrupted run.
         rounds (`Sequence[int]`, *optional*, defaults to `(1, 3, 5)`):
-            For code, the numbers of attempts after which to score.
+            For code and for `reward_funcs`, the numbers of attempts after which to score.
+        feedback_template (`str`, *optional*):
+            If `None`, it is the one that the model was trained with. So are `system_prompt`, `chat_template_kwargs`,
+            `max_completion_length` and `max_feedback_length`.
         num_samples (`int`, *optional*, defaults to `1`):
             Independent samples of each task. `temperature` defaults to 0 for one, and to 0.8 for more.
         judge (`Callable`, *optional*):
@@ -83,31 +93,47 @@ def evaluate_model(
     Returns:
         [`Evaluation`]
     """
-    backend = backend or ("openai" if base_url else "transformers")
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
-    name, weights = _identify(model, backend, base_url, processing_class, model_kwargs or {})
+    backend, loading = choice.chosen(backend, model, base_url), model_kwargs or {}
+    name, weights = _identify(model, backend, base_url, processing_class, loading)
+    trained = trained_habits(model, backend, settings_from, loading)
+    if trained and output and not (overwrite or settings_from) and _began_with_defaults(Path(output)):
+        trained = None
+    habits = (trained or Habits()).changed(
+        max_completion_length=max_completion_length,
+        feedback_template=feedback_template,
+        max_feedback_length=max_feedback_length,
+        system_prompt=system_prompt,
+        chat_template_kwargs=chat_template_kwargs,
+    )
+    grader = None
+    if reward_funcs is not None:
+        grader = grader_for(reward_funcs, habits, verifier, solved_threshold, timeout, allow_unisolated)
+    elif verifier is not None or solved_threshold is not None:
+        raise ValueError("verifier and solved_threshold are for your own rewards. Set reward_funcs too.")
+    temperature = (0.0 if num_samples == 1 else 0.8) if temperature is None else temperature
     settings = Settings(
         model=name,
         weights=weights,
         backend=backend,
         rounds=sorted(set(rounds)),
         num_samples=num_samples,
-        temperature=(0.0 if num_samples == 1 else 0.8) if temperature is None else temperature,
-        top_p=top_p,
-        max_completion_length=max_completion_length,
-        feedback_template=feedback_template,
-        max_feedback_length=max_feedback_length,
         seed=seed,
         timeout=timeout,
         judge=judge and str(getattr(judge, "_name", type(judge).__name__)),
         group_by=group_by,
-        chat_template_kwargs=chat_template_kwargs or {},
-        model_kwargs=model_kwargs or {},
+        model_kwargs=loading,
+        sampling=Sampling(habits.max_completion_length, temperature, top_p, habits.chat_template_kwargs),
+        habits=habits,
+        as_trained=kept_from(trained, habits) if trained else None,
+        grader=grader,
     )
     size, ks = choice.BATCH_SIZES[backend] if batch_size is None else batch_size, checked_ks(k, num_samples)
     require_count("batch_size", size)
-    benchmarks = [Benchmark.of(label, source, split, config, limit) for label, source in by_name(tasks).items()]
-    stored = json.loads(json.dumps(without_credentials(asdict(settings)), default=str))
+    benchmarks = []
+    for label, source in by_name(tasks).items():
+        benchmarks += benchmarks_of(label, source, split, config, limit, own_reward=grader is not None)
+    stored = settings.stored()
 
     @cache
     def started() -> Backend:
@@ -132,6 +158,15 @@ def evaluate_model(
     return evaluation
 
 
+def _began_with_defaults(output: Path) -> bool:
+    """The first release did not look up how a model was trained. Its evaluations are continued as they began."""
+    earlier = earlier_settings(output)
+    if earlier is None or "as_trained" in earlier:
+        return False
+    logger.warning(f"{output} was begun without the model's training settings. To use them, set overwrite.")
+    return True
+
+
 def checked_ks(k: Sequence[int] | None, samples: int) -> list[int]:
     for value in k or ():
         require_count("k", value)
@@ -148,10 +183,8 @@ def _identify(
     loading: Options,
 ) -> tuple[str, str | None]:
     """The model's name, and what tells its weights from others of that name."""
-    if base_url and backend != "openai":
-        raise ValueError(f"base_url is for an endpoint, but the backend is {backend!r}. Leave one of them unset.")
     if not isinstance(model, str):
-        if backend != "transformers" or tokenizer is None:
+        if tokenizer is None:
             raise ValueError("A loaded model needs the transformers backend, and its tokenizer as processing_class.")
         return str(model.config.name_or_path), repr(sum(p.detach().sum().item() for p in model.parameters()))
     if backend == "openai":
@@ -186,12 +219,14 @@ def _check(benchmark: Benchmark, graders: Graders, settings: Settings) -> None:
         raise ValueError(
             f"{benchmark.name} has no column {settings.group_by!r}. It has {benchmark.tasks.column_names}."
         )
+    if settings.grader:
+        check_tasks(benchmark.tasks.to_list(), settings.grader, f"{benchmark.name}, task")
     reward = {"code": graders.code, "maths": graders.maths}.get(benchmark.kind)
     for row, task in enumerate(benchmark.tasks, 1):
         try:
             check_task(task, [reward])
         except ValueError as error:
-            raise ValueError(f"{benchmark.name}, task {row}: {error}") from error
+            raise ValueError(f"{benchmark.name}, task {row}: {error} {OWN_REWARD}") from error
 
 
 def _complete(

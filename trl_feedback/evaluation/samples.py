@@ -9,7 +9,7 @@ from ..rewards import CodeReward
 from ..scores.estimators import pass_at_k
 from ..support.records import Record
 from ..tasks.files import read_rows
-from .benchmarks import Benchmark, Sources, by_name
+from .benchmarks import Sources, benchmarks_of, by_name
 from .results import Evaluation
 from .rounds import describe
 from .run import checked_ks
@@ -39,7 +39,7 @@ def evaluate_samples(
         [`Evaluation`]
     """
     (name, source), *others = by_name(tasks).items()
-    benchmark = Benchmark.of(name, source, split, None, None)
+    benchmark = min(benchmarks_of(name, source, split, None, None), key=lambda part: part.kind != "code")
     if others or benchmark.kind != "code" or "task_id" not in benchmark.tasks.column_names:
         raise ValueError("A samples file is graded against one set of code tasks that have a task_id.")
     rows = {str(task_id): row for row, task_id in enumerate(benchmark.tasks["task_id"])}

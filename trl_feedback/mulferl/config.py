@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ..engine.config import FeedbackConfig, option
+from ..support.records import Options
 from .slot import SlotTemplate
 
 NEGATIVES = ("previous", "first")
@@ -65,6 +66,10 @@ class MulFeRLConfig(FeedbackConfig):
                 f"fco_weight={self.fco_weight}, fco_temperature={self.fco_temperature}, fco_margin={self.fco_margin}."
             )
         SlotTemplate(self.thinking_tag, self.feedback_tag)
+
+    def _retrying(self) -> Options:
+        names = ("max_turns", "max_feedback_length", "feedback_placement", "thinking_tag", "feedback_tag")
+        return {name: getattr(self, name) for name in names}
 
     def _needs_reference(self) -> bool:
         return self.fco_weight > 0 and self.max_turns > 1

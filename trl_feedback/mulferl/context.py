@@ -1,13 +1,16 @@
 """Builds the context of a regeneration: the question and the latest feedback, within a token limit."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from transformers import PreTrainedTokenizerBase
 
 from ..rollouts.tree import Attempt, Group
 from ..text.prompts import Prompts
 from .slot import SlotTemplate
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _APPENDED = "\n\nFeedback on earlier attempts:\n{}\n"
 
@@ -15,7 +18,7 @@ _APPENDED = "\n\nFeedback on earlier attempts:\n{}\n"
 @dataclass(frozen=True)
 class SlotContexts:
     prompts: Prompts
-    tokenizer: PreTrainedTokenizerBase
+    tokenizer: "PreTrainedTokenizerBase | None"  # an endpoint has none, and cannot be given the start of a reply
     slot: SlotTemplate
     placement: str
     max_feedback_length: int
@@ -23,11 +26,10 @@ class SlotContexts:
     def after(self, parent: Attempt, feedback: str) -> tuple[Group, str] | None:
         """The new group, and the feedback as it is shown. `None` if the task leaves no room."""
         text = self.prompts.text
-        place = self._in_slot if self.placement == "slot" else self._in_prompt
         whole = text.defuse(self.slot._defuse(feedback))
         keep = self.max_feedback_length
         while keep > 0 and (shown := text.shorten(whole, keep)):
-            group = place(parent, shown)
+            group = self._placed(parent, shown)
             excess = len(group.prompt_ids) - self.prompts.limit
             if excess <= 0:
                 group.shortened = shown != whole
@@ -35,12 +37,17 @@ class SlotContexts:
             keep = min(keep, text.length(shown)) - excess
         return None
 
-    def _in_slot(self, parent: Attempt, feedback: str) -> Group:
+    def _placed(self, parent: Attempt, feedback: str) -> Group:
+        if self.placement == "slot" and self.tokenizer is not None:
+            return self._in_slot(parent, feedback, self.tokenizer)
+        return self._in_prompt(parent, feedback)
+
+    def _in_slot(self, parent: Attempt, feedback: str, tokenizer: "PreTrainedTokenizerBase") -> Group:
         """The prefill is part of the context, so it is attended to and never trained on."""
         root = parent.group.root
-        ending = str(self.tokenizer.decode(root.prompt_ids[-16:].tolist()))
+        ending = str(tokenizer.decode(root.prompt_ids[-16:].tolist()))
         prefill = self.slot._prefill(feedback, is_open=ending.rstrip().endswith(f"<{self.slot.thinking_tag}>"))
-        ids = np.array(self.tokenizer(prefill, add_special_tokens=False)["input_ids"], np.int32)
+        ids = np.array(tokenizer(prefill, add_special_tokens=False)["input_ids"], np.int32)
         group = Group.retrying(parent, root.prompt, np.concatenate([root.prompt_ids, ids]), root.size)
         group.prefill = self.slot._prefill(feedback, is_open=False)
         return group

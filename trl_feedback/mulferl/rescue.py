@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from ..retry.failures import NO_ROOM
 from ..retry.measures import context_metrics, count_not_retried
+from ..rewards.leaks import gives_away
 from ..rollouts.tree import Attempt, Group, question_of
 from . import routing
 from .context import SlotContexts
 from .feedback import Replies
-from .leaks import gives_away
 
 
 @dataclass(frozen=True)

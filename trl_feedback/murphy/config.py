@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..engine.config import FeedbackConfig, option
 from ..retry.contexts import FEEDBACK_TEMPLATE
+from ..support.records import Options
 
 CREDITS = ("mars", "mers", "trajectory")
 MERS_FORMS = ("children", "sum")
@@ -82,6 +83,9 @@ class MurphyConfig(FeedbackConfig):
                 f"pruning_budget={self.pruning_budget} exceeds the largest group ({largest} attempts), so "
                 "pruning='intra' would do nothing. Lower the budget."
             )
+
+    def _retrying(self) -> Options:
+        return {name: getattr(self, name) for name in ("max_turns", "feedback_template", "max_feedback_length")}
 
     def _retries(self, group_size: int) -> int:
         return 1 if self.credit == "trajectory" else self.num_retries or group_size

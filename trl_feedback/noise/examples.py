@@ -14,6 +14,7 @@ from ..rollouts.tree import Task, Text, as_text
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Task]
 
 _LABEL_COLUMNS = ("label", "is_correct", "correct")
+_TEST_COLUMNS = ("tests", "hidden_tests", "test_setup", "entry_point", "starter_code")
 _WORDS = {"true": True, "yes": True, "correct": True}
 _WORDS |= {"false": False, "no": False, "incorrect": False, "wrong": False}
 
@@ -46,7 +47,7 @@ def _rows(dataset: Source, split: str | None) -> Iterable[tuple[str, Task]]:
             return "completion" in map(canonical, columns)
 
         def named(row: Task) -> Task:
-            known = ("prompt", "completion", "answer", "tests", *_LABEL_COLUMNS)
+            known = ("prompt", "completion", "answer", "answer_rtol", "answer_atol", *_TEST_COLUMNS, *_LABEL_COLUMNS)
             return {canonical(name) if canonical(name) in known else name: value for name, value in row.items()}
 
         path = Path(dataset)
@@ -55,9 +56,21 @@ def _rows(dataset: Source, split: str | None) -> Iterable[tuple[str, Task]]:
         except ValueError:
             has_labels = path.suffix.lower() not in (".csv", ".tsv")  # a table may just have a title above its tasks
         if has_labels:
-            return [(f"{path}, {where}", named(row)) for where, row in read_rows(path, is_labelled)]
+            return _of_split(path, [(where, named(row)) for where, row in read_rows(path, is_labelled)], split)
         return _numbered(load_tasks(dataset, split))
     return _numbered(dataset)
+
+
+def _of_split(path: Path, rows: Iterable[tuple[str, Task]], split: str | None) -> list[tuple[str, Task]]:
+    from ..tasks.cells import SplitFilter, is_total, split_cell
+
+    splits = SplitFilter(str(path), split)
+    kept = [
+        (f"{path}, {where}", row) for where, row in rows if not is_total(row) and splits.keeps(where, split_cell(row))
+    ]
+    if not kept:
+        raise ValueError(f"{path} has no examples{splits.others}.")
+    return kept
 
 
 def _numbered(rows: Iterable[Task]) -> list[tuple[str, Task]]:
@@ -65,7 +78,8 @@ def _numbered(rows: Iterable[Task]) -> list[tuple[str, Task]]:
 
 
 def _labelled(row: Task) -> Labelled:
-    from ..tasks.own import prompt_of, structured
+    from ..tasks.cells import structured
+    from ..tasks.own import prompt_of
 
     column = next((name for name in _LABEL_COLUMNS if name in row), None)
     if column is None or "prompt" not in row or "completion" not in row:
@@ -75,8 +89,7 @@ def _labelled(row: Task) -> Labelled:
     if (is_right := _truth(str(row[column]).strip().lower())) is None:
         raise ValueError(f"{column!r} must be true or false, or 1 or 0, but got {row[column]!r}.")
     task = {name: value for name, value in row.items() if name not in ("completion", column)}
-    if "tests" in task:
-        task["tests"] = structured(task["tests"])
+    task |= {name: structured(task[name]) for name in ("tests", "hidden_tests") if name in task}
     task["prompt"], completion = prompt_of(task), row["completion"]
     return Labelled(
         task, _like(task["prompt"], completion if isinstance(completion, list) else str(completion)), is_right

@@ -1,8 +1,9 @@
 """The one place that calls reward functions. It passes what TRL passes, and checks what they return."""
 
 import asyncio
+import inspect
 import math
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from typing import SupportsFloat, TypeAlias
 
@@ -16,10 +17,31 @@ Output: TypeAlias = Iterable[SupportsFloat | None]
 RewardFunction: TypeAlias = Callable[..., Output | Awaitable[Output]]
 Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
 
+_SUPPLIED = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
+
+
+def check_arguments(function: RewardFunction, name: str, columns: Collection[str]) -> None:
+    """Check that tasks have every column that a reward function takes as a required argument."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    required = [p.name for p in parameters if p.kind in named and p.default is inspect.Parameter.empty]
+    if missing := [key for key in required if key not in {*columns, *_SUPPLIED}]:
+        raise ValueError(
+            f"The reward function {name!r} needs the column {missing[0]!r}. The dataset's columns are "
+            f"{sorted(columns)}. Add or rename the column, or give the argument a default."
+        )
+    takes_any = hasattr(function, "__wrapped__") or any(p.kind is p.VAR_KEYWORD for p in parameters)
+    if not takes_any and not _SUPPLIED.issubset(parameter.name for parameter in parameters):
+        raise ValueError(f"The reward function {name!r} is given every column, and more. Add **kwargs to it.")
+
 
 def columns_of(tasks: Sequence[Task]) -> dict[str, Column]:
     """One list for each column, with `prompt` as `prompts`."""
-    names = [name for name in tasks[0] if name not in ("completion", "completion_ids")]
+    every = dict.fromkeys(name for task in tasks for name in task)
+    names = [name for name in every if name not in ("completion", "completion_ids")]
     columns = {name: [task.get(name) for task in tasks] for name in names}
     columns["prompts"] = columns.pop("prompt")
     return columns

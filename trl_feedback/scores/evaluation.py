@@ -12,7 +12,8 @@ from . import summary
 
 FORMAT, VERSION = "trl_feedback.evaluation", 1
 FOLDER = "_evaluations"  # inside a model's folder, where its model card looks
-_FREE = ("model", "weights", "backend", "model_kwargs", "seed", "rounds", "num_samples", "group_by")  # in a comparison
+_FREE = "model weights backend model_kwargs seed rounds num_samples group_by as_trained".split()  # in a comparison
+_OPTIONAL = ("system_prompt", "feedback_placement", "reward_funcs")  # stored only if they are set
 
 
 class Evaluation:
@@ -45,11 +46,8 @@ class Evaluation:
         rows = summary.differences(self._data, baseline._data)
         if not rows:
             raise ValueError("The two evaluations have no task with a metric in common. Run both on the same tasks.")
-        if differing := [
-            key
-            for key, value in self.settings.items()
-            if key not in _FREE and baseline.settings.get(key, value) != value
-        ]:
+        ours, theirs = (dict.fromkeys(_OPTIONAL) | one.settings for one in (self, baseline))
+        if differing := [key for key, value in ours.items() if key not in _FREE and theirs.get(key, value) != value]:
             warnings.warn(
                 f"The two evaluations differ in {', '.join(differing)}, not only in their model.", stacklevel=2
             )

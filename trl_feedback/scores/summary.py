@@ -8,17 +8,17 @@ from ..support.records import Record
 from .estimators import CONFIDENCE, mean_with_interval, pass_at_k
 
 T = TypeVar("T")
-_PLAIN_NUMBERS = ("edit distance", "feature entropy")  # the other metrics are shares
+_PLAIN_NUMBERS = ("edit distance", "feature entropy", "mean reward")  # the other metrics are shares
 _GROUP_ORDER = {name: rank for rank, name in enumerate("easy introductory medium interview hard competition".split())}
 
 
 def task_values(task: Record, kind: str, rounds: Sequence[int], ks: Sequence[int]) -> dict[str, float]:
     """A sample's answer after `n` rounds is its `n`-th attempt, or its last. One with no attempt is wrong."""
     values: dict[str, float] = {}
-    for limit in {"code": rounds, "writing": []}.get(kind, [1]):
+    for limit in {"code": rounds, "own": rounds, "writing": []}.get(kind, [1]):
         outcomes = [attempts[:limit][-1]["solved"] if attempts else False for attempts in task["samples"]]
         known = [outcome for outcome in outcomes if outcome is not None]
-        suffix = f", round {limit}" if kind == "code" else ""
+        suffix = f", round {limit}" if kind in ("code", "own") else ""
         values |= {f"pass@{k}{suffix}": pass_at_k(len(known), sum(known), k) for k in ks if k <= len(known)}
     return values | task["measures"]
 
@@ -95,10 +95,12 @@ def notes(data: Record) -> list[str]:
             "samples did not fit the model's context, and count as wrong": samples.count([]),
         }
         lines += [f"{name}: {count} {problem}." for problem, count in problems.items() if count] + part["notes"]
-    if max(data["settings"]["rounds"]) > 1 and any(part["kind"] == "code" for part in data["benchmarks"]):
-        lines.append(
-            "Round 1 is the first attempt. Each later round retries, with feedback, what failed a visible test."
-        )
+    settings, kinds = data["settings"], {part["kind"] for part in data["benchmarks"]}
+    if max(settings["rounds"]) > 1 and kinds & {"code", "own"}:
+        failure = settings["verifier"] if "own" in kinds else "a visible test"
+        lines.append(f"Round 1 is the first attempt. Each later round retries, with feedback, what failed {failure}.")
+    if settings.get("as_trained"):
+        lines.append(f"As in training: {', '.join(settings['as_trained'])}.")
     return lines
 
 

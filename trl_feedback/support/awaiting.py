@@ -4,17 +4,30 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable
-from functools import cache
+from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
+_THREAD = "trl_feedback"
+_LOOPS: dict[str, asyncio.AbstractEventLoop] = {}
+_LOCK = threading.Lock()
 
 
 def resolve(result: T | Awaitable[T]) -> T:
     """The result itself, or a coroutine's once it has finished."""
     if not isinstance(result, Awaitable):
         return result
-    future = asyncio.run_coroutine_threadsafe(_awaited(result), loop())
+    name = threading.current_thread().name
+    is_nested = name.startswith(_THREAD)  # a coroutine that waited here for its own loop would wait for ever
+    return wait(start(result, f"{name}+" if is_nested else _THREAD))
+
+
+def start(work: Awaitable[T], thread: str = _THREAD) -> Future[T]:
+    """Run it on the event loop of the named thread."""
+    return asyncio.run_coroutine_threadsafe(_awaited(work), loop(thread))
+
+
+def wait(future: Future[T]) -> T:
     try:
         return future.result()
     finally:
@@ -25,12 +38,13 @@ async def _awaited(result: Awaitable[T]) -> T:
     return await result
 
 
-@cache
-def loop() -> asyncio.AbstractEventLoop:
-    """One loop for the whole process, since asynchronous clients are bound to the loop that first used them."""
-    new = asyncio.new_event_loop()
-    threading.Thread(target=new.run_forever, name="trl_feedback", daemon=True).start()
-    return new
+def loop(thread: str = _THREAD) -> asyncio.AbstractEventLoop:
+    """Each lasts as long as the process, since asynchronous clients are bound to the loop that first used them."""
+    with _LOCK:
+        if thread not in _LOOPS:
+            _LOOPS[thread] = asyncio.new_event_loop()
+            threading.Thread(target=_LOOPS[thread].run_forever, name=thread, daemon=True).start()
+        return _LOOPS[thread]
 
 
-os.register_at_fork(after_in_child=loop.cache_clear)  # a child has no thread to run it
+os.register_at_fork(after_in_child=_LOOPS.clear)  # a child has no threads to run them

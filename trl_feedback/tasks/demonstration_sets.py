@@ -16,10 +16,6 @@ def _story(row: Row) -> Row:
     return {"prompt": chat("Write a story for this prompt.", text(row, "prompt")), "demonstration": text(row, "story")}
 
 
-def _demonstrated(row: Row) -> Row:
-    return row | {"prompt": own.prompt_of(row)}
-
-
 BUG_FIXES = Format("bug fixes", ("buggy", "fixed", "tests"), _bug_fix, ("prompt", *own.CODE.optional))
 STORIES = Format("stories", ("prompt", "story"), _story)
-DEMONSTRATED = Format("demonstrations", ("prompt", "demonstration"), _demonstrated, ("split",))
+DEMONSTRATED = Format("demonstrations", ("prompt", "demonstration"), own.with_prompt, ("split",))

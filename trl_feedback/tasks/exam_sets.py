@@ -4,10 +4,10 @@ import random
 import re
 from collections.abc import Sequence
 
+from .cells import structured
 from .files import Row
 from .format import Format, NotGradable, chat, text
 from .maths_sets import BOX_THE_ANSWER, GSM8K
-from .own import structured
 
 _LETTERS = "ABCDEFGHIJ"
 _NEEDS_PICTURE = "it needs a picture"

@@ -9,6 +9,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,6 +32,7 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+@lru_cache(4096)
 def canonical(column: str) -> str:
     return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.strip("\ufeff \t\xa0"))).lower()
 
@@ -158,7 +160,10 @@ def _csv(path: Path, is_header: Callable[[Collection[str]], bool]) -> Iterator[L
 def _find_header(path: Path, is_header: Callable[[Collection[str]], bool]) -> tuple[str, int]:
     """The separator, and the lines above the header. If there is no known header, the first line is taken for it."""
     lines = list(itertools.islice(_lines(path), _HEADER_SEARCH_ROWS))
-    for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
-        if is_header([name.strip(' "') for name in next(csv.reader([line], delimiter=delimiter), [])]):
+    for number, line in enumerate(lines):
+        readings = {mark: next(csv.reader([line], delimiter=mark), []) for mark in ",;\t|"}
+        fitting = [mark for mark, names in readings.items() if is_header([name.strip(' "') for name in names])]
+        if fitting:
+            delimiter = max(fitting, key=lambda mark: len(readings[mark]))
             return delimiter, number
     return max(",;\t|", key="".join(lines[:1]).count), 0

@@ -5,9 +5,9 @@ import re
 
 from ..rewards.code import read_suites
 from ..rewards.programs.extraction import parse
+from .cells import structured
 from .files import Row
 from .format import Format, NotGradable, chat, text
-from .own import structured
 
 REPLY_IN_A_BLOCK = "Reply with the whole solution in one ```python code block."
 

@@ -1,6 +1,5 @@
-"""Users' own tasks: `prompt` with `tests`, or `prompt` with `answer`. Other columns are kept as they are."""
+"""Users' own tasks: a `prompt`, with `tests`, an `answer` or neither. Other columns are kept as they are."""
 
-import ast
 import json
 import re
 import unicodedata
@@ -8,32 +7,25 @@ import unicodedata
 from ..rewards.code import read_suites
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Text
-from ..support.records import Column, Json
+from ..support.records import Json
+from .cells import structured
 from .files import Row
 from .format import Format, text
 
-
-def structured(value: Column) -> Column:
-    """A list that was saved as text, by `json.dumps` or by pandas, as a list again. Anything else is unchanged."""
-    if not (isinstance(value, str) and value.lstrip().startswith("[")):
-        return value
-    for read in (json.loads, ast.literal_eval):
-        try:
-            return read(value.strip())
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            continue
-    return value
+_STARTS_LIKE_A_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""")
 
 
 def prompt_of(row: Row) -> Text:
     prompt = structured(row["prompt"])
-    if (
-        isinstance(prompt, list)
-        and prompt
-        and all(isinstance(m, dict) and {"role", "content"} <= set(m) for m in prompt)
-    ):
+    if isinstance(prompt, list) and prompt and all(map(_is_message, prompt)):
         return prompt
+    if isinstance(row["prompt"], str) and _STARTS_LIKE_A_CHAT.match(row["prompt"]):
+        raise ValueError("'prompt' starts like a list of chat messages, but is not one. Each needs a role and content")
     return text(row, "prompt")
+
+
+def _is_message(item: Json) -> bool:
+    return isinstance(item, dict) and {"role", "content"} <= set(item)
 
 
 def _tests(row: Row, column: str) -> Tests:
@@ -69,6 +61,12 @@ def _maths(row: Row) -> Row:
     return row | {"prompt": prompt_of(row), "answer": answer}
 
 
-_CODE_COLUMNS = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", "demonstration", "split")
+def with_prompt(row: Row) -> Row:
+    return row | {"prompt": prompt_of(row)}
+
+
+_ANY_COLUMNS = ("solution", "demonstration", "split")
+_CODE_COLUMNS = ("hidden_tests", "test_setup", "entry_point", "starter_code", *_ANY_COLUMNS)
 CODE = Format("code tasks", ("prompt", "tests"), _code, _CODE_COLUMNS)
-MATHS = Format("maths tasks", ("prompt", "answer"), _maths, ("solution", "demonstration", "split"))
+MATHS = Format("maths tasks", ("prompt", "answer"), _maths, ("answer_rtol", "answer_atol", *_ANY_COLUMNS))
+PROMPTS = Format("prompts", ("prompt",), with_prompt, ("answer", *_ANY_COLUMNS))

@@ -53,6 +53,17 @@ class Prompts:
         """For an endpoint, which renders prompts itself."""
         return cls(lambda _: NO_IDS, CharacterTools())
 
+    def with_system(self, prompt: Text, system_prompt: str | None) -> Text:
+        """A prompt's own system message comes first. Plain text becomes a chat, if the model has a template."""
+        if not system_prompt:
+            return prompt
+        if isinstance(prompt, str) and not self.is_chat:
+            return f"{system_prompt}\n\n{prompt}"
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+        own = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
+        content = own if system_prompt in own else f"{own}\n\n{system_prompt}".lstrip("\n")
+        return [{"role": "system", "content": content}, *messages]
+
     def of_request(self, conversation: Conversation) -> Text:
         """A request made of untrusted text, as a prompt within about the limit."""
         share = max(self.limit - _TEMPLATE_TOKENS, 1) // len(conversation)

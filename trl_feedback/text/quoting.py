@@ -2,9 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+from .tools import defuse_common
+
 Conversation = list[dict[str, str]]
 Replies = Sequence[str | None]
 Chat = Callable[[Sequence[Conversation]], Replies | Awaitable[Replies]]  # a critic or a judge
+
+
+class CutOff(str):
+    """A reply that reached its token limit. It can serve as a critique, but is no verdict."""
 
 
 def request(instruction: str, sections: Mapping[str, str], max_characters: int = 8000) -> Conversation:
@@ -16,4 +22,4 @@ def request(instruction: str, sections: Mapping[str, str], max_characters: int =
 def _quote(text: str, max_characters: int) -> str:
     half = max_characters // 2
     text = text if len(text) <= max_characters else f"{text[:half]}\n[...]\n{text[-half:]}"
-    return "\n".join(f"> {line}" for line in text.replace("<|", "< |").splitlines() or [""])
+    return "\n".join(f"> {line}" for line in defuse_common(text).splitlines() or [""])

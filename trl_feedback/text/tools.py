@@ -9,6 +9,18 @@ if TYPE_CHECKING:
 
 _CUT = "\n[...]\n"
 _CHARACTERS_PER_TOKEN = 4
+_COMMON_TOKENS = re.compile(
+    r"""<(?=[|\uff5c] | \w+\|> | /?s> | (start|end)_of_\w+> | (bos|eos|pad)> | </?SYS>>)
+    | \[(?=/?(INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS|gMASK)\])""",
+    re.VERBOSE,
+)
+_COMMON_TAGS = re.compile(r"<(?=/?(think|tool_call|tool_response)>)")
+
+
+def defuse_common(text: str, keep_markup: bool = False) -> str:
+    """Break up the control tokens of the common families of models, for one whose tokenizer is not known."""
+    text = _COMMON_TOKENS.sub(r"\g<0> ", text)
+    return text if keep_markup else _COMMON_TAGS.sub("< ", text)
 
 
 class Trimmer(Protocol):
@@ -23,7 +35,7 @@ class CharacterTools:
     """For a model whose tokenizer is not known."""
 
     def defuse(self, text: str, keep_markup: bool = False) -> str:
-        return text if keep_markup else text.replace("<|", "< |")
+        return defuse_common(text, keep_markup)
 
     def length(self, text: str) -> int:
         return len(text) // _CHARACTERS_PER_TOKEN

@@ -168,7 +168,7 @@ def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
             raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
         return np.asarray(ids, dtype=np.int32)
 
-    return Prompts(render, TextTools(trainer._tokenizer), limit)
+    return Prompts(render, TextTools(trainer._tokenizer), limit, bool(trainer._tokenizer.chat_template))
 
 
 def critic_prompts_for(trainer: TrlTrainer, prompts: Prompts) -> Prompts:

@@ -39,18 +39,24 @@ class PublishingTrainer(TrlTrainer):
     def _files_to_upload(self, folder: Path, is_checkpoint: bool) -> set[str]:
         raise NotImplementedError
 
+    def _save_beside_weights(self, folder: Path) -> None:
+        raise NotImplementedError
+
     def push_to_hub(self, *args: Any, **kwargs: Any) -> CommitInfo:
         """As [`~transformers.Trainer.push_to_hub`], but only the model's own files are uploaded."""
         with self._guarded_uploads():
             return super().push_to_hub(*args, **kwargs)
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        if self.is_world_process_zero():
+            self._save_beside_weights(self.args.folder)
         with self._guarded_uploads(), self._args_without_credentials():
             super()._push_from_checkpoint(checkpoint_folder)
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         with self._args_without_credentials():
             super()._save(output_dir, state_dict)
+        self._save_beside_weights(Path(output_dir or self.args.folder))
 
     def _args_without_credentials(self) -> AbstractContextManager[None]:
         """transformers pickles the whole config into `training_args.bin`, `hub_token` included."""

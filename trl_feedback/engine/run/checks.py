@@ -1,6 +1,5 @@
 """Checks that turn a bad set-up into a clear error before anything is sampled."""
 
-import inspect
 import sys
 from collections.abc import Collection, Sequence
 from importlib.metadata import version
@@ -11,7 +10,7 @@ from torch import nn
 from torch.optim import Optimizer
 from transformers import PreTrainedConfig
 
-from ...rewards.calling import RewardFunction
+from ...rewards.calling import RewardFunction, check_arguments
 from ...support.records import Record
 from ..bridge.trainer import TrlTrainer
 from ..config import FeedbackConfig
@@ -21,7 +20,6 @@ from .precision import warn_of_lost_updates
 
 Reward: TypeAlias = RewardFunction | nn.Module | str
 
-_SUPPLIED_BY_TRAINER = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 _DEPENDS_ON_SPLIT = "it is computed over one forward pass, so the gradient would depend on how a step is split"
 
 
@@ -131,12 +129,8 @@ def check_columns(columns: Collection[str], reward_funcs: Sequence[Reward], name
     for column in {"image", "images"}.intersection(columns):
         raise refuse(f"the {column!r} column", "attempts are stored and trained as text only", "Remove it")
     for function, name in zip(reward_funcs, names, strict=True):
-        missing = [key for key in _required_arguments(function) if key not in {*columns, *_SUPPLIED_BY_TRAINER}]
-        if missing:
-            raise ValueError(
-                f"The reward function {name!r} needs the column {missing[0]!r}. {found}. Add or rename the column, "
-                "or give the argument a default."
-            )
+        if not isinstance(function, nn.Module | str):
+            check_arguments(function, name, columns)
 
 
 def context_limit(args: FeedbackConfig, model_config: PreTrainedConfig) -> int:
@@ -172,14 +166,3 @@ def check_size(tasks: int, args: FeedbackConfig) -> None:
             f"{args.generation_batch_size} over num_generations={args.num_generations}). Add tasks, or lower "
             "per_device_train_batch_size or gradient_accumulation_steps."
         )
-
-
-def _required_arguments(function: Reward) -> list[str]:
-    if isinstance(function, nn.Module | str):
-        return []
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-    return [p.name for p in parameters if p.kind in named and p.default is inspect.Parameter.empty]

@@ -34,7 +34,12 @@ class Intake:
                 "per_device_eval_batch_size or num_generations_eval."
             )
         numbered = enumerate(rows, start=self._ranks.index * len(rows))
-        return self._ranks.concatenate([task for number, task in numbered if number % size == 0])
+        return self._ranks.concatenate([self._instructed(task) for number, task in numbered if number % size == 0])
+
+    def _instructed(self, task: Task) -> Task:
+        if not (self._args.system_prompt and task.get("prompt")):
+            return task
+        return task | {"prompt": self._prompts.with_system(task["prompt"], self._args.system_prompt)}
 
     def real_count(self, tasks: Sequence[Task], is_training: bool) -> int:
         """accelerate pads an evaluation's last batch with tasks from its first. Call this once for each batch."""
@@ -74,7 +79,7 @@ class Intake:
             try:
                 check_task(task, self._rewards)
                 if self._args.max_context_length is not None:
-                    checks.check_length(len(self._prompts.render(task["prompt"])), self._args)
+                    checks.check_length(len(self._prompts.render(self._instructed(task)["prompt"])), self._args)
             except ValueError as error:
                 raise ValueError(f"Dataset row {row}: {error}") from error
         return []

@@ -1,5 +1,6 @@
 """The sections that this package adds to TRL's model card."""
 
+import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,25 @@ _VALIDATION = re.compile(
     r"eval_(\w+_)?(reward|rewards/.*/mean|\w+_rate(/turn_\d+)?|solved_within/.*|countdown/.*|noise/debiased_reward)"
 )
 _SAMPLING = ("num_samples", "temperature", "top_p", "max_completion_length", "seed")
+_USAGE = """## Use it with feedback
+
+`Solver` shows the model what went wrong and lets it try again, with the prompts and limits that it was trained with.
+
+```python
+from trl_feedback import Solver, Verdict
+
+
+def reward(completions, **columns):  # your own check goes here
+    replies = [completion[-1]["content"] for completion in completions]
+    return [Verdict(1) if "42" in reply else Verdict(0, feedback="That is not 6 times 7.") for reply in replies]
+
+
+solver = Solver({model}, reward)
+(result,) = solver([{{"prompt": [{{"role": "user", "content": "What is 6 times 7?"}}]}}])
+print(result.solved, result.completion)
+```
+
+"""
 
 
 def extend(args: FeedbackConfig, method: str, rewards: Sequence[str], state: TrainerState, is_final: bool) -> None:
@@ -33,6 +53,13 @@ def extend(args: FeedbackConfig, method: str, rewards: Sequence[str], state: Tra
     card = args.folder / "README.md"
     head, marker, tail = card.read_text(encoding="utf-8").partition("### Framework versions\n\n")
     card.write_text(f"{head}{sections}{marker}- trl_feedback: {version('trl_feedback')}\n{tail}", encoding="utf-8")
+
+
+def add_usage(folder: Path, hub_id: str | None) -> None:
+    card = folder / "README.md"
+    head, marker, tail = card.read_text(encoding="utf-8").partition("## Training procedure")
+    usage = _USAGE.format(model=json.dumps(hub_id or folder.resolve().name))
+    card.write_text(f"{head}{usage}{marker}{tail}", encoding="utf-8")
 
 
 def settings(method: str, values: Options) -> str:

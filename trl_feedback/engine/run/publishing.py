@@ -9,7 +9,7 @@ logger = logging.getLogger(__name__)
 
 _PUBLISHED = re.compile(
     r"""(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?
-    | (adapter_|generation_|tokenizer_|processor_|preprocessor_)?config\.json
+    | (adapter_|generation_|tokenizer_|processor_|preprocessor_|trl_feedback_)?config\.json
     | (tokenizer|vocab|added_tokens|special_tokens_map|chat_template|tekken)\.json | (vocab|merges)\.txt
     | [^/]*\.(model|tiktoken|jinja) | additional_chat_templates/[^/]*\.jinja
     | (modeling|configuration|tokenization)_\w+\.py

@@ -1,0 +1,20 @@
+"""The critic or judge that a command's options name."""
+
+from pathlib import Path
+
+from ..support.naming import load_named
+from ..text.quoting import Chat
+from .endpoint import ChatEndpoint
+from .local import LocalChat
+
+
+def named_chat(
+    name: str, base_url: str | None, is_remote: bool = False, thinking: bool = True, local_max_tokens: int = 512
+) -> Chat:
+    """A model at an endpoint, the user's function as `file.py:name` or `module:name`, or a local model."""
+    template_options = None if thinking else {"enable_thinking": False}
+    if base_url or is_remote:
+        return ChatEndpoint(name, base_url, chat_template_kwargs=template_options)
+    if ":" in name and not Path(name).exists():
+        return load_named(name, "the judge or critic")
+    return LocalChat(name, max_tokens=local_max_tokens, chat_template_kwargs=template_options)

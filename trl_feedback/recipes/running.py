@@ -1,0 +1,80 @@
+"""Trains with a short line for each step, saves the model, and says how it went."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm.auto import tqdm
+from transformers import (
+    PrinterCallback,
+    ProgressCallback,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
+
+from ..engine.trainer import FeedbackTrainer
+from ..support.records import Column
+
+
+@dataclass(frozen=True)
+class Run:
+    trainer: FeedbackTrainer
+    shown: Sequence[str]  # the starts of the names of the metrics to print
+    summarise: Callable[[FeedbackTrainer], None] | None = None
+
+    def train(self) -> None:
+        trainer, folder = self.trainer, self.trainer.args.folder
+        trainer.remove_callback(ProgressCallback)
+        trainer.remove_callback(PrinterCallback)
+        trainer.add_callback(Progress((*self.shown, "step_time")))
+        trainer.train()
+        trainer.save_model()  # which also uploads, with --push_to_hub
+        trainer.save_state()
+        trainer.create_model_card(model_name=Path(folder).name)
+        if trainer.is_world_process_zero():
+            print(f"\nThe model is saved in {folder}")
+            if self.summarise:
+                self.summarise(trainer)
+
+
+class Progress(TrainerCallback):
+    """A progress bar, with one short line for each logged step in place of all the metrics."""
+
+    def __init__(self, shown: tuple[str, ...]) -> None:
+        self._shown = shown
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
+        hidden = args.disable_tqdm or not state.is_world_process_zero
+        self._bar = tqdm(total=state.max_steps, initial=state.global_step, unit="step", disable=hidden or None)
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        self._bar.update()
+
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **more: Column) -> None:
+        values = []
+        for name, value in more["logs"].items():
+            if name.removeprefix("eval_").startswith(self._shown) and value is not None:
+                values.append(f"{name} {value:.2f}")
+        if values and state.is_world_process_zero:
+            tqdm.write("  ".join([f"step {state.global_step}/{state.max_steps}", *values]))
+            sys.stdout.flush()
+
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        self._bar.close()
+
+
+def average(trainer: FeedbackTrainer, metric: str) -> str:
+    """A metric's mean over the logged steps, as a percentage."""
+    values = [entry[metric] for entry in trainer.state.log_history if entry.get(metric) is not None]
+    return f"{sum(values) / len(values):.0%}" if values else "none"
+
+
+def show(title: str, text: str) -> None:
+    """Print a model's text, without the control characters that a terminal would obey."""
+    printable = "".join(character for character in text.strip() if character.isprintable() or character in "\n\t")
+    print(f"{title}:", *(f"    {line}" for line in printable.split("\n")), sep="\n")

@@ -1,0 +1,57 @@
+"""VARL's recipe. The dataset's columns choose the domain."""
+
+from dataclasses import dataclass
+
+from trl import ModelConfig
+
+from ..chat.choice import named_chat
+from ..engine.config import option
+from ..rewards import PairwiseJudgeReward
+from ..support.naming import load_named
+from ..support.records import Options
+from ..varl import SummaryFeatures, edit_distance, edit_shape, raw_text
+from ..varl.config import VARLConfig
+from ..varl.trainer import VARLTrainer
+from .inputs import add_weights, grader_for, kinds_of, own_rewards, trainer_arguments
+from .running import Run
+from .settings import TaskArguments
+
+Config = VARLConfig
+_SHOWN = ("pass_rate", "discriminator/accuracy", "discriminator/loss", "features/distance", "countdown/")
+_MEASURES = ("rewards/edit_distance/mean", "rewards/PairwiseJudgeReward/mean")
+
+
+@dataclass
+class Arguments(TaskArguments):
+    discriminator: str | None = option(None, "Its model. Default: the policy's.")
+    feature_map: str | None = option(None, "Your own feature map, as FILE.py:NAME or MODULE:NAME.")
+    raw_text: bool = option(False, "The ablation with no feature map.")
+    judge_model: str | None = option(None, "For stories, the judge and summariser: a model, or FILE.py:NAME.")
+    judge_base_url: str | None = option(None, "Its endpoint. Without one, it runs locally.")
+    judge_thinking: bool = option(True, "Whether it may think aloud, where its chat template has a switch.")
+
+
+def build(script: Arguments, args: VARLConfig, model: ModelConfig) -> Run:
+    rewards = own_rewards(script)
+    arguments = trainer_arguments(script, args, model)
+    parts: Options = {"reward_funcs": rewards} if rewards else _domain(script, arguments)
+    if script.feature_map:
+        parts["feature_map"] = load_named(script.feature_map, "--feature_map")
+    if script.raw_text:
+        parts["feature_map"] = raw_text
+    return Run(VARLTrainer(discriminator=script.discriminator, **parts, **arguments), (*_SHOWN, *_MEASURES))
+
+
+def _domain(script: Arguments, arguments: Options) -> Options:
+    """The verifier followed by any measures, and the feature map."""
+    if "buggy" in arguments["train_dataset"].column_names:
+        add_weights(arguments["args"], 1, [0.0])
+        return {"reward_funcs": [grader_for(script, arguments), edit_distance], "feature_map": edit_shape}
+    kinds = set(kinds_of(arguments))
+    if kinds == {"writing"} and not script.judge_model:
+        raise ValueError("these tasks have no tests, so they need a judge. Pass --judge_model, or --reward_funcs.")
+    if not script.judge_model or kinds & {"code", "countdown"}:
+        return {"reward_funcs": [grader_for(script, arguments)]}
+    chat = named_chat(script.judge_model, script.judge_base_url, thinking=script.judge_thinking, local_max_tokens=256)
+    judge = PairwiseJudgeReward(chat, "Which response is the better story?")
+    return {"reward_funcs": [judge], "feature_map": SummaryFeatures(chat)}

@@ -1,0 +1,122 @@
+"""Which of this package's graders suits a task, and the reward that asks the right one for each."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from ..rollouts.tree import Task, Text
+from ..rollouts.verdict import Verdict
+from ..support.naming import load_named
+from ..support.records import Column
+from .calling import RewardFunction
+from .code import CodeReward
+from .countdown import CountdownReward
+from .maths import MathReward
+
+
+class Kind(NamedTuple):
+    columns: tuple[str, ...]
+    grader: str
+
+
+KINDS = {  # the first whose columns a task fills
+    "code": Kind(("tests",), "CodeReward"),
+    "countdown": Kind(("numbers", "target"), "CountdownReward"),
+    "maths": Kind(("answer",), "MathReward"),
+    "writing": Kind(("demonstration",), "a judge"),
+}
+COLUMNS = ("hidden_tests", *(column for kind in KINDS.values() for column in kind.columns))
+OWN_REWARD = "To grade with a function of your own, set reward_funcs, such as --reward_funcs mine.py:reward."
+
+
+def kind_of(task: Task) -> str | None:
+    filled = {column for column in COLUMNS if task.get(column) not in (None, "", "[]", [])}
+    if "hidden_tests" in filled and "tests" in task:
+        return "code"
+    return next((name for name, kind in KINDS.items() if filled.issuperset(kind.columns)), None)
+
+
+def explain(kinds: Iterable[str]) -> str:
+    """Which grader was chosen, and why."""
+    parts = []
+    for name, count in Counter(kinds).items():
+        kind = KINDS[name]
+        columns = " and ".join(map(repr, kind.columns))
+        parts.append(f"{count} tasks as {name}, with {kind.grader}, because they have {columns}")
+    return f"grading {'; '.join(parts)}."
+
+
+class MixedReward:
+    """Grades each task by its kind: code if it has `tests`, Countdown if `numbers` and `target`, maths if an `answer`.
+
+    Args:
+        code, maths, countdown (*optional*):
+            The graders, where their defaults do not suit.
+    """
+
+    def __init__(
+        self,
+        code: CodeReward | None = None,
+        maths: MathReward | None = None,
+        countdown: CountdownReward | None = None,
+    ) -> None:
+        self.__name__ = type(self).__name__
+        self._graders: dict[str | None, CodeReward | MathReward | CountdownReward] = {
+            "code": code or CodeReward(),
+            "maths": maths or MathReward(),
+            "countdown": countdown or CountdownReward(),
+        }
+
+    def __call__(
+        self, prompts: Sequence[Text] | None = None, completions: Sequence[Text] = (), **columns: Column
+    ) -> list[Verdict | None]:
+        columns |= {"prompts": prompts, "completions": list(completions)}
+        present = [column for column in COLUMNS if column in columns]
+        kinds = [self._kind({column: columns[column][row] for column in present}) for row in range(len(completions))]
+        verdicts: dict[int, Verdict | None] = {}
+        for kind in dict.fromkeys(kinds):
+            rows = [row for row, own in enumerate(kinds) if own == kind]
+            verdicts.update(zip(rows, self._graders[kind](**_select(columns, rows)), strict=True))
+        return [verdicts[row] for row in range(len(kinds))]
+
+    def _kind(self, task: Task) -> str | None:
+        if (kind := kind_of(task)) not in self._graders:
+            raise ValueError(f"The task has neither 'tests' nor an 'answer'. {OWN_REWARD}")
+        return kind
+
+    def check_task(self, task: Task) -> None:
+        """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
+        grader = self._graders[self._kind(task)]
+        if not isinstance(grader, CountdownReward):
+            grader.check_task(task)
+
+    def close(self) -> None:
+        for grader in self._graders.values():
+            grader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _select(columns: Mapping[str, Column], rows: Sequence[int]) -> dict[str, Column]:
+    selected = dict(columns)
+    for name, values in columns.items():
+        if isinstance(values, list | tuple):
+            selected[name] = [values[row] for row in rows]
+    return selected
+
+
+def named_reward(
+    reference: str | RewardFunction, option: str, timeout: float = 6.0, allow_unisolated: bool = False
+) -> RewardFunction:
+    """`"code"`, `"math"`, `file.py:name`, `module:name`, or the function itself."""
+    if callable(reference):
+        return reference
+    if not isinstance(reference, str):
+        raise TypeError(f"{option} must be reward functions or their names, but got {reference!r:.100}.")
+    if reference == "code":
+        return CodeReward(timeout=timeout, allow_unisolated=allow_unisolated)
+    return MathReward() if reference == "math" else load_named(reference, option)

@@ -1,0 +1,1 @@
+"""Runs a model with feedback outside training: one chain of retries for each task."""

@@ -1,0 +1,93 @@
+"""Values as tables hold them: lists that were saved as text, the names of splits, and rows of totals."""
+
+import ast
+import io
+import json
+import re
+import tokenize
+
+from ..support.records import Column
+from .files import Row, canonical
+
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?|average:?", re.IGNORECASE)
+_FIGURE = re.compile(r"[-+\d\s.,%]*")
+_CLOSES = ("]", "}", ")")
+
+
+def structured(value: Column) -> Column:
+    """A list that was saved as text, by `json.dumps`, pandas or NumPy, as a list again. Anything else is unchanged."""
+    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+        return value
+    for read in (json.loads, _python_list):
+        try:
+            return read(value.strip())
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, tokenize.TokenError):
+            continue
+    return value
+
+
+def _python_list(text: str) -> Column:
+    """NumPy, and so `Dataset.to_csv`, puts no commas between items. Python would join such strings into one."""
+    pieces, after_value = [], False
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if not token.string.strip():
+            continue
+        is_atom = token.type in (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
+        if after_value and (is_atom or token.string in ("[", "{", "-")):
+            pieces.append(",")
+        if token.string == "...":
+            raise ValueError("NumPy left out the middle of this list")
+        pieces.append(token.string)
+        after_value = is_atom or token.string in _CLOSES
+    return ast.literal_eval(_Arrays().visit(ast.parse(" ".join(pieces), mode="eval")))
+
+
+class _Arrays(ast.NodeTransformer):
+    """Takes the list out of a nested `array([...], dtype=...)`."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        is_array = isinstance(node.func, ast.Name) and node.func.id == "array" and len(node.args) == 1
+        return self.visit(node.args[0]) if is_array else node
+
+
+def is_blank(value: Column) -> bool:
+    return value is None or value != value or value == [] or (isinstance(value, str) and value.strip() in ("", "[]"))
+
+
+def is_total(row: Row) -> bool:
+    """Whether it is a spreadsheet's row of totals: a label such as "Total", and nothing else but figures."""
+    cells = [str(value).strip() for value in row.values() if not is_blank(value)]
+    words = [cell for cell in cells if not _FIGURE.fullmatch(cell)]
+    return len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
+
+
+def split_cell(row: Row) -> Column:
+    return next((value for column, value in row.items() if canonical(column) == "split"), None)
+
+
+class SplitFilter:
+    """Picks one split's rows. A file in which no row names a split is taken whole."""
+
+    def __init__(self, name: str, wanted: str | None) -> None:
+        self._name, self._wanted = name, wanted and wanted.strip().casefold()
+        self._first_unnamed: str | None = None
+        self.seen: set[str] = set()
+
+    def keeps(self, where: str, split: Column) -> bool:
+        if self._wanted in (None, "all"):
+            return True
+        own = None if is_blank(split) else str(split).strip().casefold()
+        if own is None:
+            self._first_unnamed = self._first_unnamed or where
+        else:
+            self.seen.add(own)
+        if self._first_unnamed and self.seen:
+            raise ValueError(
+                f"{self._name}, {self._first_unnamed} has no 'split', but others do. Give every row its split."
+            )
+        return own in (None, self._wanted)
+
+    @property
+    def others(self) -> str:
+        """For the message that no row was kept."""
+        return f" in the split {self._wanted!r}. Its splits are {sorted(self.seen)}" if self.seen else ""
