@@ -52,7 +52,7 @@ def benchmarks_of(
     kinds = ["own"] * len(tasks) if own_reward else _kinds(name, tasks)
     if not own_reward and (isinstance(source, Dataset) or os.path.exists(source)):  # a named set's grader is known
         logger.warning(f"{name}: {explain(kinds)} {OWN_REWARD}")
-    benchmarks = []
+    benchmarks: list[Benchmark] = []
     for kind in dict.fromkeys(kinds):
         part = tasks.select([row for row, own in enumerate(kinds) if own == kind])
         texts = (json.dumps(task, sort_keys=True, default=str) for task in part)
