@@ -11,6 +11,7 @@ from trl import GRPOConfig
 import trl_feedback
 from tests import kit
 from trl_feedback.cli import main
+from trl_feedback.recipes import METHODS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -34,12 +35,18 @@ def test_every_public_name_and_option_is_documented(package):
     assert [name for name in sorted(names) if not re.search(rf"\b{name}\b", MANUAL)] == []
 
 
-@pytest.mark.parametrize("command", ["eval", "view", "calibrate", "check"])
+@pytest.mark.parametrize("command", ["train", "eval", "view", "calibrate", "check"])
 def test_every_flag_is_documented(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     flags = set(re.findall(r"--([a-z_]+)\b(?!-)", capsys.readouterr().out)) - {"help"}
     assert [flag for flag in sorted(flags) if not re.search(rf"(`|--){flag}\b", MANUAL)] == []
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_option_of_a_recipe_is_documented(method):
+    options = importlib.import_module(f"trl_feedback.recipes.{method}").Arguments.__dataclass_fields__
+    assert [name for name in options if f"`{name}`" not in MANUAL] == []
 
 
 def test_links():

@@ -12,7 +12,9 @@ from transformers import TrainerCallback
 from tests import kit, methods
 from trl_feedback import Verdict, read_rollouts
 from trl_feedback.cli import main
+from trl_feedback.evaluation import evaluate_model
 from trl_feedback.report.runs import read_runs
+from trl_feedback.rollouts import history
 from trl_feedback.rollouts.log import RolloutWriter
 from trl_feedback.rollouts.tree import Attempt, Grade, Group, Sample
 
@@ -60,7 +62,7 @@ def test_curves_come_first_with_runs_overlaid(browser, runs, tmp_path):
         first = page.locator(".chart").first
         assert first.locator("figcaption").text_content() == "reward" and first.locator("polyline").count() == 4
         last = np.mean([row["reward"] for row in read_rollouts(runs / "murphy") if row["step"] == 2])
-        assert float(first.locator(".readout > span").first.text_content()) == pytest.approx(last, abs=1e-3)
+        assert float(first.locator(".logged").first.text_content()) == pytest.approx(last, abs=1e-3)
         assert first.bounding_box()["y"] < page.locator("#tree").bounding_box()["y"]
         assert "seconds/sampling" not in page.locator("figcaption").all_text_contents()
         page.check("#all-metrics")
@@ -172,3 +174,97 @@ def test_a_run_in_progress_a_resumed_one_and_one_with_no_history(tiny, tmp_path)
     assert steps() == ([1, 2, 3], [1, 2, 3])
     (tmp_path / "_metrics.jsonl").unlink()
     assert steps() == ([1, 2, 3], [1, 2, 3]) and read_runs([tmp_path])[0]["method"] == "MURPHY"
+
+
+def write_history(folder, values):
+    folder.mkdir()
+    history.append(folder, 0, method="MURPHY", settings={"max_turns": len(values)})
+    for step, value in values.items():
+        history.append(folder, step, metrics={"reward": value})
+    return folder
+
+
+def test_the_readout_gives_what_was_logged_and_labels_what_is_smoothed(browser, tmp_path):
+    long = write_history(tmp_path / "long", {step: step % 2 for step in range(1, 61)})
+    short = write_history(tmp_path / "short", {10: 0.25, 20: 0.5})
+    with opened(browser, tmp_path / "report.html", long, short) as page:
+
+        def reading():
+            return [page.text_content(".position"), *page.locator(".readout > span").all_text_contents()]
+
+        assert reading() == ["step 60", "0 (smoothed 0.444)", "not logged"]  # 0.8 / (1 + 0.8)
+        box = page.locator(".chart svg").bounding_box()
+        page.mouse.move(box["x"] + box["width"] * (42 + 230 * 19 / 59) / 280, box["y"] + 20)
+        assert reading() == ["step 20", "0 (smoothed 0.444)", "0.5 (smoothed 0.389)"]
+        page.fill("#smoothing", "0")
+        page.mouse.move(0, 0)
+        page.focus(".chart svg")
+        for key in ("Home", "PageDown", "ArrowLeft"):
+            page.keyboard.press(key)
+        assert reading() == ["step 10", "0", "0.25"]
+        page.click("summary")
+        assert page.locator("#settings td:visible").all_text_contents() == ["max_turns", "60", "2"]
+
+
+@pytest.mark.parametrize("way", ["back", "reload"])
+def test_controls_and_content_agree_on_returning(browser, runs, tmp_path, way):
+    with opened(browser, tmp_path / "report.html", runs / "varl", runs / "murphy") as page:
+
+        def state():
+            controls = page.locator(".bar input, .bar select").evaluate_all("all => all.map(c => [c.value, c.checked])")
+            return controls, page.inner_text("body")
+
+        fresh = state()
+        page.select_option("#run", "murphy")
+        page.select_option("#outcome", "failed")
+        page.fill("#first-step", "2")
+        page.check("#all-metrics")
+        page.locator(".entry").last.click()
+        page.locator(".node").last.click()
+        chosen = state()
+        if way == "back":
+            page.goto("about:blank")
+        page.go_back() if way == "back" else page.reload()
+        assert state() == chosen != fresh
+
+
+def test_any_attempt_is_a_few_keys_away_and_is_scrolled_into_view(browser, tmp_path):
+    write_large_log(tmp_path, steps=6, characters=10)
+    with opened(browser, tmp_path / "report.html", tmp_path) as page:
+        page.set_viewport_size({"width": 1050, "height": 700})
+        for key in ("Tab", "Enter", "End", "End", "Tab", "End"):
+            page.keyboard.press(key)
+        assert page.text_content(".feedback") == "Needle 6."
+        page.fill("#search", "  needle 2. ")
+        assert page.text_content("#count") == "1 of 60 trees"
+        assert page.locator(".entry .tag").all_text_contents() == ["solved after feedback"]
+        node, pane = (page.locator(name).bounding_box() for name in (".node[aria-current=true]", ".drawing"))
+        assert pane["x"] < node["x"] < node["x"] + node["width"] <= pane["x"] + pane["width"]
+        assert page.evaluate("[signed(-0.001), signed(0.001), signed(-0.3)]") == ["0.00", "0.00", "-0.30"]
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            style = page.locator(".dimmed").first.evaluate("node => ({...getComputedStyle(node)})")
+            dark, light = sorted(luminance(style[name]) + 0.05 for name in ("color", "backgroundColor"))
+            assert style["opacity"] == "1" and light / dark >= 4.5
+
+
+def luminance(colour):
+    """As WCAG defines it."""
+    channels = np.array(colour[4:-1].split(","), float) / 255
+    return np.where(channels <= 0.04045, channels / 12.92, ((channels + 0.055) / 1.055) ** 2.4) @ [
+        0.2126,
+        0.7152,
+        0.0722,
+    ]
+
+
+def test_saved_evaluations_are_shown(browser, tiny, tmp_path):
+    run = write_history(tmp_path / "run", {1: 0.5})
+    output = run / "_evaluations/checkpoint-1/own.json"
+    evaluate_model(tiny, kit.tasks(2), reward_funcs=kit.always(1), rounds=[1], max_completion_length=2, output=output)
+    (run / "_evaluations/torn.json").write_text("{")
+    with opened(browser, tmp_path / "report.html", run) as page:
+        assert page.locator("#evaluations td").all_text_contents()[1:4] == ["pass@1, round 1", "2", "100.0%"]
+        assert "checkpoint-1/own.json" in page.inner_text("#evaluations") and "cut short" in page.inner_text(
+            "#evaluations"
+        )

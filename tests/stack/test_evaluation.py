@@ -1,6 +1,7 @@
 """`trl-feedback eval` through real vLLM gives transformers' greedy replies."""
 
 import json
+import sys
 
 import pytest
 
@@ -26,3 +27,20 @@ def test_the_vllm_backend(tiny, tmp_path, lora):
         finish(process, tmp_path / "log")
     assert replies(Evaluation.load(tmp_path / "out.json")) == greedy(model, 3)
     assert (greedy(model, 3) == greedy(kit.tiny_model(), 3)) != lora
+
+
+SOLVE = """
+import json, sys
+from tests import kit
+from trl_feedback import Solver
+
+options = {"max_turns": 2, "max_completion_length": 3}
+engine = {"dtype": "float32", "enforce_eager": True, "max_model_len": 512}
+ours = Solver(sys.argv[1], kit.always(0), backend="vllm", model_kwargs=engine, **options)(kit.tasks(3))
+assert ours == Solver(sys.argv[1], kit.always(0), **options)(kit.tasks(3)) and len(ours[0].attempts) == 2
+"""
+
+
+def test_a_solver_on_vllm_retries_as_one_on_transformers(tiny, tmp_path):
+    with started([sys.executable, "-c", SOLVE, tiny], tmp_path / "log") as process:
+        finish(process, tmp_path / "log")

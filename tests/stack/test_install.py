@@ -2,14 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 
-import pytest
+from trl_feedback import read_rollouts
 
-from .launch import ENVIRONMENT, ROOT
+from .launch import ENVIRONMENT, ROOT, free_port
 
 TRAIN = """
 import sys, evaluate, trl_feedback
@@ -27,12 +28,17 @@ print(evaluate.load(CODE_EVAL).compute(predictions=[["f = lambda: 1"]], referenc
 """
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_training_step_and_every_subcommand(tiny, tmp_path, source):
+def installed(source, tmp_path):
+    """A function that runs commands in `tmp_path`, where only that install can be found."""
+
     def run(*command, folder=tmp_path, offline=True):
-        variables = os.environ | (ENVIRONMENT if offline else {}) | {"PYTHONPATH": ""}
+        variables = (
+            os.environ
+            | (ENVIRONMENT if offline else {})
+            | {"PYTHONPATH": "", "PATH": f"{scripts}:{os.environ['PATH']}"}
+        )
         done = subprocess.run(
-            list(map(str, command)), cwd=folder, env=variables, capture_output=True, text=True, timeout=300
+            list(map(str, command)), cwd=folder, env=variables, capture_output=True, text=True, timeout=600
         )
         assert done.returncode == 0, done.stderr[-4000:]
         return done.stdout
@@ -56,6 +62,35 @@ def test_a_training_step_and_every_subcommand(tiny, tmp_path, source):
     # The dependencies are borrowed. A plain path does not bring this environment's editable install with it.
     (next(tmp_path.glob("venv/lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
+    return run
+
+
+def test_the_manuals_own_task_from_the_wheel(tiny, tmp_path):
+    run, page = installed("wheel", tmp_path), (ROOT / "docs/your_task.md").read_text()
+    for name, content in re.findall(r"^```(?:py|yaml)\n# (\S+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        (tmp_path / name).write_text(content.replace("max_steps: 12", "max_steps: 2"))
+    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)).splitlines()
+    _, trained, evaluated, _, solved = (run(*command.split(), offline=False) for command in commands)
+    assert "The model is saved in sql-model" in trained and solved.count("solved=") == 4
+    assert "round 1" in evaluated and "round 3" in evaluated and "feedback_template" in evaluated
+    assert "pass@1, round 3" in (tmp_path / "report.html").read_text()
+
+    launch = [
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes",
+        2,
+        "--main_process_port",
+        free_port(),
+    ]
+    flags = ["--model_name_or_path", tiny, "--output_dir", "two", "--max_steps", 1]
+    run("python", *launch, "-m", "trl_feedback", *commands[1].split()[1:], *flags)
+    assert len(set(read_rollouts(tmp_path / "two")["tree"])) == 4
+
+
+def test_a_training_step_and_every_subcommand_from_git(tiny, tmp_path):
+    run, scripts = installed("git", tmp_path), tmp_path / "venv/bin"
     assert "{'pass@1': 1.0}" in run(scripts / "python", "-c", TRAIN, tiny)
     command = scripts / "trl-feedback"
     assert "pass@1, round 5" in run(

@@ -26,60 +26,81 @@ function ticksFor(values) {
   return Array.from({ length: last - first + 1 }, (_, index) => (first + index) * step);
 }
 
+// Shows what each run logged at one step. It moves among the logged steps, by pointer or by key.
+function reader(name, lines, weight) {
+  const readout = make("p", { class: "quiet readout" }), position = make("span", { class: "quiet position" });
+  const describe = ({ run, logged, drawn }, step) => {
+    const index = logged.findLastIndex(([own]) => own === step);
+    const value = make("span", { class: "logged" }, index < 0 ? "not logged" : number(logged[index][1]));
+    const smooth = index >= 0 && weight > 0 && make("span", { class: "smoothed" }, ` (smoothed ${number(drawn[index][1])})`);
+    return make("span", { title: run.name }, swatch(run), value, smooth);
+  };
+  const read = (step) => {
+    fill(readout, lines.map((line) => describe(line, step)));
+    fill(position, `step ${step}`);
+    return `step ${step}: ${[...readout.children].map((part) => `${part.title} ${part.textContent}`).join(", ")}`;
+  };
+  const heading = make("div", { class: "heading" }, make("figcaption", { title: name }, name), position);
+  return { parts: [heading, readout], read };
+}
+
 function chart(name, weight) {
-  const lines = RUNS.filter((run) => run.curves[name]).map((run) => [run, smoothed(run.curves[name], weight)]);
-  const all = lines.flatMap(([, points]) => points);
-  const steps = all.map(([step]) => step);
-  const first = steps.reduce((a, b) => Math.min(a, b)), last = steps.reduce((a, b) => Math.max(a, b), first + 1);
+  const lines = RUNS.filter((run) => run.curves[name]).map((run) => ({ run, logged: run.curves[name], drawn: smoothed(run.curves[name], weight) }));
+  const all = lines.flatMap(({ logged }) => logged);
+  const steps = [...new Set(all.map(([step]) => step))].sort((a, b) => a - b);
+  const first = steps[0], last = Math.max(steps.at(-1), first + 1);
   const ticks = ticksFor(all.map(([, value]) => value)), low = ticks[0], high = ticks.at(-1);
   const x = (step) => PLOT.left + ((PLOT.right - PLOT.left) * (step - first)) / (last - first);
   const y = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * (value - low)) / (high - low);
+  const path = (points) => points.map(([s, v]) => `${x(s).toFixed(1)},${y(v).toFixed(1)}`).join(" ");
 
-  const readout = make("p", { class: "quiet readout" }), position = make("span", { class: "quiet" });
-  const read = (step) => {
-    const nearest = (points) => points.reduce((a, b) => (Math.abs(b[0] - step) < Math.abs(a[0] - step) ? b : a));
-    const values = lines.map(([run, points]) => make("span", { title: run.name }, swatch(run), number(nearest(points)[1])));
-    fill(readout, values);
-    fill(position, `step ${nearest(all)[0]}`);
+  const { parts, read } = reader(name, lines, weight);
+  const cursor = make("line", { class: "cursor", y1: PLOT.top, y2: PLOT.bottom });
+  let current;
+  const show = (index) => {
+    if (index === null) return;
+    current = index;
+    for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(steps[index]));
+    svg.setAttribute("aria-valuenow", steps[index]);
+    svg.setAttribute("aria-valuetext", read(steps[index]));
   };
   const hover = (event) => {
-    const box = event.currentTarget.getBoundingClientRect(), at = ((event.clientX - box.left) / box.width) * PLOT.width;
-    read(first + ((at - PLOT.left) / (PLOT.right - PLOT.left)) * (last - first));
+    const box = svg.getBoundingClientRect(), at = ((event.clientX - box.left) / box.width) * PLOT.width;
+    const distance = (index) => Math.abs(x(steps[index]) - at);
+    show(steps.reduce((best, _, index) => (distance(index) < distance(best) ? index : best), 0));
   };
-  read(last);
+  const slider = { role: "slider", tabindex: 0, "aria-label": name, "aria-valuemin": first, "aria-valuemax": steps.at(-1) };
+  const events = { pointermove: hover, pointerleave: () => show(steps.length - 1), keydown: (event) => show(moved(event, current, steps.length)) };
   const svg = make(
     "svg",
-    { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": name, pointermove: hover, pointerleave: () => read(last) },
+    { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, ...slider, ...events },
     ticks.map((value) => [
       make("line", { x1: PLOT.left, x2: PLOT.right, y1: y(value), y2: y(value) }),
       make("text", { x: PLOT.left - 5, y: y(value) + 3, "text-anchor": "end" }, number(value)),
     ]),
     make("text", { x: PLOT.left, y: PLOT.height - 4 }, String(first)),
-    make("text", { x: PLOT.right, y: PLOT.height - 4, "text-anchor": "end" }, String(last)),
-    lines.map(([run, points]) => [
-      make("polyline", { stroke: run.colour, points: points.map(([s, v]) => `${x(s).toFixed(1)},${y(v).toFixed(1)}`).join(" ") }),
-      make("circle", { fill: run.colour, r: 2.5, cx: x(points.at(-1)[0]), cy: y(points.at(-1)[1]) }),
+    steps.length > 1 && make("text", { x: PLOT.right, y: PLOT.height - 4, "text-anchor": "end" }, String(last)),
+    cursor,
+    lines.map(({ run, logged, drawn }) => [
+      weight > 0 && make("polyline", { class: "raw", stroke: run.colour, points: path(logged) }),
+      make("polyline", { stroke: run.colour, points: path(drawn) }),
+      make("circle", { fill: run.colour, r: 2.5, cx: x(logged.at(-1)[0]), cy: y(logged.at(-1)[1]) }),
     ]),
   );
-  const heading = make("div", { class: "heading" }, make("figcaption", { title: name }, name), position);
-  return make("figure", { class: "card chart" }, heading, readout, svg);
+  show(steps.length - 1);
+  return make("figure", { class: "card chart" }, parts, svg);
 }
 
 function drawCurves() {
   const names = [...new Set(RUNS.flatMap((run) => Object.keys(run.curves)))].sort();
   const headlines = HEADLINES.flatMap((pattern) => names.filter((name) => pattern.test(name)));
   const shown = byId("all-metrics").checked || !headlines.length ? new Set([...headlines, ...names]) : headlines;
-  const charts = [...shown].map((name) => chart(name, Number(byId("smoothing").value)));
+  const weight = Number(byId("smoothing").value), charts = [...shown].map((name) => chart(name, weight));
+  fill(byId("smoothing-note"), weight > 0 && "Bold lines are smoothed. Faint lines are what was logged.");
   fill(byId("curves"), charts.length ? charts : make("p", { class: "quiet" }, "No step has been logged yet."));
 }
 
-fill(
-  byId("legend"),
-  RUNS.map((run) => {
-    const title = Object.entries(run.settings).map(([name, value]) => `${name}: ${value}`).join("\n");
-    return make("span", { title }, swatch(run), make("b", {}, run.name), " ", make("span", { class: "quiet" }, run.method));
-  }),
-);
+const legendOf = (run) => make("span", {}, swatch(run), make("b", {}, run.name), " ", make("span", { class: "quiet" }, run.method));
+fill(byId("legend"), RUNS.map(legendOf));
 if (RUNS.some((run) => (run.curves.reward || []).length > 40)) byId("smoothing").value = 0.8;
 for (const id of ["smoothing", "all-metrics"]) byId(id).addEventListener("input", drawCurves);
-drawCurves();

@@ -20,7 +20,7 @@ function make(tag, attributes = {}, ...children) {
 
 function fill(element, ...children) {
   element.replaceChildren();
-  for (const child of children.flat(2)) if (child) element.append(child);
+  for (const child of children.flat(3)) if (child) element.append(child);
 }
 
 const swatch = (run) => make("span", { class: "swatch", style: `background: ${run.colour}` });

@@ -8,7 +8,7 @@ from string import Template
 
 from ..support.records import Record
 
-_SCRIPTS = ("dom.js", "curves.js", "diff.js", "tree.js", "explorer.js")
+_SCRIPTS = ("dom.js", "keys.js", "curves.js", "tables.js", "diff.js", "tree.js", "explorer.js", "start.js")
 
 
 def render(runs: list[Record]) -> str:

@@ -1,4 +1,4 @@
-"""Reads what the page shows of a run: its method, its curves and its logged trees."""
+"""Reads what the page shows of a run: its method, its curves, its logged trees and its evaluations."""
 
 import itertools
 import json
@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..rollouts import history, log
+from ..scores import summary
+from ..scores.evaluation import FOLDER, Evaluation
 from ..support.records import Json, Record
 
 _SHOWN = "id group parent turn completion feedback reward solved truncated credit advantage objective".split()
@@ -50,7 +52,18 @@ def _read(folder: Path) -> Record:
         "settings": start.get("settings", {}),
         "curves": curves | _logged_curves(trees),
         "trees": trees,
+        "evaluations": [_evaluation(folder, path) for path in sorted((folder / FOLDER).rglob("*.json"))],
     }
+
+
+def _evaluation(folder: Path, path: Path) -> Record:
+    name = path.relative_to(folder / FOLDER).as_posix()
+    try:
+        evaluation = Evaluation.load(path)
+    except (OSError, ValueError) as error:
+        return {"name": name, "cells": [], "notes": [str(error)]}
+    notes = [f"The model was {evaluation.settings['model']}.", *evaluation.notes]
+    return {"name": name, "cells": summary.cells(evaluation.scores), "notes": notes}
 
 
 def _saved_metrics(folder: Path) -> list[Record]:

@@ -6,8 +6,8 @@ const DISCRIMINATOR = {
   "discriminator/accuracy": "Discriminator's accuracy",
 };
 
-const fixed = (value) => (value === null ? "?" : value.toFixed(Math.abs(value) < 10 ? 2 : 0));
-const signed = (value) => (value > 0 ? "+" : "") + fixed(value);
+const fixed = (value) => (value === null ? "?" : value.toFixed(Math.abs(value) < 10 ? 2 : 0).replace("-0.00", "0.00"));
+const signed = (value) => (Number(fixed(value)) > 0 ? "+" : "") + fixed(value);
 const tag = (name, text = name) => make("span", { class: `tag ${name}` }, text);
 const statusOf = (a) => (a.reward === null ? "unscorable" : a.solved ? "solved" : "failed");
 const leftOut = (run) => (run.method === "MURPHY" ? "pruned" : "not trained");
@@ -23,10 +23,13 @@ function discriminatorScore(run, attempt) {
   return attempt.credit - (mode === "additive" && attempt.solved ? 1 : 0);
 }
 
-function drawTree(run, tree, matches) {
+let selection = {};
+
+function drawTree(run, tree, matches, wantedId) {
   const buttons = new Map();
   const select = (attempt) => {
-    for (const [other, button] of buttons) button.setAttribute("aria-current", other === attempt);
+    selection = { step: tree.step, tree: tree.tree, attempt: attempt.id };
+    markCurrent(buttons.values(), buttons.get(attempt), byId("tree").querySelector(".drawing"));
     drawAttempt(run, tree, attempt);
   };
   const node = (attempt) => {
@@ -55,7 +58,7 @@ function drawTree(run, tree, matches) {
     const point = run.curves[name]?.find(([step]) => step >= tree.step);
     return point ? [[label + (point[0] === tree.step ? "" : ` (step ${point[0]})`), number(point[1])]] : [];
   });
-  const key = `Each box is an attempt: its ${run.method === "VARL" ? "credit" : "reward"} above its advantage. A dashed one is ${leftOut(run)}.`;
+  const key = `Each box is an attempt: its ${run.method === "VARL" ? "credit" : "reward"} above its advantage. A dashed one is ${leftOut(run)}, and a grey one does not pass the filters.`;
   fill(
     byId("tree"),
     make("div", { class: "heading" }, make("h3", {}, `Step ${tree.step}, tree ${tree.tree}`), make("span", { class: "quiet" }, counted(tree.attempts.length, "attempt"))),
@@ -63,11 +66,12 @@ function drawTree(run, tree, matches) {
     make("h4", {}, "Task"),
     make("pre", {}, tree.task),
     make("h4", {}, "Attempts"),
-    make("div", { class: "drawing" }, run.method === "MulFeRL" ? [...children.values()].map(stage) : branches(children.get(null))),
+    make("div", { class: "drawing", tabindex: -1, keydown: moveAmong(".node") }, run.method === "MulFeRL" ? [...children.values()].map(stage) : branches(children.get(null))),
     make("p", { class: "quiet" }, key),
   );
   const found = tree.attempts.filter(matches);
-  select(found.find((attempt) => attempt.solved && attempt.parent !== null) ?? found[0] ?? tree.attempts[0]);
+  const wanted = tree.attempts.find((attempt) => attempt.id === wantedId);
+  select(wanted ?? found.find((attempt) => attempt.solved && attempt.parent !== null) ?? found[0] ?? tree.attempts[0]);
 }
 
 function drawAttempt(run, tree, attempt) {

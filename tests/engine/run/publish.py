@@ -39,6 +39,7 @@ def publish(model, folder, token, name, lora):
     assert AutoModelForCausalLM.from_pretrained(repo)(ids).logits.allclose(trainer.model.eval()(ids).logits, atol=1e-5)
     assert AutoTokenizer.from_pretrained(repo).chat_template == kit.CHATML
     assert evaluate_model(repo, exam, **settings).benchmarks == local.benchmarks
+    assert evaluate_model(repo, exam).settings["max_completion_length"] == trainer.args.max_completion_length
 
 
 if __name__ == "__main__":

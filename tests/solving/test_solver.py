@@ -1,0 +1,127 @@
+"""`Solver` and evaluation with a reward of the user's own, and the settings that travel with a model."""
+
+import json
+
+import pytest
+import torch
+from datasets import Dataset
+
+from tests import kit, methods
+from trl_feedback import Solver, Verdict
+from trl_feedback.cli import main
+from trl_feedback.evaluation import evaluate_model
+
+TRAINED = {"system_prompt": "Be brief.", "feedback_template": "Fix: {feedback}", "max_completion_length": 5}
+
+
+def counts_up(completions, goal, **_):
+    said = [int(reply if isinstance(reply, str) else reply[-1]["content"]) for reply in completions]
+    return [Verdict(n == wanted, f"Not {n}.") for n, wanted in zip(said, goal, strict=True)]
+
+
+def goals(*values):
+    return [{"prompt": [{"role": "user", "content": f"Task {n}"}], "goal": n} for n in values]
+
+
+@pytest.fixture
+def counter(endpoint):
+    """Says which turn it is."""
+    endpoint.reply = lambda messages: str(sum(message["role"] == "user" for message in messages))
+    return endpoint
+
+
+@pytest.fixture(scope="module")
+def trained(tiny, tmp_path_factory):
+    trainer = kit.murphy(tiny, tmp_path_factory.mktemp("trained"), num_retries=2, max_turns=2, **TRAINED)
+    trainer.train()
+    trainer.save_model()
+    return trainer
+
+
+def test_each_row_is_retried_until_it_is_solved_or_out_of_turns(counter):
+    results = Solver("m", counts_up, base_url=counter.url, max_turns=3)(goals(2, 9, 1))
+    assert [(result.completion, result.solved) for result in results] == [("2", True), ("3", False), ("1", True)]
+    assert [(one.reward, one.feedback) for one in results[0].attempts] == [(0, "Not 1."), (1, "Not 2.")]
+    assert len(counter.requests) == 6
+
+
+def test_a_local_model_is_prompted_as_it_was_trained(trained):
+    tokenizer, model = trained.processing_class, trained.model.eval()
+
+    def greedy(text):
+        ids = torch.tensor([tokenizer.encode(text)])
+        return model.generate(ids, do_sample=False, max_new_tokens=5)[0, ids.shape[1] :].tolist()
+
+    opening = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nTask 1<|im_end|>\n<|im_start|>assistant\n"
+    first = tokenizer.decode(greedy(opening), skip_special_tokens=True)
+    retry = f"{opening}{first}<|im_end|>\n<|im_start|>user\nFix: Wrong.<|im_end|>\n<|im_start|>assistant\n"
+    expected = [first, tokenizer.decode(greedy(retry), skip_special_tokens=True)]
+    for source, options in [(trained.args.output_dir, {}), (model, {"processing_class": tokenizer})]:
+        (result,) = Solver(source, kit.always(0), **options)(goals(1))
+        assert [attempt.completion for attempt in result.attempts] == expected
+
+
+@pytest.mark.parametrize("stored", ["trl_feedback_config.json", "training_args.bin"])
+def test_evaluation_takes_the_trained_settings_unless_they_are_given(trained, counter, tmp_path, stored):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / stored).write_bytes((trained.args.folder / stored).read_bytes())
+    options = {"reward_funcs": counts_up, "base_url": counter.url, "settings_from": tmp_path / "model", "rounds": [2]}
+    for given, wording in [({}, "Fix: Not 1."), ({"feedback_template": "Oh. {feedback}"}, "Oh. Not 1.")]:
+        evaluate_model("m", Dataset.from_list(goals(2)), **options, **given)
+        request = counter.requests[-1]
+        assert [message["content"] for message in request["messages"]] == ["Be brief.", "Task 2", "1", wording]
+        assert request["max_tokens"] == 5
+
+
+def test_reading_a_pickled_config_runs_none_of_it(trained, counter, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "opened"), "w")
+
+    torch.save([trained.args, Trap()], tmp_path / "training_args.bin")
+    with pytest.raises(FileNotFoundError, match="settings_from"):
+        Solver("m", counts_up, base_url=counter.url, settings_from=tmp_path)
+    assert not (tmp_path / "opened").exists()
+
+
+def test_a_mulferl_model_gets_its_feedback_in_the_slot(tiny, tmp_path, monkeypatch):
+    trainer = methods.build("mulferl", tiny, tmp_path)
+    trainer.save_model()
+    solver, contexts = Solver(tmp_path, kit.always(0), max_turns=2), []
+    policy = type(solver._backend.policy)
+    sample = policy.sample
+    monkeypatch.setattr(policy, "sample", lambda self, groups: contexts.extend(groups) or sample(self, groups))
+    solver(goals(1))
+    assert "<thinking><feedback>Wrong.</feedback>" in trainer.processing_class.decode(contexts[-1].prompt_ids).replace(
+        "\n", ""
+    )
+
+
+def test_the_command_scores_rounds_with_a_named_reward(counter, tmp_path, capsys):
+    (tmp_path / "tasks.jsonl").write_text(
+        "".join(json.dumps(row | {"answer": "SELECT 1"}) + "\n" for row in goals(1, 2, 3, 4))
+    )
+    flags = ["--tasks", tmp_path / "tasks.jsonl", "--reward_funcs", f"{__name__}:counts_up", "--rounds", 1, 3]
+    assert main(["eval", "m", "--base_url", counter.url, *map(str, flags), "--output", str(tmp_path / "out.json")]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert any("round 1 4 25.0%" in line for line in lines) and any("round 3 4 75.0%" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    "rows, error, message",
+    [
+        (goals(1)[0], TypeError, "list of one"),
+        ([{"question": "?"}], ValueError, "Row 1: it has no 'prompt'"),
+        (["Only a prompt"], ValueError, "goal"),
+    ],
+)
+def test_bad_rows_are_refused_before_any_sampling(counter, rows, error, message):
+    with pytest.raises(error, match=message):
+        Solver("m", counts_up, base_url=counter.url)(rows)
+    assert counter.requests == []
+
+
+def test_a_later_format_is_refused(counter, tmp_path):
+    (tmp_path / "trl_feedback_config.json").write_text('{"version": 2}')
+    with pytest.raises(ValueError, match="Upgrade"):
+        Solver("m", counts_up, base_url=counter.url, settings_from=tmp_path)
