@@ -56,7 +56,7 @@ def test_a_reply_that_trickles_meets_the_deadline(server):
         handler.wfile.write(json.dumps(completion("Late.")).encode())
 
     server.answer = trickle
-    with pytest.raises(ConnectionError, match="Timeout"):
+    with pytest.raises(ConnectionError, match="APITimeoutError"):
         server.chat(timeout=0.5)(ASKED)
     ended.set()
 

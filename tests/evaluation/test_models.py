@@ -71,7 +71,7 @@ def test_a_retry_has_the_context_that_murphy_trains_on(tiny, tmp_path, monkeypat
 
     def batch(self, rows):
         contexts.extend(map(tuple, rows))
-        return [(kit.tokenizer().encode(wrong), False)] * len(rows)
+        return [Generated(kit.tokenizer().encode(wrong), False)] * len(rows)
 
     monkeypatch.setattr(TransformersGenerator, "_batch", batch)
     evaluate_model(tiny, tasks, rounds=[2])

@@ -120,7 +120,8 @@ def _with_deadline(seconds: float) -> "openai.DefaultAsyncHttpxClient":
     """The HTTP client's own timeout starts again with every byte."""
     import openai
 
-    http = import_module(openai.Timeout.__module__.partition(".")[0])  # whichever one this `openai` is built on
+    base = openai.DefaultAsyncHttpxClient.__mro__[1]
+    http = import_module(base.__module__.partition(".")[0])  # httpx or httpx2, by the release of `openai`
 
     class Bounded(openai.DefaultAsyncHttpxClient):
         async def send(self, request: Column, **options: Column) -> Column:

@@ -19,9 +19,9 @@ _SUMMARISED = """solved_threshold num_generations generation_batch_size max_comp
     beta loss_type scale_rewards seed""".split()
 
 
-def option(default: T, help: str, **metadata: Sequence[str]) -> T:
+def option(default: T, help: str, choices: Sequence[str] | None = None) -> T:
     """A config field, with the help text that `TrlParser` shows."""
-    return field(default=default, metadata={"help": help, **metadata})
+    return field(default=default, metadata={"help": help, **({"choices": choices} if choices else {})})
 
 
 @dataclass

@@ -89,6 +89,7 @@ def test_resume_with_the_same_trainer_after_an_interrupt(tiny, tmp_path, name, e
 
 
 def test_ctrl_c_waits_until_the_optimizer_has_moved_every_weight(tiny, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     whole, trainer = (build("murphy", tiny, tmp_path, max_steps=1) for _ in range(2))
     whole.train()
     trainer.create_optimizer().register_step_pre_hook(lambda *_: signal.raise_signal(signal.SIGINT))

@@ -110,9 +110,12 @@ class _LocalAccelerator:
     def __init__(self, accelerator: Accelerator) -> None:
         self.num_processes, self.sync_gradients = accelerator.num_processes, accelerator.sync_gradients
         self.autocast, self.device = accelerator.autocast, accelerator.device
+        self.is_main_process = accelerator.is_main_process
 
     def gather(self, tensor: Tensor) -> Tensor:
         return tensor
+
+    gather_for_metrics = gather
 
     def reduce(self, tensor: Tensor, reduction: str) -> Tensor:
         return tensor
