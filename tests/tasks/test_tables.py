@@ -6,6 +6,7 @@ import pytest
 from datasets import Dataset
 
 from trl_feedback import load_tasks
+from trl_feedback.noise.examples import read_examples
 from trl_feedback.rewards import MixedReward
 
 
@@ -15,7 +16,7 @@ def saved(folder, name, text):
 
 
 def test_the_case_and_spacing_of_a_split_do_not_matter(tmp_path):
-    path = saved(tmp_path, "t.csv", "prompt,answer,Split\na,1,Train\nb,2,train \nc,3, TEST\n")
+    path = saved(tmp_path, "t.csv", "prompt,answer,Split\na,1,Train\nb,2,train. \nc,3, TEST\n")
     assert [list(load_tasks(path, split)["prompt"]) for split in ("train", "test")] == [["a", "b"], ["c"]]
 
 
@@ -57,3 +58,13 @@ def test_one_file_mixes_kinds(tmp_path):
     columns = load_tasks(saved(tmp_path, "t.jsonl", "\n".join(map(json.dumps, rows)))).to_dict()
     with MixedReward() as reward:
         assert reward(columns.pop("prompt"), ["2", "def f(): return 1", "2"], **columns) == [1, 1, 0]
+
+
+def test_a_misspelt_split_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="line 3: the split 'trian' is not 'train'"):
+        load_tasks(saved(tmp_path, "t.csv", "prompt,answer,split\na,1,train\nb,2,trian\n"), "train")
+
+
+def test_calibration_takes_one_split_of_a_labelled_file(tmp_path):
+    path = saved(tmp_path, "t.csv", "prompt,completion,label,split\na,1,1,train\nb,2,0,Test\n")
+    assert [example.completion for example in read_examples(path, 0, "test")[0]] == ["2"]

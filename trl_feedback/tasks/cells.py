@@ -1,10 +1,14 @@
 """Values as tables hold them: lists that were saved as text, the names of splits, and rows of totals."""
 
 import ast
+import difflib
 import io
 import json
 import re
+import string
 import tokenize
+import unicodedata
+import warnings
 
 from ..support.records import Column
 from .files import Row, canonical
@@ -65,22 +69,31 @@ def split_cell(row: Row) -> Column:
     return next((value for column, value in row.items() if canonical(column) == "split"), None)
 
 
+def _split_name(typed: Column) -> str:
+    return unicodedata.normalize("NFKC", str(typed)).casefold().strip(string.whitespace + string.punctuation)
+
+
 class SplitFilter:
     """Picks one split's rows. A file in which no row names a split is taken whole."""
 
     def __init__(self, name: str, wanted: str | None) -> None:
-        self._name, self._wanted = name, wanted and wanted.strip().casefold()
+        self._name, self._wanted = name, wanted and _split_name(wanted)
         self._first_unnamed: str | None = None
         self.seen: set[str] = set()
 
     def keeps(self, where: str, split: Column) -> bool:
         if self._wanted in (None, "all"):
             return True
-        own = None if is_blank(split) else str(split).strip().casefold()
+        own = None if is_blank(split) else _split_name(split)
         if own is None:
             self._first_unnamed = self._first_unnamed or where
-        else:
+        elif own not in self.seen:
             self.seen.add(own)
+            if self._wanted and own != self._wanted and difflib.get_close_matches(own, [self._wanted], cutoff=0.75):
+                warnings.warn(
+                    f"{self._name}, {where}: the split {own!r} is not {self._wanted!r}, so its rows are left out.",
+                    stacklevel=2,
+                )
         if self._first_unnamed and self.seen:
             raise ValueError(
                 f"{self._name}, {self._first_unnamed} has no 'split', but others do. Give every row its split."
