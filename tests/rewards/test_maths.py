@@ -210,3 +210,35 @@ def test_every_gsm8k_label_is_matched(reward, public_data):
     cases = [(s, a) for row, a in zip(rows, answers, strict=True) for s in row.values() if isinstance(s, dict)]
     verdicts = reward(completions=[s["solution"] for s, _ in cases], answer=[answer for _, answer in cases])
     assert len(cases) == 1600 and verdicts == [solution["is_correct"] for solution, _ in cases]
+
+
+def test_a_question_in_parts_may_get_a_box_for_each(reward):
+    reply = (
+        "Adding the two equations gives \\boxed{4}. %s putting that into the first one, we are left with \\boxed{9}."
+    )
+    replies = [reply % "Then,", reply % "That was a slip, and"]
+    assert reward(completions=replies * 2, answer=["4, 9", "4, 9", "9", "9"]) == [1, 0, 1, 1]
+
+
+def test_the_judge_is_asked_only_about_answers_that_the_rules_cannot_show_equal():
+    asked, logged = [], {}
+
+    def judge(conversations):
+        asked.extend(conversation[0]["content"] for conversation in conversations)
+        return [f"It is a half.\n{'YES' if '> half of one' in each[0]['content'] else 'NO'}" for each in conversations]
+
+    replies = ["\\boxed{0.5}", "I cannot work this out at all.", "\\boxed{half of one}", "\\boxed{3}", "\\boxed{3}"]
+    with MathReward(judge=judge, workers=1) as reward:
+        verdicts = reward(["How much?"] * 5, replies, answer=["1/2"] * 5, log_metric=logged.__setitem__)
+        assert verdicts == [1, 0, 1, 0, 0]
+        assert len(asked) == 2 and all("> How much?" in request and "> 1/2" in request for request in asked)
+        assert verdicts[3].feedback == "The final answer, 3, is not correct."
+        assert logged["rewards/MathReward/judge_rate"] == 3 / 5
+        assert logged["rewards/MathReward/overrule_rate"] == 1 / 5
+        assert reward(completions=["B", replies[2], replies[1]], answer=["C", "1 ?? 2", "1 ?? 2"]) == [0, 1, 0]
+        assert len(asked) == 3
+
+
+def test_a_judge_that_gives_no_ruling_is_a_fault():
+    with MathReward(judge=lambda conversations: ["Hmm."] * len(conversations), workers=1) as reward:
+        assert reward(completions=["\\boxed{1}", "\\boxed{2}"], answer=["1", "1"]) == [1, None]

@@ -1,37 +1,47 @@
 """The reward for maths and multiple choice."""
 
 import json
-import re
 import socket
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
-from ..rollouts.tree import Task, Text
+from ..rollouts.tree import Task, Text, question_of
 from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
 from ..support.records import Column, Record
+from ..text.quoting import Chat, request
 from ..text.reasoning import finished, without_reasoning
 from .answers.choices import as_letter, chosen_letter
-from .answers.exponents import as_written, written_out
+from .answers.finding import Found, final_answer
+from .answers.gold import Gold, gold_text
 from .faults import Fault, FaultCounter
+from .judge import QUOTED, ask
 from .pooled import PooledReward
 
-Gold = str | int | float | None
-
 _MAX_REPLY = 20_000  # characters, from the end, in which the answer is looked for
-_IN_A_BASE = re.compile(r"\d+_\{?(\d+)\}?")  # math-verify would ignore the base
 _NO_ANSWER = "No final answer was found. Put it in \\boxed{}."
+_ARE_THEY_EQUAL = (
+    "Does the given answer mean the same as the reference answer? Do not solve the task. An answer that offers "
+    f"alternatives, or only a part of the reference, does not. {QUOTED} End with a line that says only YES or NO."
+)
+
+
+class _Job(NamedTuple):
+    found: Found | None
+    gold: str
+    relative: float
+    absolute: float
 
 
 class MathReward(PooledReward):
     """Compares each completion's final answer with the column `answer`, and returns a [`Verdict`] of 1 or 0.
 
-    Expressions are compared by math-verify, in processes that are killed at the limits, so it may be called from any
-    thread. An `answer` that is one of the letters A to J is graded as a multiple choice. One that cannot be read
-    gives `None`. Feedback never contains the gold answer. The columns `answer_rtol` and `answer_atol`, if they exist,
-    allow numbers a relative and an absolute error.
+    Answers are compared in processes that are killed at the limits, so it may be called from any thread. An `answer`
+    that is one of the letters A to J is graded as a multiple choice. One that cannot be read gives `None`. Feedback
+    never contains the gold answer. The columns `answer_rtol` and `answer_atol`, if they exist, allow numbers a relative
+    and an absolute error.
 
     Args:
         timeout (`float`, *optional*, defaults to `5.0`):
@@ -42,6 +52,9 @@ class MathReward(PooledReward):
             Comparisons run at once. If `None`, it is this rank's share of the available cores.
         max_consecutive_faults (`int`, *optional*, defaults to `64`):
             Faults in a row after which the reward raises an error.
+        judge (`Callable`, *optional*):
+            A `ChatEndpoint`, a `LocalChat`, or any function from conversations to replies. It is asked only about
+            answers that the rules find and cannot show equal to the gold answer.
     """
 
     def __init__(
@@ -51,7 +64,11 @@ class MathReward(PooledReward):
         memory_mb: int = 1024,
         workers: int | None = None,
         max_consecutive_faults: int = 64,
+        judge: Chat | None = None,
     ) -> None:
+        if judge is not None and not callable(judge):
+            raise TypeError(f"judge must be a function from conversations to replies, but got {judge!r:.100}.")
+        self._judge = judge
         self.__name__ = type(self).__name__
         self._limits = Limits(timeout, memory_mb=memory_mb)
         self._faults = FaultCounter(self.__name__, max_consecutive_faults)
@@ -70,70 +87,81 @@ class MathReward(PooledReward):
             raise ValueError(f"answer must have one entry for each of the {len(completions)} completions.")
         completions = finished(prompts, completions, columns)
         tolerances = [columns.get(name) or [None] * len(answer) for name in ("answer_rtol", "answer_atol")]
-        jobs = [
-            (without_reasoning(completion)[-_MAX_REPLY:], gold_text(gold), float(rtol or 0), float(atol or 0))
-            for completion, gold, rtol, atol in zip(completions, answer, *tolerances, strict=True)
-        ]
-        results = self._pool.map_distinct(self._grade, jobs)
-        return self._faults.settle([results[job] for job in jobs], log_metric)
+        jobs = list(map(_job, completions, answer, *tolerances))
+        graded = self._pool.map_distinct(self._grade, jobs)
+        results = [graded[job] for job in jobs]
+        if self._judge:
+            questions = [question_of(prompt) for prompt in prompts] if prompts else [""] * len(jobs)
+            results = self._with_second_opinions(
+                self._judge, list(zip(questions, jobs, strict=True)), results, log_metric
+            )
+        return self._faults.settle(results, log_metric)
 
     def check_task(self, task: Task) -> None:
         """Raise `ValueError` if a dataset row has no answer. The trainers call this before they sample."""
         if not gold_text(task["answer"]):
             raise ValueError(f"'answer' must be a number or non-empty text, but got {task['answer']!r}.")
 
-    def _grade(self, job: tuple[str, str, float, float]) -> Verdict | Fault:
-        reply, gold, *tolerance = job
-        if letter := as_letter(gold):
-            found = chosen_letter(reply)
-            return _verdict(found == letter, found)
-        reply, originals = written_out(reply, gold)
+    def _grade(self, job: _Job) -> Verdict | Fault:
+        found = job.found or Found("")
+        if letter := as_letter(job.gold):
+            return _verdict(found.text == letter, found.text)
+        tolerance = [job.relative, job.absolute]
+        comparison = {"gold": job.gold, "answer": found.text, "boxes": found.boxes, "tolerance": tolerance}
         try:
             with self._pool.borrow() as worker:
-                worker.send(
-                    {"gold": _boxed(gold), "reply": reply, "tolerance": tolerance, "timeout": self._limits.timeout}
-                )
+                worker.send(comparison | {"timeout": self._limits.timeout})
                 if not worker.receive().get("readable"):
-                    return Fault(f"the gold answer {gold!r:.100} cannot be read")
+                    return Fault(f"the gold answer {job.gold!r:.100} cannot be read")
                 result = worker.receive()
         except OSError as error:
             return Fault(f"its worker failed: {error}")
         if "died" in result:
             return Verdict(0.0, "The final answer is too large to evaluate. Simplify it.", solved=False)
-        words = {word.lower() for text in (gold, result["found"] or "") if (word := _word(text))}
-        bases = {match[1] for text in (gold, result["found"] or "") if (match := _IN_A_BASE.fullmatch(text))}
-        if gold.lower() in ("true", "false"):  # math-verify reads these as products, or as values, by their case
-            return _verdict(bool(result["found"]) and _word(result["found"].lower()) == gold.lower(), result["found"])
-        is_correct = result["correct"] and len(bases) < 2 and len(words) < 2
-        return _verdict(is_correct, as_written(result["found"] or "", originals))
+        return _verdict(result["correct"], found.text)
+
+    def _with_second_opinions(
+        self,
+        judge: Chat,
+        cases: list[tuple[str, _Job]],
+        results: list[Verdict | Fault],
+        log_metric: Callable[[str, float], None] | None,
+    ) -> list[Verdict | Fault]:
+        """The judge has seen the gold answer, so its reason is not passed on. A judge that fails gives a fault."""
+        doubted = {}
+        for (question, job), result in zip(cases, results, strict=True):
+            if job.found and not as_letter(job.gold) and (isinstance(result, Fault) or not result.solved):
+                doubted[question, job] = job.found.text
+        requests = [
+            request(_ARE_THEY_EQUAL, {"Task": question, "Reference answer": job.gold, "Given answer": given})
+            for (question, job), given in doubted.items()
+        ]
+        opinions: dict[tuple[str, _Job], Verdict | Fault] = {}
+        for (case, given), ruling in zip(doubted.items(), ask(judge, requests, ("YES", "NO")), strict=True):
+            opinions[case] = ruling if isinstance(ruling, Fault) else _verdict(ruling.is_first, given)
+        if log_metric and cases:
+            asked = [opinions[case] for case in cases if case in opinions]
+            log_metric(f"rewards/{self.__name__}/judge_rate", len(asked) / len(cases))
+            log_metric(f"rewards/{self.__name__}/overrule_rate", asked.count(_verdict(True, "")) / len(cases))
+        # With a judge, a gold answer that the rules cannot read is no fault, and a reply with no answer is wrong.
+        return [
+            opinions.get(case, result if case[1].found else _verdict(False, ""))
+            for case, result in zip(cases, results, strict=True)
+        ]
 
 
-def gold_text(answer: Gold) -> str:
-    if isinstance(answer, float):
-        return format(Decimal(repr(answer)), "f").removesuffix(".0") if answer == answer else ""
-    return str(answer).strip() if isinstance(answer, str | int) else ""
+def _job(completion: Text, gold: Gold, relative: float | None, absolute: float | None) -> _Job:
+    reply, reference = without_reasoning(completion)[-_MAX_REPLY:], gold_text(gold)
+    if as_letter(reference):
+        letter = chosen_letter(reply)
+        return _Job(Found(letter) if letter else None, reference, 0, 0)
+    return _Job(final_answer(reply), reference, float(relative or 0), float(absolute or 0))
 
 
-def _boxed(gold: str) -> str:
-    """Bare, `3\\sqrt{13}` would be read as 3."""
-    if "\\boxed" in gold:
-        return gold
-    gold = re.sub(r"(?<!\\)\$|^\\[(\[]|\\[)\]]$", "", gold)
-    gold = re.sub(r"(?<=\d)\.(?=/)", "", gold.replace("np.arc", "\\arc"))  # some of Minerva's answers are Python
-    gold = re.sub(r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\times 10^{\2}", gold)
-    return f"$\\boxed{{{gold}}}$" if gold.count("{") - gold.count("\\{") == gold.count("}") - gold.count("\\}") else ""
-
-
-def _word(text: str) -> str | None:
-    """math-verify reads a word as a product of letters, and so takes "on" for "no". Not so "xy" for "yx"."""
-    word = re.sub(r"\\text|[{}$\s]", "", text)
-    return word if re.fullmatch(r"no|on|(?=.*[aeiou])[a-z]{4,}|yes", word, re.IGNORECASE) else None
-
-
-def _verdict(correct: bool, found: str | None) -> Verdict:
+def _verdict(correct: bool, found: str) -> Verdict:
     if correct:
         return Verdict(1.0, "The final answer is correct.", solved=True)
-    return Verdict(0.0, f"The final answer, {found}, is not correct." if found else _NO_ANSWER, solved=False)
+    return Verdict(0.0, f"The final answer, {found[:200]}, is not correct." if found else _NO_ANSWER, solved=False)
 
 
 class _Worker(Helper):

@@ -1,0 +1,192 @@
+"""Turns the many ways of writing an answer into one sequence of tokens, without what only decorates it."""
+# ruff: noqa: RUF001
+
+import re
+import unicodedata
+from collections.abc import Collection
+from functools import partial
+
+from . import units, words
+from .boxes import closing_braces
+
+Tokens = tuple[str, ...]  # numbers, single letters, commands and signs. A word of running text is `«word»`.
+
+_SUPERSCRIPTS, _SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "₀₁₂₃₄₅₆₇₈₉ₙ"
+_SYNONYMS = {  # each token, and what else is written for it
+    "-": "− – —",
+    "*": r"× · ⋅ ∙ ∗ \times \cdot \ast",
+    "/": r"÷ ⁄ ∕ \div",
+    "≤": r"<= ⩽ ≦ \le \leq \leqslant \leqq",
+    "≥": r">= ⩾ ≧ \ge \geq \geqslant \geqq",
+    "≠": r"\ne \neq \not=",
+    "<": r"\lt",
+    ">": r"\gt",
+    "=": r"== :=",
+    "≈": r"\approx \simeq \sim",
+    "±": r"\pm +/-",
+    "∓": r"\mp",
+    "∞": r"\infty",
+    "∪": r"\cup \bigcup",
+    "∩": r"\cap",
+    "∈": r"\in",
+    "∖": r"\setminus \backslash",
+    "∅": r"\emptyset \varnothing",
+    "|": r"∣ \mid \vert \lvert \rvert",
+    ":": r"∶ \colon",
+    "%": r"\%",
+    "°": r"\degree",
+    "'": r"′ \prime",
+    ",": "、",
+    "(": r"⟨ \langle",
+    ")": r"⟩ \rangle",
+    "«Å»": r"Å \AA",
+    "«or»": r"或 ∨ \lor \vee",
+    "«and»": r"和 且 ∧ \land \wedge",
+    r"\{": r"\lbrace",
+    r"\}": r"\rbrace",
+    r"\frac": r"\dfrac \tfrac \cfrac \nicefrac",
+    r"\binom": r"\dbinom \tbinom",
+    r"\sqrt": "√",
+    r"\sqrt[3]": "∛",
+    r"\lfloor": "⌊",
+    r"\rfloor": "⌋",
+    r"\lceil": "⌈",
+    r"\rceil": "⌉",
+    r"\phi": r"\varphi",
+    r"\epsilon": r"\varepsilon",
+    r"\lambda": r"\lamda",
+}
+_TOKEN_FOR = {synonym: token for token, synonyms in _SYNONYMS.items() for synonym in synonyms.split()}
+_SYNONYM = re.compile(r"\\\\|\\not=|\\[a-zA-Z]+|\\%|[<>=:]=|\+/-|[^\x00-\x7f]")
+_AS_WORDS = {"pi": r"\pi", "infinity": "∞", "inf": "∞", "infty": "∞", "oo": "∞", "negative": "-", "percent": "%"}
+_AS_WORDS |= {"degree": "°", "degrees": "°", "deg": "°", "mph": "«mi»/«h»", "kph": "«km»/«h»", "equals": "="}
+_AS_WORDS |= {name: f"\\{name}" for name in (*words.FUNCTIONS - {"sec", "floor"}, "theta", "alpha", "beta")}
+_PRODUCTS = {"mg", "ms", "dm", "mi", "ns", "abc", "abcd", "mgh"}  # unless a space or `\text` says otherwise
+
+_TEXT = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|mbox|mathrm|operatorname|si|unit)\s*(?=\{)")
+_STYLE = re.compile(r"(?:\\(?:text)?color\s*\{\w+\}|\\(?:math(?:bf|it|sf|cal)|boldsymbol|bm|underline|emph|boxed))\s*")
+_LETTERS = re.compile(r"«[^»]*»|\\(?:begin|end)\{\w+\}|\\\\|\\[a-zA-Z]+|(?P<run>[a-zA-Z]+)")
+_TOKEN = re.compile(r"«[^»]*»|\d+\.?\d*|\.\d+|\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|\\[{}\\]|\S")
+_SCIENTIFIC = re.compile(r"(?<![\d.])(\d+\.?\d*|\.\d+)[eE]\+?(-?\d{1,3})(?!\d)")
+_CHINESE_UNITS = r"[平立]方|[千分厘毫]?米|千?克|公[里斤]|小时|分钟|[个元天人次种岁年度秒只本张件]"
+
+_DECORATION = [
+    (r"\\\\(?:\[\w+\])?", " ⏎ "),
+    (r"(?<=\d)(?:,\\!|\{,\}|\\,|\\ |\\;|~| )\s?(?=\d{3}(?![\d/]))", ""),  # thousands
+    (r"\\\$\s*([\d,.]+)\s*$", r"\1 «dollar»"),
+    (r"\\(?:left|right)\.|\\(?:left|right|middle|[bB]igg?[lr]?|(?:display|text)style|limits|rm|bf)(?![a-zA-Z])", ""),
+    (r"\\(?:[lL]arge|LARGE|[hH]uge|euro|pounds|checkmark|therefore)(?![a-zA-Z])|\\?\$|\\[()\[\]]|\\!|\bRs\.", ""),
+    (r"(?<=[\w)])\*\*(?=[\w(-])(?!.*\*\*\W*$)", "^"),
+    (r"\*\*|[¢£¥\u20a0-\u20bf✓✔✅`\"“”\u200b]|\bnp\.|\bmath\.", ""),
+    (r"\\[,;: ]|\\q?quad(?![a-zA-Z])|~|\s", " "),
+    (r"\\(?:begin|end)\{(?:aligned|align\*?|gathered|cases)\}|&(?= *=)", ""),
+    (r"[(\[] *\\begin\{array\}\{\w+\}(.*?)\\end\{array\} *[)\]]", r"\\begin{matrix}\1\\end{matrix}"),
+    (r"\\(begin|end)\{[pbB]matrix\}", r"\\\1{matrix}"),
+    (r"(?:\{\})?\^ *(?:\{ *\\circ *\}|\\circ(?![a-zA-Z]))", "°"),
+    (r"\\mathbb *\{?([RZNQC])\}?", r"\\mathbb\1 "),
+    (r"(?<=\d) ?(?:\^\{?)?(?:\\(?:text|mathrm|mbox) *\{ *)?(?:st|nd|rd|th)\b(?: *\})*", " "),  # ordinals
+    (r"(?i)(?<![a-z])([ap])\.m\.?|(?<=:\d\d) *(?:\\text\{ *)?([ap])m\b\}?", lambda m: f"«{(m[1] or m[2]).lower()}.m»"),
+    (r"(?<=\d) x (?=\d)|(?<=\d)x(?=10\^)", "*"),
+    (r"(?<=\d)\.(?=/)", ""),
+    (r"(?:\\mu *|μ)(?:\\(?:text|mathrm)\{([msgFCA])\}|(?<=μ)([msgFCA])\b)", lambda m: f"«μ{m[1] or m[2]}»"),
+    (r"^ *(?:答案[是为]?|大?约)", ""),
+    (_CHINESE_UNITS, r"«\g<0>»"),
+]
+_AROUND = [  # applied once words are marked
+    (r"^ *(?:=|≈|\\Rightarrow|\\implies)", ""),
+    (r"^ *\(?«?[A-J]»?(?:\) +|\)(?=[\d\\])|[.:] +)(?=[^ =+*/^])(?!.*\b[B-J]»?[:)] )", ""),  # a choice's letter
+    (r"[,;(]? *(?:«for» +«(?:all|any|every|some|each)»|«where»|\\forall)[^=<>≤≥≠]*$", ""),
+    (r"(?:[,;(]|«for») *[kmn] *∈ *(?:\\mathbbZ|«?Z»?) *\)?(?= *(?:\\\})?[ .]*$)", ""),
+    (r"(?<=\S) *\((?! *«(?:or|not|maybe|possibly|perhaps)»)(?: *«\w\w+»)+[^()\d]*\)[ .]*$", ""),  # a remark
+    (r"(?<=\S) *\( *(«or»|≈)([^()]*)\)[ .]*$", r" \1\2"),
+    (r"«or» *«(?:about|approximately|roughly)»", "≈"),
+    (r"«(?:maybe|perhaps|possibly|either|equivalently|respectively)»", ""),
+    (r"(?<=»)\.|[ .,;。⏎]+$", " "),
+]
+
+
+def tokens_of(text: str, variables: Collection[str] = ()) -> Tokens:
+    """`variables` are the letters that are known to be no part of a word, or of a number such as `2e-1`."""
+    text = _plain_characters(text)
+    for pattern, replacement in _DECORATION:
+        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+    if "e" not in variables:
+        text = _SCIENTIFIC.sub(r"\1*10^{\2}", text)
+    text = _SYNONYM.sub(_usual_token, _without_fonts(text))
+    text = _LETTERS.sub(partial(_bare_letters, variables=variables), text)
+    for pattern, replacement in _AROUND:
+        text = re.sub(pattern, replacement, text)
+    return tuple(_TOKEN.findall(text))
+
+
+def word_in(token: str) -> str | None:
+    return token[1:-1] if token.startswith("«") else None
+
+
+def _plain_characters(text: str) -> str:
+    text = re.sub(f"[{_SUPERSCRIPTS}]+", r"^{\g<0>}", re.sub("[«»⏎]", "", text))
+    text = re.sub(f"[{_SUBSCRIPTS}]+", r"_{\g<0>}", text)
+    text = re.sub("[¼-¾⅐-⅞]", r"\\frac{\g<0>}", re.sub("[①-⑳]", r"\g<0>,", text.replace("ℝ", r"\mathbb{R}")))
+    return re.sub(r"(?<=\\frac\{)(\d+)⁄", r"\1}{", unicodedata.normalize("NFKC", text))
+
+
+def _without_fonts(text: str) -> str:
+    """Drop each command that only sets a font, with its braces. Letters in a text font become words."""
+    closing = closing_braces(text)
+    commands = sorted([*_TEXT.finditer(text), *_STYLE.finditer(text)], key=lambda command: command.start())
+    characters = list(text)
+    for command in commands:
+        start, opening = command.span()
+        characters[start:opening] = [""] * (opening - start)
+        if opening not in closing:
+            continue
+        is_argument = text[:start].rstrip().endswith(("^", "_"))
+        if not is_argument:
+            characters[opening] = characters[closing[opening]] = " "
+        if command.re is _TEXT:
+            for letters in _LETTERS.finditer(text, opening, closing[opening]):
+                if letters["run"] and len(characters[letters.start()]) == 1:
+                    marked = [_in_text_font(letters[0])] + [""] * (len(letters[0]) - 1)
+                    characters[letters.start() : letters.end()] = marked
+    return "".join(characters)
+
+
+def _in_text_font(run: str) -> str:
+    if run.lower() in _AS_WORDS:
+        return f" {_AS_WORDS[run.lower()]} "
+    is_variable = len(run) == 1 and run not in units.NAMES and run not in "aTHM"
+    return f" {run} " if is_variable else f"«{run}»"
+
+
+def _usual_token(match: re.Match[str]) -> str:
+    written = match[0]
+    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(written[0], "")):
+        if match.string[match.start() - 1 : match.start()] == "«":
+            return written
+        written = "\\" + (greek[2].lower() if greek[1] == "SMALL" else greek[2].title())
+        return f"{_TOKEN_FOR.get(written, written)} "
+    return f"{_TOKEN_FOR[written]} " if written in _TOKEN_FOR else written
+
+
+def _bare_letters(match: re.Match[str], variables: Collection[str]) -> str:
+    """Letters outside `\\text` are a word, as in `5 apples`, or a product, as in `2ab`."""
+    run = match["run"]
+    if not run or len(run) == 1:
+        return match[0]
+    if run.lower() in _AS_WORDS and (run.islower() or len(run) > 3):
+        return f" {_AS_WORDS[run.lower()]} "
+    if match.string[match.end() : match.end() + 1] == "(" and run in words.FUNCTIONS:
+        return f"\\{run}"
+    if run not in ("or", "and") and set(run) <= set(variables):
+        return run
+    before, after = match.string[: match.start()], match.string[match.end() :]
+    stands_apart = not before[-1:].isalnum()
+    if run in _PRODUCTS:
+        is_word = run in units.NAMES and bool(re.search(r"\d $", before))
+    elif run in units.NAMES or len(run) >= 5:
+        is_word = run in units.NAMES or bool(re.search("[aeiouy]", run.lower()))
+    else:
+        is_in_a_formula = before.rstrip().endswith(("+", "*", "^", "{")) or after.lstrip().startswith(("+", "^", "_"))
+        is_pronounceable = len(run) >= 3 and bool(re.search("[aeiou]", run.lower()))
+        is_word = stands_apart and not is_in_a_formula and (is_pronounceable or run.lower() in words.SHORT)
+    return f"«{run}»" if is_word else run
