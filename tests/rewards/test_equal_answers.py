@@ -127,7 +127,7 @@ FAMILIES = [
     ],
     ["(B, A)", "(x, y) = (B, A)", "x = B, y = A", r"y = A \text{ and } x = B", r"(B \text{ m}, A \text{ m})"],
     ["A, B", r"\{B, A\}", r"x = B \text{ or } x = A", r"x_1 = A;\ x_2 = B", "$B$ and $A$"],
-    ["y = (A) x + (B)", "y - (B) = x (A)", "2y - 2(A)x - 2(B) = 0"],
+    ["y = (A) x + (B)", "y - (B) = x * (A)", "2y - 2(A)x - 2(B) = 0"],
     ["f(x) = (A) x^2 + (B)", r"f(t) = (B) + t \cdot t \cdot (A)", "f(x) = x² (A) + (B)"],
 ]
 numbers = st.builds(

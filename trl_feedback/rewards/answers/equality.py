@@ -139,7 +139,7 @@ def _links(relation: Relation) -> list[tuple[Expr, str]]:
 def _same_link(gold: tuple[Expr, str], answer: tuple[Expr, str], tolerance: Tolerance) -> bool:
     (wanted, sign), (given, given_sign) = gold, answer
     if not wanted.free_symbols or not given.free_symbols:
-        return False
+        return sign == given_sign and wanted != 0 and same_value(wanted, given)
     factor = _constant_ratio(wanted, given, tolerance)
     if sign in "=≠":
         cleared = (sympy.numer(sympy.together(side)) for side in (wanted, given))  # y = 1/x is xy = 1
@@ -148,7 +148,7 @@ def _same_link(gold: tuple[Expr, str], answer: tuple[Expr, str], tolerance: Tole
 
 
 def _constant_ratio(wanted: Expr, given: Expr, tolerance: Tolerance) -> Expr | None:
-    pairs = [pair for pair in _sampled(wanted, given) if any(value != 0 for value in pair)]
+    pairs = [pair for pair in _sampled(wanted, given) if pair != (0, 0)]
     if not pairs or any(_is_close(value, sympy.S.Zero, EXACT) for pair in pairs for value in pair):
         return None
     first, *ratios = (left / right for left, right in pairs)

@@ -266,7 +266,8 @@ class _Parser:
             name += f"_{self._subscript()}"
         while self._skip("'") or self._skip_form(r"\^ \{ ' \}", 4):
             name += "'"
-        if self._next() == "(" and (name[0] == "f" or name.endswith("'") or self._next(2) in (")", ",")):
+        has_plain_argument = self._next(2) in (")", ",") and "." not in self._next(1)
+        if self._next() == "(" and (name[0] == "f" or name.endswith("'") or has_plain_argument):
             name += f"({','.join(map(str, self._arguments()))})"
         return variable(name)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .words import CHANGE_THE_VALUE, FUNCTIONS, SCALES
 
 _LONGEST = 1000  # characters of one answer
+_MOST = 30  # announcements, from the end
 _ANNOUNCEMENT = re.compile(
     r"(?i:\b(?:answers?|final result)\b(?: (?:to|for) (?:the|this|your) \w+)?[* ]{0,3}"
     r"(?:(?:is|are|(?:would|should|must|will) be)\b[* ]{0,3}:?|[:=]|(?<=\*\*)(?=\n)))"
@@ -24,7 +25,8 @@ _ITS_END = (
     r"|, (?:i\.e|the|in|by|from|not|[a-z]+(?:ing|ed))\b"
 )
 _MATHS_OR_END = re.compile(rf"(?s:{_MATHS})|(?P<end>{_ITS_END})")
-_BOLD = re.compile(r"\*\*(?!(?i:step|case|part|method|note|check)\b)([^*\n]{1,200}?)(?<!:)\*\*(?!:)")
+_BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
+_HEADING = re.compile(r"\*\*(?:(?:step|case|part|method|note|check)\b|\d+\. |[^*]*(?::\*\*|\*\*:))", re.IGNORECASE)
 _PIECE = re.compile(rf"(?s:{_MATHS})|\n|[^\s$]+|\$")
 _IS_MATHS = re.compile(r"[\d\\π∞]|\$.+\$")
 _PLAIN_WORD = re.compile(r"[\"'(*]*([^\W\d_]{2,}(?:['’-][^\W\d_]+)*|[aAI])[\"')*.,:;!?]*")
@@ -41,7 +43,7 @@ class Announcement(NamedTuple):
 def announcements_in(reply: str) -> list[Announcement]:
     """Those that state an answer. If one says what the answer is, those that say what it is not are left out."""
     found = []
-    for match in _ANNOUNCEMENT.finditer(reply):
+    for match in list(_ANNOUNCEMENT.finditer(reply))[-_MOST:]:
         before = reply[max(match.start() - 40, 0) : match.start()]
         rest = reply[match.end() : match.end() + _LONGEST]
         text = _first_clause(rest.lstrip(" \t\r\n*:"))
@@ -54,6 +56,7 @@ def announcements_in(reply: str) -> list[Announcement]:
 def last_expression(text: str) -> str | None:
     """What is in bold, unless a calculation follows it. Otherwise the last stretch of mathematics, whole."""
     bold = [match for match in _BOLD.finditer(text) if _IS_MATHS.search(match[1])]
+    bold = [match for match in bold if not _HEADING.match(text, match.start())]
     if bold and "=" not in text[bold[-1].end() :]:
         return _with_alternatives(bold)
     pieces = list(_PIECE.finditer(text[-4 * _LONGEST :]))

@@ -71,6 +71,8 @@ class _Reader:
 
     def _item(self, tokens: Tokens) -> Value:
         """What has words in it and is no formula can only equal the same words."""
+        if not tokens:
+            raise Unreadable("nothing")
         said = tuple(word for word in map(_lower, tokens) if word not in words.FILLERS) or tuple(map(_lower, tokens))
         if (named := _NAMED_SETS.get(" ".join(said), _NAMED_SETS.get(tokens[0] * len(tokens)))) is not None:
             return Region(named)
@@ -124,7 +126,7 @@ class _Reader:
             if any(map(is_number, first[:1])) or not first:
                 raise
             _refuse_changes(first)
-            return Labelled("".join(first), _agreed(values, signs[1:]))
+            return Labelled("".join(first).lstrip("\\"), _agreed(values, signs[1:]))
         if not symbols_in(left) and first not in (("e",), ("i",)):
             if isinstance(values[-1], Quantity) and symbols_in(values[-1]) and len(sides) == 2:
                 return self._equation(sides[::-1], signs)

@@ -68,9 +68,13 @@ _STYLE = re.compile(r"(?:\\(?:text)?color\s*\{\w+\}|\\(?:math(?:bf|it|sf|cal)|bo
 _LETTERS = re.compile(r"«[^»]*»|\\(?:begin|end)\{\w+\}|\\\\|\\[a-zA-Z]+|(?P<run>[a-zA-Z]+)")
 _TOKEN = re.compile(r"«[^»]*»|\d+\.?\d*|\.\d+|\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|\\[{}\\]|\S")
 _SCIENTIFIC = re.compile(r"(?<![\d.])(\d+\.?\d*|\.\d+)[eE]\+?(-?\d{1,3})(?!\d)")
+_QUANTIFIER = r"(?:«for» +«(?:all|any|every|some|each)»|«where»|\\forall)"
 _CHINESE_UNITS = r"[平立]方|[千分厘毫]?米|千?克|公[里斤]|小时|分钟|[个元天人次种岁年度秒只本张件]"
 
 _DECORATION = [
+    (r"\f(?=rac)", r"\\f"),  # a file that did not escape its backslashes, or did so twice
+    (r"\t(?=ext|imes|heta)", r"\\t"),
+    (r"(?<!\\)\\(?=\\(?:frac|sqrt|pi|big))", ""),
     (r"\\\\(?:\[\w+\])?", " ⏎ "),
     (r"(?<=\d)(?:,\\!|\{,\}|\\,|\\ |\\;|~| )\s?(?=\d{3}(?![\d/]))", ""),  # thousands
     (r"\\\$\s*([\d,.]+)\s*$", r"\1 «dollar»"),
@@ -94,14 +98,19 @@ _DECORATION = [
 ]
 _AROUND = [  # applied once words are marked
     (r"^ *(?:=|≈|\\Rightarrow|\\implies)", ""),
-    (r"^ *\(?«?[A-J]»?(?:\) +|\)(?=[\d\\])|[.:] +)(?=[^ =+*/^])(?!.*\b[B-J]»?[:)] )", ""),  # a choice's letter
-    (r"[,;(]? *(?:«for» +«(?:all|any|every|some|each)»|«where»|\\forall)[^=<>≤≥≠]*$", ""),
+    (r"^ *\(? *«?[A-J]»? *(?:\) +|\)(?=[\d\\])|[.:] +)(?=[^ =+*/^])(?!.*\b[B-J]»? *[:)] )", ""),  # a choice's letter
+    (
+        r"(?<=\S) *[,;(]? *(?:«for» +«(?:all|any|every|some|each)»|«where»|\\forall)(?:_\{{>0\}}|[^=<>≤≥≠\d])*?(?=«and»|$)",
+        "",
+    ),
     (r"(?:[,;(]|«for») *[kmn] *∈ *(?:\\mathbbZ|«?Z»?) *\)?(?= *(?:\\\})?[ .]*$)", ""),
     (r"(?<=\S) *\((?! *«(?:or|not|maybe|possibly|perhaps)»)(?: *«\w\w+»)+[^()\d]*\)[ .]*$", ""),  # a remark
     (r"(?<=\S) *\( *(«or»|≈)([^()]*)\)[ .]*$", r" \1\2"),
+    (r"«infinitely» *«many»|«infinite»", "∞"),
+    (r"(?<=°) *(\d+) *' *(?:(\d+) *'')?$", lambda m: f"+({m[1]}/60+{m[2] or 0}/3600)°"),
     (r"«or» *«(?:about|approximately|roughly)»", "≈"),
     (r"«(?:maybe|perhaps|possibly|either|equivalently|respectively)»", ""),
-    (r"(?<=»)\.|[ .,;。⏎]+$", " "),
+    (r"(?<=[»}])\.(?!\d)|[ .,;。⏎]+$", " "),
 ]
 
 
@@ -110,8 +119,8 @@ def tokens_of(text: str, variables: Collection[str] = ()) -> Tokens:
     text = _plain_characters(text)
     for pattern, replacement in _DECORATION:
         text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
-    if "e" not in variables:
-        text = _SCIENTIFIC.sub(r"\1*10^{\2}", text)
+    if "e" not in variables or "e" in _SCIENTIFIC.sub("", re.sub(r"\\[a-zA-Z]+", "", text)):
+        text = _SCIENTIFIC.sub(r"(\1*10^{\2})", text)
     text = _SYNONYM.sub(_usual_token, _without_fonts(text))
     text = _LETTERS.sub(partial(_bare_letters, variables=variables), text)
     for pattern, replacement in _AROUND:
