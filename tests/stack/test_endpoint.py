@@ -1,5 +1,8 @@
 """Critiques and evaluation through a real vLLM server, whose weights no trainer has replaced."""
 
+import pytest
+from transformers import AutoTokenizer
+
 from tests import kit
 from tests.evaluation.test_models import EXAM, greedy, replies
 from trl_feedback.chat import ChatEndpoint
@@ -9,10 +12,17 @@ from trl_feedback.mulferl import CriticFeedback
 
 def test_the_endpoint_provider_against_a_real_server(tiny, vllm_server, tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    chat, metrics = ChatEndpoint(tiny, f"{vllm_server}/v1", api_key="EMPTY", max_tokens=8, cache_dir=tmp_path), {}
+    settings = {"base_url": f"{vllm_server}/v1", "api_key": "EMPTY", "max_tokens": 8, "cache_dir": tmp_path}
+    with pytest.raises(ConnectionError, match="cut off"):
+        ChatEndpoint(tiny, **settings)([[{"role": "user", "content": "Go on."}]])
+    tokenizer = AutoTokenizer.from_pretrained(tiny)
+    bias = {tokenizer.eos_token_id: 100, tokenizer.encode("a", add_special_tokens=False)[0]: 50}
+    chat, metrics = ChatEndpoint(tiny, **settings, extra_body={"min_tokens": 3, "logit_bias": bias}), {}
     groups = {"prompts": ["1 + 1?", "2 + 2?"], "completions": [list("3456"), list("5678")]}
     feedback = CriticFeedback(chat)(**groups, log_metric=metrics.__setitem__)
-    assert all(feedback) and 6 <= metrics["feedback/completion_tokens"] <= 6 * 8 < metrics["feedback/prompt_tokens"]
+    assert (
+        feedback == ["aaa"] * 2 and metrics["feedback/completion_tokens"] == 6 * 4 < metrics["feedback/prompt_tokens"]
+    )
     assert CriticFeedback(chat)(**groups, log_metric=metrics.__setitem__) == feedback
     assert (metrics["feedback/cache_hits"], metrics["feedback/prompt_tokens"]) == (6, 0)
 

@@ -56,7 +56,8 @@ class PublishingTrainer(TrlTrainer):
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         with self._args_without_credentials():
             super()._save(output_dir, state_dict)
-        self._save_beside_weights(Path(output_dir or self.args.folder))
+        if self.args.should_save:  # every rank comes here
+            self._save_beside_weights(Path(output_dir or self.args.folder))
 
     def _args_without_credentials(self) -> AbstractContextManager[None]:
         """transformers pickles the whole config into `training_args.bin`, `hub_token` included."""

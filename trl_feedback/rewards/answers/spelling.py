@@ -100,7 +100,7 @@ _AROUND = [  # applied once words are marked
     (r"^ *(?:=|≈|\\Rightarrow|\\implies)", ""),
     (r"^ *\(? *«?[A-J]»? *(?:\) +|\)(?=[\d\\])|[.:] +)(?=[^ =+*/^])(?!.*\b[B-J]»? *[:)] )", ""),  # a choice's letter
     (
-        r"(?<=\S) *[,;(]? *(?:«for» +«(?:all|any|every|some|each)»|«where»|\\forall)(?:_\{{>0\}}|[^=<>≤≥≠\d])*?(?=«and»|$)",
+        rf"(?<=\S) *[,;(]? *{_QUANTIFIER}(?:_\{{>0\}}|[^=<>≤≥≠\d])*?(?=«and»|$)",
         "",
     ),
     (r"(?:[,;(]|«for») *[kmn] *∈ *(?:\\mathbbZ|«?Z»?) *\)?(?= *(?:\\\})?[ .]*$)", ""),
