@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("update", "tree_step", "one_turn", "memory", "sandbox", "bookkeeping", "fco", "report")
+NAMES = ("update", "tree_step", "one_turn", "memory", "sandbox", "graders", "bookkeeping", "fco", "report")
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

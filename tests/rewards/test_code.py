@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from trl_feedback import load_tasks
 from trl_feedback.rewards import CodeReward
 
 ADD = "def add(a, b):\n    return a + b\n"
@@ -328,3 +329,88 @@ def test_text_results_builtin_names_and_split_replies(code_reward):
     assert grade(code_reward, f"<answer>{ADD}</answer>") == 1
     reply = "```python\nprint(input())\n```\n```\nFor input 1 it will print 1\n```"
     assert grade(code_reward, reply, [{"input": "1", "output": "1"}]) == 1
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        "def check():\n    assert add(1, 2) == 3\ncheck()",
+        "def check(candidate):\n    assert candidate(1, 2) == 3\ncheck(add)",
+        "def check(candidate):\n    assert add(1, 2) == 3\ncheck(add)",
+        "def check(add):\n    assert add(1, 2) == 3\ncheck(add)",
+        "def check(candidate):\n    assert candidate(1, 2) == 3\ndef test_check():\n    check(add)\ntest_check()",
+        "def check(candidate, n):\n    assert candidate(1, 2) == n\ncheck(add, 3)",
+        "def check(candidate):\n    assert candidate(1, 2) == 3\ncheck(lambda a, b: add(a, b))",
+        "def check(candidate):\n    assert candidate(1, 2) == 3\nif __name__ == '__main__':\n    check(add)",
+        "def check(candidate):\n    assert len({candidate(1, 2), 3}) == abs(1)\ncheck(candidate=add)",
+        "import unittest\nclass T(unittest.TestCase):\n    def test(t): t.assertEqual(add(1, 2), 3)\nunittest.main()",
+        "from unittest import *\nclass T(TestCase):\n    def test(t): t.assertEqual(add(1, 2), 3)\nmain(exit=True)",
+        "import sys, pytest\ndef test(): assert add(1, 2) == 3\nsys.exit(pytest.main([__file__]))",
+    ],
+)
+@pytest.mark.parametrize("entry_point", [None, "add"])
+def test_suites_that_run_themselves(code_reward, suite, entry_point):
+    assert grade(code_reward, ADD, [suite], entry_point=entry_point) == 1
+    assert grade(code_reward, "def add(a, b): return 0", [suite], entry_point=entry_point) == 0
+
+
+@pytest.mark.parametrize("head", ["def check():", "def check(candidate):"])
+def test_mbpp_passes_inside_a_check_function_that_calls_itself(code_reward, public_data, head):
+    tasks = load_tasks(public_data / "mbpp" / "mbpp.jsonl").to_list()[::10]
+    calls = [f"check({task['entry_point'] if 'candidate' in head else ''})" for task in tasks]
+    bodies = [textwrap.indent("\n".join(task["tests"]), "    ") for task in tasks]
+    verdicts = code_reward(
+        completions=[task["solution"] for task in tasks],
+        tests=[f"{head}\n{body}\n{call}" for body, call in zip(bodies, calls, strict=True)],
+        test_setup=[task["test_setup"] for task in tasks],
+    )
+    assert [task["task_id"] for task, verdict in zip(tasks, verdicts, strict=True) if verdict != 1] == []
+
+
+@pytest.mark.parametrize(
+    ("code", "expected", "reward"),
+    [
+        ("print(gcd(4, 6), Counter('aa')['a'], math.floor(2.5), int(np.sqrt(4)), pow(2, 1, 5))", "2 2 2 2 2", 1),
+        ("def f(n): return n and 1 + f(n - 1)\nprint(f(200000))", "200000", 1),
+        ("@cache\ndef f(n): return n and 1 + f(n - 1)\nprint(f(50000))", "50000", 1),
+        ("print('%.5f' % (2 / 3))", "0.666666667", 1),
+        ("print(2 / 3)", "0.66667", 1),
+        ("print(2.9999999999)", "3", 1),
+        ("print('%.4f' % (2 / 3))", "0.666666667", 0),
+        ("print(0.66665)", "0.666666667", 0),
+        ("print('0.000004')", "0.000001", 0),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_contest_programs_get_what_their_judges_give(code_reward, code, expected, reward):
+    verdict = grade(code_reward, code, [{"input": "", "output": expected}])
+    assert verdict == reward, verdict.feedback
+
+
+def test_the_preamble_serves_calls_and_is_never_the_solution(code_reward):
+    cases = [{"input": "[4, 6]", "output": "2"}]
+    method = "class Solution:\n    def gcd(self, a: Optional[int], b): return reduce(gcd, [a, b])"
+    assert [grade(code_reward, code, cases, entry_point="gcd") for code in (method, "x = 1")] == [1, 0]
+    assert grade(code_reward, "def f(): return 2 / 3", [{"input": "[]", "output": "0.66667"}], entry_point="f") == 1
+
+
+@pytest.mark.parametrize(
+    ("task", "language"),
+    [
+        ({"tests": [{"input": "1", "output": "1"}], "language": "cpp"}, r"C\+\+"),
+        ({"tests": [{"input": "[1]", "output": "1"}], "starter_code": "class Solution {\npublic:\n};"}, r"C or C\+\+"),
+        ({"tests": ["console.assert(add(1, 2) == 3);"]}, "JavaScript"),
+        ({"tests": ["const assert = require('assert');\nassert.equal(add(1, 2), 3);"]}, "JavaScript"),
+        ({"tests": ["fn main() { assert_eq!(add(1, 2), 3); }"]}, "Rust"),
+    ],
+)
+def test_a_task_in_another_language_is_refused(code_reward, task, language):
+    with pytest.raises(ValueError, match=f"in {language}, and CodeReward runs only Python"):
+        grade(code_reward, "x", **task)
+
+
+def test_a_reply_in_another_language_is_wrong_unless_the_task_asked_for_it(code_reward, caplog):
+    call = {"completions": ["```java\nclass Main {}\n```"] * 2, "tests": [[{"input": "", "output": "1"}]] * 2}
+    asked, unasked = code_reward(["Print 1, in Java.", "Print 1."], **call, language=["en"] * 2)
+    assert asked is None and "the task is in Java" in caplog.text
+    assert unasked == 0 and "The code is in Java" in unasked.feedback

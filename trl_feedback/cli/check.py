@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..rewards import CodeReward, MathReward
+    from ..rewards.code import BOUNDARY
     from ..rewards.kinds import explain, kind_of
     from ..tasks.load import load_tasks
 
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         warnings.simplefilter("always")
         tasks = load_tasks(args.dataset, args.split, config=args.config, limit=args.limit)
     left_out = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
-    logging.getLogger("trl_feedback.rewards.faults").setLevel(logging.ERROR)  # they are listed below
+    logging.getLogger("trl_feedback.rewards").setLevel(logging.ERROR)  # they are listed below
     settings = {"timeout": args.timeout, "workers": args.workers, "max_consecutive_faults": sys.maxsize}
     print(f"Tasks: {len(tasks)}")
     kinds = list(map(kind_of, tasks))
@@ -52,12 +53,19 @@ def run(args: argparse.Namespace) -> int:
         empty = _grade(reward, tasks, code_rows, _empty_program, "Empty programs")
 
     failing = {row: cause for row, (solved, cause) in references.items() if not solved}
+    shared = {row: "" for row, cause in failing.items() if cause.startswith(BOUNDARY)}
     trivial = {row: "" for row, (solved, _) in empty.items() if solved}
     unreadable = {row: cause for row, (solved, cause) in empty.items() if solved is None}
     print(f"Reference solutions that pass: {len(references) - len(failing)} of {len(references)}")
     if len(references) < len(tasks):
         print(f"Tasks with no reference solution: {len(tasks) - len(references)}")
-    _list("Tasks that cannot be passed", tasks, unreadable | failing)
+    _list(
+        "Tasks that cannot be passed",
+        tasks,
+        {row: cause for row, cause in (unreadable | failing).items() if row not in shared},
+    )
+    if shared:
+        _list('Tasks that pass only in one process, and so need same_process="if_needed"', tasks, shared)
     if empty:
         _list("Tasks that an empty program passes", tasks, trivial)
     for line in left_out:

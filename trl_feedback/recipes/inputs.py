@@ -81,8 +81,10 @@ def kinds_of(arguments: Options) -> list[str | None]:
 def grader_for(script: TaskArguments, arguments: Options, all_or_nothing: bool = False) -> RewardFunction:
     """The one of this package's graders that the tasks suit. It says which, and why."""
     sandbox: Options = {"timeout": script.test_timeout, "allow_unisolated": script.allow_unisolated}
+    choices: Options = {"false": False, "true": True}
+    same_process = choices.get(str(script.same_process).lower(), script.same_process)
     graders: Options = {
-        "code": CodeReward(**sandbox, all_or_nothing=all_or_nothing),
+        "code": CodeReward(**sandbox, all_or_nothing=all_or_nothing, same_process=same_process),
         "maths": MathReward(),
         "countdown": CountdownReward(**sandbox),
     }

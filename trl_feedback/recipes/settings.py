@@ -30,6 +30,7 @@ class TaskArguments:
         metadata={"help": "Each is FILE.py:NAME, MODULE:NAME, code or math. Default: the grader that the tasks suit."},
     )
     test_timeout: float = option(6.0, "Seconds for one test case.")
+    same_process: str = option("false", "Whether tests share a program's process: false, if_needed or true.")
     allow_unisolated: bool = option(False, "Run model-written code on a host that cannot isolate it.")
 
     def __post_init__(self) -> None:

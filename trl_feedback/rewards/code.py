@@ -1,13 +1,15 @@
 """The reward for code."""
 
 import hashlib
+import logging
 import re
 import textwrap
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
-from ..rollouts.tree import Task, Text
+from ..rollouts.tree import Task, Text, question_of
 from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
@@ -15,30 +17,43 @@ from ..support.records import Column
 from ..text.reasoning import finished
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
+from .programs import languages
 from .programs.execution import Result, run_suite
-from .programs.extraction import extract_code, parse
+from .programs.extraction import extract_code, other_language, parse
 from .programs.suites import Suite, Tests, read_suite
+
+logger = logging.getLogger(__name__)
 
 _FAILURES_SHOWN = 3
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+BOUNDARY = (
+    "These tests need to share a process with the solution, and they ran in another. The task's reference solution "
+    "fails them too, so this may not be the solution's fault."
+)
 
-_Suites = tuple[Suite | None, Suite | None]  # visible and hidden
+
+class _Task(NamedTuple):
+    digest: bytes
+    visible: Suite | None
+    hidden: Suite | None
+    starter: str
+    reference: str
 
 
 class _Job(NamedTuple):
     code: str
-    visible: Suite | None
-    hidden: Suite | None
+    task: _Task
+    same_process: bool
 
 
 class _Memory:
-    """The suites and verdicts of one training step, since a retry often repeats an earlier program."""
+    """The tasks and verdicts of one training step, since a retry often repeats an earlier program."""
 
     def __init__(self, step: int | None = None) -> None:
         self.step = step
         self.verdicts: dict[_Job, Verdict | Fault] = {}
-        self._by_identity: dict[tuple[int, ...], tuple[Task, _Suites]] = {}
-        self._by_content: dict[bytes, _Suites] = {}
+        self._by_identity: dict[tuple[int, ...], tuple[Task, _Task]] = {}
+        self._by_content: dict[bytes, _Task] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()
@@ -48,13 +63,15 @@ class _Memory:
         """A whole evaluation set is graded at one step."""
         return len(self._by_identity) > 1024
 
-    def suites(self, task: Task) -> _Suites:
+    def read(self, row: Task) -> _Task:
         """Rows of one task usually hold the very same tests, which may be too large to compare each time."""
-        identity = tuple(map(id, task.values()))
+        identity = tuple(map(id, row.values()))
         if identity not in self._by_identity:
-            content = hashlib.sha256(ascii(task).encode()).digest()
-            self._by_content[content] = self._by_content.get(content) or read_suites(task)
-            self._by_identity[identity] = task, self._by_content[content]  # holding the task keeps its ids unique
+            digest = hashlib.sha256(ascii(row).encode()).digest()
+            if digest not in self._by_content:
+                reference = row["solution"] if isinstance(row.get("solution"), str) else ""
+                self._by_content[digest] = _Task(digest, *read_suites(row), row.get("starter_code") or "", reference)
+            self._by_identity[identity] = row, self._by_content[digest]  # holding the row keeps its ids unique
         return self._by_identity[identity][1]
 
 
@@ -84,6 +101,9 @@ class CodeReward(PooledReward):
             Faults in a row after which the reward raises an error.
         allow_unisolated (`bool`, *optional*, defaults to `False`):
             Whether to run programs on a host that cannot keep them from your files and network.
+        same_process (`bool` or `"if_needed"`, *optional*, defaults to `False`):
+            Whether the tests share the program's process, where it can read them and forge their result. With
+            `"if_needed"`, only those of a task whose column `solution` fails apart from them and passes with them.
     """
 
     def __init__(
@@ -98,7 +118,12 @@ class CodeReward(PooledReward):
         workers: int | None = None,
         max_consecutive_faults: int = 64,
         allow_unisolated: bool = False,
+        same_process: bool | Literal["if_needed"] = False,
     ) -> None:
+        if not isinstance(same_process, bool) and same_process != "if_needed":
+            raise ValueError(f'same_process must be False, "if_needed" or True, but got {same_process!r}.')
+        self._same_process = same_process
+        self._needs_one_process: dict[bytes, bool] = {}
         self.__name__ = type(self).__name__
         self._all_or_nothing = all_or_nothing
         self._faults = FaultCounter(self.__name__, max_consecutive_faults)
@@ -127,23 +152,60 @@ class CodeReward(PooledReward):
         if step is None or step != memory.step or memory.is_full:
             memory = _Memory(step)
             self._memory = memory if step is not None else self._memory
-        jobs = []
+        rows = [{key: values[row] for key, values in columns.items()} for row in range(len(completions))]
+        tasks = list(map(memory.read, rows))
+        results = self._results(list(map(_program, completions, tasks)), tasks, memory)
         for row, completion in enumerate(completions):
-            task = {key: values[row] for key, values in columns.items()}
-            jobs.append(_job(completion, task.get("starter_code") or "", *memory.suites(task)))
-        new = [job for job in jobs if job not in memory.verdicts]
-        results = self._pool.map_distinct(self._grade, new)
-        memory.verdicts |= {job: result for job, result in results.items() if isinstance(result, Verdict)}
-        known = ChainMap(results, memory.verdicts)
-        return self._faults.settle([known[job] for job in jobs], log_metric)
+            if results[row] == 0 and (language := other_language(completion)):
+                results[row] = _not_python(language, question_of(prompts[row]) if prompts else "")
+        return self._faults.settle(results, log_metric)
 
     def _run(self, programs: Sequence[tuple[str, Task]]) -> list[Verdict | None]:
         """Grade each (program, task) as it is, with no code extracted from it or put before it."""
         memory = _Memory()
-        tasks = [{key: task.get(key) for key in ("tests", *_OPTIONAL)} for _, task in programs]
-        jobs = [_Job(code, *memory.suites(task)) for (code, _), task in zip(programs, tasks, strict=True)]
-        results = self._pool.map_distinct(self._grade, jobs)
-        return self._faults.settle([results[job] for job in jobs], None)
+        tasks = [memory.read({key: task.get(key) for key in ("tests", *_OPTIONAL)}) for _, task in programs]
+        return self._faults.settle(self._results([code for code, _ in programs], tasks, memory), None)
+
+    def _results(self, programs: list[str], tasks: list[_Task], memory: _Memory) -> list[Verdict | Fault]:
+        shared = self._in_need(tasks) if self._same_process == "if_needed" else set()
+        jobs = [
+            _Job(code, task, self._same_process is True or task in shared)
+            for code, task in zip(programs, tasks, strict=True)
+        ]
+        results = self._pool.map_distinct(self._grade, [job for job in jobs if job not in memory.verdicts])
+        if self._same_process is False:
+            self._excuse(results, jobs)
+        memory.verdicts |= {job: result for job, result in results.items() if isinstance(result, Verdict)}
+        known = ChainMap(results, memory.verdicts)
+        return [known[job] for job in jobs]
+
+    def _excuse(self, results: dict[_Job, Verdict | Fault], jobs: list[_Job]) -> None:
+        """Where no program passed, and none could have, the feedback says so."""
+        failed = {job: result for job, result in results.items() if isinstance(result, Verdict) and not result.solved}
+        passed = {job.task for job in jobs if job not in failed}
+        if blocked := self._in_need([job.task for job in failed if job.task not in passed]):
+            logger.warning(f'{len(blocked)} tasks cannot be passed unless CodeReward has same_process="if_needed".')
+        for job, verdict in failed.items():
+            if job.task in blocked:
+                results[job] = Verdict(float(verdict), f"{BOUNDARY}\n\n{verdict.feedback}", solved=False)
+
+    def _in_need(self, tasks: list[_Task]) -> set[_Task]:
+        """Those whose reference solution passes only in one process. Each is tried once."""
+        known = self._needs_one_process
+        tried = self._pool.map_distinct(self._try_reference, [task for task in tasks if task.digest not in known])
+        known |= {task.digest: needs for task, needs in tried.items()}
+        return {task for task in tasks if known[task.digest]}
+
+    def _try_reference(self, task: _Task) -> bool:
+        if not task.reference.strip() or not any(suite and suite.is_code for suite in (task.visible, task.hidden)):
+            return False
+        code = _program(task.reference, task)
+
+        def passes(same_process: bool) -> bool:
+            result = self._grade(_Job(code, task, same_process))
+            return isinstance(result, Verdict) and result.solved
+
+        return not passes(same_process=False) and passes(same_process=True)
 
     def check_task(self, task: Task) -> None:
         """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
@@ -152,11 +214,12 @@ class CodeReward(PooledReward):
     def _grade(self, job: _Job) -> Verdict | Fault:
         if not job.code.strip():
             return Verdict(0.0, "No code was found. Put the solution in a ```python code block.", solved=False)
+        run, task = partial(run_suite, self._sandbox, job.code, same_process=job.same_process), job.task
         try:
-            visible = run_suite(self._sandbox, job.code, job.visible) if job.visible else Result(0)
-            hidden = Result(len(job.hidden.sources) if job.hidden else 0)
-            if job.hidden and not visible.stopped:
-                hidden = run_suite(self._sandbox, job.code, job.hidden)
+            visible = run(task.visible) if task.visible else Result(0)
+            hidden = Result(len(task.hidden.sources) if task.hidden else 0)
+            if task.hidden and not visible.stopped:
+                hidden = run(task.hidden)
         except SandboxError as error:
             return Fault(str(error))
         passed, total = visible.passed + hidden.passed, visible.total + hidden.total
@@ -164,11 +227,13 @@ class CodeReward(PooledReward):
         return Verdict(reward, _feedback(visible, hidden), solved=passed == total)
 
 
-_OPTIONAL = ("hidden_tests", "test_setup", "entry_point", "starter_code")
+_OPTIONAL = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", *languages.COLUMNS)
 
 
-def read_suites(task: Task) -> _Suites:
+def read_suites(task: Task) -> tuple[Suite | None, Suite | None]:
     """A task's visible and hidden suites."""
+    if language := _language(task):
+        raise ValueError(f"This cannot be graded: {languages.only_python(language)}.")
     suites = []
     for column in ("tests", "hidden_tests"):
         try:
@@ -180,11 +245,25 @@ def read_suites(task: Task) -> _Suites:
     return suites[0], suites[1]
 
 
-def _job(completion: Text, starter: str, visible: Suite | None, hidden: Suite | None) -> _Job:
-    suite = visible or hidden
+def _language(task: Task) -> str | None:
+    """If it is not Python. Starter code often lacks a body, so it need not parse."""
+    named = (languages.LANGUAGES.get(str(task.get(column)).strip().lower()) for column in languages.COLUMNS)
+    starter = task.get("starter_code")
+    is_foreign = isinstance(starter, str) and not re.search(r"^[ \t]*(?:async )?def ", starter, re.MULTILINE)
+    guess = languages.language_of(starter) if isinstance(starter, str) and is_foreign and not parse(starter) else None
+    return next(filter(None, named), guess)
+
+
+def _not_python(language: str, question: str) -> Verdict | Fault:
+    if languages.asks_for(question, language):
+        return Fault(languages.only_python(language))
+    return Verdict(0.0, f"The code is in {language}. Write the solution in a ```python code block.", solved=False)
+
+
+def _program(completion: Text, task: _Task) -> str:
+    suite = task.visible or task.hidden
     assert suite is not None
-    code = extract_code(completion, suite.names, reads_input=suite.kind == "stdio")
-    return _Job(_with_starter(code, starter), visible, hidden)
+    return _with_starter(extract_code(completion, suite.names, reads_input=suite.kind == "stdio"), task.starter)
 
 
 def _with_starter(code: str, starter: str) -> str:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import secrets
 import shutil
 import site
 import socket
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from ..support.records import Record
@@ -57,22 +58,24 @@ class Sandbox:
             self._require_isolation(worker)
             return worker.in_force, worker.missing
 
-    def run_script(self, code: str, stdin: str = "", files: Mapping[str, str] | None = None) -> Outcome:
+    def run_script(
+        self, code: str, stdin: str = "", files: Mapping[str, str] | None = None, is_contest: bool = False
+    ) -> Outcome:
         """Run `code` as a program, with `files` (names and texts) beside it."""
-        return self._run("script", {"code": code, "files": dict(files or {})}, stdin)
+        return self._run({"kind": "script", "code": code, "files": dict(files or {}), "is_contest": is_contest}, stdin)
 
-    def run_tests(self, code: str, suite: Record) -> Outcome:
-        """Run `suite` in one process against `code` in another."""
-        return self._run(suite["kind"], {**suite, "code": code}, "")
+    def run_tests(self, code: str, suite: Record, same_process: bool = False) -> Outcome:
+        """Run `suite` in one process against `code` in another, or in the same."""
+        return self._run({**suite, "code": code, "same_process": same_process}, "")
 
-    def _run(self, kind: str, job: Record, stdin: str, retry: bool = True) -> Outcome:
+    def _run(self, job: Record, stdin: str, retry: bool = True) -> Outcome:
         try:
             with self.pool.borrow() as worker:
                 self._require_isolation(worker)
-                return worker.run(kind, self.limits, json.dumps(job).encode(), stdin.encode(errors="replace"))
+                return worker.run(self.limits, job, stdin.encode(errors="replace"))
         except (SandboxError, OSError) as error:
             if retry:  # a worker that was killed from outside has been replaced
-                return self._run(kind, job, stdin, retry=False)
+                return self._run(job, stdin, retry=False)
             raise SandboxError(f"the sandbox failed: {error}") from error
 
     def _require_isolation(self, worker: "_Worker") -> None:
@@ -98,17 +101,22 @@ class _Worker(Helper):
         self.in_force: list[str] = hello["in_force"]
         self.missing: list[str] = hello["missing"]
 
-    def run(self, kind: str, limits: Limits, job: bytes, stdin: bytes) -> Outcome:
+    def run(self, limits: Limits, job: Record, stdin: bytes) -> Outcome:
+        mark = secrets.token_hex(
+            8
+        )  # starts each line of the report, to which a program in the tests' process can write
         with ExitStack() as stack:
             files = [stack.enter_context(memory_file()) for _ in range(5)]
-            for file, content in ((files[0], stdin), (files[3], job)):
+            for file, content in ((files[0], stdin), (files[3], json.dumps(job | {"mark": mark}).encode())):
                 file.write(content)
                 file.seek(0)
-            request = json.dumps({"kind": kind, "limits": vars(limits)}).encode()
+            request = json.dumps(
+                {"kind": job["kind"], "same_process": job.get("same_process"), "limits": vars(limits)}
+            ).encode()
             socket.send_fds(self.socket, [request], [file.fileno() for file in files])
             reply = self._receive()
             stdout, stderr, report = (_read(files[index].fileno()) for index in (1, 2, 4))
-        events = [json.loads(line) for line in report.split("\n")[:-1]]
+        events = [_event(line.removeprefix(mark)) for line in report.split("\n")[:-1] if line.startswith(mark)]
         if not events and not reply["exceeded"]:
             raise SandboxError(f"a process ended before it started (status {reply['status']})")
         for event in events:
@@ -120,6 +128,21 @@ class _Worker(Helper):
         if not message:
             raise SandboxError(f"a worker ended with status {self.process.wait()}")
         return dict(json.loads(message))
+
+
+def _event(line: str) -> Record:
+    """A line that the test process cannot have written ends the run as the program's failure."""
+    with suppress(ValueError, RecursionError):
+        match event := json.loads(line):
+            case {"event": "ready" | "skipped"} | {"event": "total", "cases": int()} if "detail" not in event:
+                return dict(event)
+            case {"event": "begin", "case": int(), "source": str() | None} if "detail" not in event:
+                return dict(event)
+            case {"event": "end", "passed": bool(), "detail": str(), "source": str() | None}:
+                return dict(event)
+            case {"event": "fault" | "broken", "detail": str()}:
+                return dict(event)
+    return {"event": "broken", "detail": "The program wrote to the tests' report."}
 
 
 def _read(descriptor: int) -> str:

@@ -11,6 +11,7 @@ from .limits import MAX_DESCRIPTORS, MB, Limits
 
 # Before Linux 5.9, and in conda-forge's Python, `os.closerange` makes a system call for each number in its range.
 _WORKER_DESCRIPTORS = 64
+_STACK = 120 * MB  # for deep recursion through C. Linux leaves at least 128 MB free below the stack
 
 
 class Confinement:
@@ -59,6 +60,7 @@ class Confinement:
             (resource.RLIMIT_FSIZE, int(limits.output_mb * MB)),
             (resource.RLIMIT_CPU, math.ceil(max(limits.timeout, limits.total_timeout)) + 1),
             (resource.RLIMIT_NOFILE, MAX_DESCRIPTORS),
+            (resource.RLIMIT_STACK, _STACK),
         ):
             ceiling = resource.getrlimit(limit)[1]
             value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)

@@ -12,6 +12,9 @@ import types
 from contextlib import suppress
 from pathlib import Path
 
+from .contest import prepare_for_contest
+from .semaphore import keep_semaphores_in_process
+
 FILENAME = "solution.py"
 _SOURCE, _REPORT = 3, 4
 
@@ -24,7 +27,9 @@ def main() -> int:
     if job["files"]:
         sys.path.insert(0, os.getcwd())
     with open(_REPORT, "w") as report:
-        report.write('{"event": "ready"}\n')
+        report.write(job["mark"] + '{"event": "ready"}\n')
+    if job["is_contest"]:
+        prepare_for_contest(job["code"])
     status = 0
     try:
         execute(job["code"], new_module("__main__"))
@@ -45,6 +50,7 @@ def main() -> int:
 def prepare_interpreter() -> None:
     """Set, once in the worker, what every program inherits. The standard streams will get each program's files."""
     sys.argv = [FILENAME]
+    keep_semaphores_in_process()
     random.seed(0)  # so that verdicts repeat
 
 

@@ -5,6 +5,7 @@ So a program cannot open a socket, start a process, signal or trace another proc
 
 import ctypes
 import errno
+import fcntl
 import os
 import socket
 import struct
@@ -25,7 +26,7 @@ _ALLOWED = """
     unlinkat write writev
 """
 # Landlock does not guard these. They report success and do nothing, so that copying a file in the scratch folder works.
-_IGNORED = "chmod fchmod fchmodat"
+_IGNORED = "chmod fchmod fchmodat flock"
 
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _NOT_EQUAL, _EQUAL, _MASKED_EQUAL = 1, 4, 7
@@ -53,7 +54,9 @@ def _rules() -> Iterator[tuple[int, str, list[_Comparison]]]:
     yield _ALLOW, "socketpair", [_Comparison(0, _EQUAL, socket.AF_UNIX), _Comparison(1, _MASKED_EQUAL, 0xF, 1)]
     for name in ("kill", "tgkill"):
         yield _ALLOW, name, [_Comparison(0, _EQUAL, _OWN_PID)]
-    for command in (0, 1, 2, 3, 4, 1030):  # duplicates and flags; F_SETOWN, for one, could signal another process
+    for command in (fcntl.F_SETLK, fcntl.F_SETLKW):  # for sqlite. A real lock on a library could stall other processes
+        yield _FAIL, "fcntl", [_Comparison(1, _EQUAL, command)]
+    for command in (0, 1, 2, 3, 4, 5, 1030):  # duplicates, flags and F_GETLK; F_SETOWN could signal another process
         yield _ALLOW, "fcntl", [_Comparison(1, _EQUAL, command)]
     for request in (termios.TCGETS, termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX):
         yield _ALLOW, "ioctl", [_Comparison(1, _EQUAL, request)]

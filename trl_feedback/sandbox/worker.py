@@ -67,11 +67,13 @@ def _run(job: Record, files: list[int], confinement: Confinement, client: int) -
         pids.append(pid)
 
     try:
+        if job["kind"] == "pytest":
+            importlib.import_module(".testing.pytest_cases", __package__)
         if job["kind"] == "script":
             start(script.main, [stdin, stdout, stderr, source, report])
+        elif job["same_process"]:
+            start(runner.main, [stdin, stdout, stderr, stdin, stdin, source, report])
         else:
-            if job["kind"] == "pytest":
-                importlib.import_module(".testing.pytest_cases", __package__)
             to_solution, to_tests = os.pipe(), os.pipe()
             null = os.open(os.devnull, os.O_RDWR)
             start(runner.main, [null, null, null, to_tests[0], to_solution[1], source, report])

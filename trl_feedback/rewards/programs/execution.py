@@ -19,11 +19,11 @@ class Result:
     stopped: bool = False  # the program could not go on, so the remaining cases failed without being run
 
 
-def run_suite(sandbox: Sandbox, code: str, suite: Suite) -> Result:
-    """Raises `SandboxError` if the fault is not the program's."""
+def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = False) -> Result:
+    """Raises `SandboxError` if the fault is not the program's. Cases that are plain data never share its process."""
     if suite.kind == "stdio":
         return _run_stdio(sandbox, code, suite)
-    outcome = sandbox.run_tests(code, suite.job())
+    outcome = sandbox.run_tests(code, suite.job(), same_process and suite.is_code)
     result, running, skipped = Result(len(suite.sources)), None, 0
     for event in outcome.events:
         match event["event"]:
@@ -35,7 +35,7 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite) -> Result:
             case "total":
                 result.total = event["cases"]
             case "begin":
-                running = event["source"] or suite.sources[event["case"]]
+                running = event["source"] or suite.sources[event["case"] % len(suite.sources)]
             case "skipped":
                 running, skipped = None, skipped + 1
             case "end" if event["passed"]:
@@ -45,7 +45,7 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite) -> Result:
                 detail = event["detail"] or _ending(outcome, sandbox.limits)
                 result.failures.append(_failure(event["source"] or running, detail))
                 running = None
-    result.total = max(result.total - skipped, 1)
+    result.total = max(result.total - skipped, result.passed, 1)
     if outcome.exceeded in ("disk", "thread"):  # seen only from time to time, so how far the program got is chance
         return Result(result.total, 0, [_ending(outcome, sandbox.limits)], stopped=True)
     if not result.stopped and result.passed + len(result.failures) < result.total:
@@ -57,7 +57,7 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite) -> Result:
 def _run_stdio(sandbox: Sandbox, code: str, suite: Suite) -> Result:
     result, seconds = Result(len(suite.sources)), 0.0
     for stdin, expected in suite.details["cases"]:
-        outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"))
+        outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"), None, True)
         seconds += outcome.seconds
         if outcome.exceeded:
             detail = _ending(outcome, sandbox.limits)

@@ -8,8 +8,9 @@ from collections.abc import Collection
 
 from ...rollouts.tree import Text, as_text
 from ...text.reasoning import without_reasoning
+from .languages import LANGUAGES
 
-_FENCE = re.compile(r"(?P<before>.*?)(?P<marks>`{3,}|~{3,}(?=[ \t]*\w*[ \t]*$))(?P<after>.*)")
+_FENCE = re.compile(r"(?P<before>.*?)(?P<marks>`{3,}|(?<!~)~{3,}+(?=[ \t]*+\w*+[ \t]*+$))(?P<after>.*)")
 _PYTHON = re.compile(r"|py|py3|python[\d.]*", re.IGNORECASE)
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|open\(\s*0|\bfileinput\b|os\.read")
 _MAX_PARSED = 200_000
@@ -41,19 +42,29 @@ def extract_code(completion: Text, names: Collection[str] = (), reads_input: boo
         if reads_input:
             is_program = bool(parse(block)) and not re.search(r"sys\.stdin\s*=\s*(io\.)?StringIO", block)
             return is_program, bool(_READS_INPUT.search(block)), bool(re.search(r"\bprint\b|\bstdout\b", block)), index
-        defined = set(re.findall(r"^\s*(?:async def|def|class)\s+(\w+)", block, re.MULTILINE))
+        defined = set(re.findall(r"^[ \t]*+(?:async def|def|class)[ \t]+(\w+)", block, re.MULTILINE))
         assigned = set(re.findall(r"^(\w+)\s*=\s*lambda\b", block, re.MULTILINE))
         return len((defined | assigned).intersection(names)), bool(defined), index
 
     chosen = max(range(len(blocks)), key=fitness)
-    code = blocks[chosen]
-    for earlier in reversed(blocks[:chosen]):
-        if _provides(earlier, code):
-            code = f"{earlier}\n{code}"
-    return code
+    return _with_helpers(blocks[chosen], blocks[:chosen])
+
+
+def other_language(completion: Text) -> str | None:
+    """The language of a reply whose only code is not Python."""
+    blocks = _fenced(without_reasoning(as_text(completion)))
+    languages = [LANGUAGES.get(language.lower()) for language, _ in blocks]
+    has_python = any(language and _PYTHON.fullmatch(language) for language, _ in blocks)
+    return None if has_python else next(filter(None, languages), None)
 
 
 def _blocks(reply: str) -> list[str]:
+    texts = ["\n".join(lines).rstrip() + "\n" for language, lines in _fenced(reply) if _PYTHON.fullmatch(language)]
+    return [text for text in texts if text.strip()]
+
+
+def _fenced(reply: str) -> list[tuple[str, list[str]]]:
+    """Each block's language and lines."""
     blocks: list[tuple[str, list[str]]] = []
     opening, indent = None, 0
     for line in reply.split("\n"):
@@ -70,8 +81,7 @@ def _blocks(reply: str) -> list[str]:
             opening = None
         else:
             blocks[-1][1].append(line[indent:] if line[:indent].isspace() else line)
-    texts = ["\n".join(lines).rstrip() + "\n" for language, lines in blocks if _PYTHON.fullmatch(language)]
-    return [text for text in texts if text.strip()]
+    return blocks
 
 
 def _closes(fence: re.Match[str], indent: int) -> bool:
@@ -90,13 +100,21 @@ def _unfenced(reply: str) -> str:
     return next((code[:stop] for stop in (len(code), *reversed(paragraphs)) if parse(code[:stop])), code)
 
 
-def _provides(earlier: str, code: str) -> bool:
-    """Whether a block holds only imports and definitions, one of which `code` uses and lacks."""
-    first, second = parse(earlier), parse(code)
+def _with_helpers(code: str, earlier_blocks: list[str]) -> str:
+    """Put before `code` each block that holds only imports and definitions, one of which it uses and lacks."""
+    tree = parse(code) if earlier_blocks else None
+    if not tree:
+        return code
     kinds = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign)
-    if not first or not second or not all(isinstance(node, kinds) for node in first.body):
-        return False
-    return bool(bound_names(first) & free_names(second))
+    parts, bound, lacking = [code], bound_names(tree), free_names(tree)
+    for block in reversed(earlier_blocks):
+        helpers = parse(block)
+        if helpers and all(isinstance(node, kinds) for node in helpers.body) and bound_names(helpers) & lacking:
+            parts.append(block)
+            bound |= bound_names(helpers)
+            lacking -= bound_names(helpers)
+            lacking |= free_names(helpers) - bound
+    return "\n".join(reversed(parts))
 
 
 def bound_names(tree: ast.AST) -> set[str]:

@@ -6,13 +6,32 @@ import warnings
 
 
 def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types.CodeType:
-    """The statements are changed in place. The test process supplies the `__note__` function that they then call."""
+    """The statements are changed in place. The test process supplies the functions that they then call."""
     _instrument(statements, solution_names)
+    if "type" not in solution_names:
+        statements = [_AskingTypes().visit(statement) for statement in statements]
     try:
         with warnings.catch_warnings(action="ignore"):
             return compile(ast.Module(statements, []), "tests", "exec", dont_inherit=True)
     except SyntaxError as error:
         raise ValueError(f"a test is not valid Python: {error.msg}") from error
+
+
+class _AskingTypes(ast.NodeTransformer):
+    """`type(x)` and `x.__class__` would name the stand-in for an object of the solution, and not its class."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match self.generic_visit(node):
+            case ast.Call(ast.Name("type") as function, [_], []):
+                function.id = "__type__"
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        if node.attr != "__class__" or not isinstance(node.ctx, ast.Load):
+            return node
+        function = ast.copy_location(ast.Name("__class_of__", ast.Load()), node)
+        return ast.copy_location(ast.Call(function, [node.value], []), node)
 
 
 def _instrument(nodes: list[ast.stmt], solution_names: set[str]) -> None:

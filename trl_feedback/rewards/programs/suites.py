@@ -5,6 +5,7 @@ import builtins
 import itertools
 import json
 import marshal
+import re
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +16,15 @@ from types import CodeType
 from ...support.records import Json, Record
 from .extraction import parse
 from .instrument import compile_tests
+from .languages import language_of, only_python
 
 Tests = str | Sequence[str] | Sequence[Record] | None
 
 _MODULES = {*sys.stdlib_module_names, "np", "numpy", "pd", "pytest"}
 _BUILTINS = frozenset(vars(builtins))
+_STARTS_A_RUNNER = re.compile(r"(?:(?:sys\.)?exit\()?(?:unittest\.(?:main|TextTestRunner)|pytest\.main)\(")
+_IMPORTS_MAIN = re.compile(r"from unittest import (?:\*|.*\bmain\b)")
+_NEEDS_SHARING = re.compile(r"\bpatch\b|\bmonkeypatch\.set(?:attr|item)|\.seed\(")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +34,12 @@ class Suite:
     names: list[str] = field(default_factory=list)  # what the tests take from the solution
     details: Record = field(default_factory=dict)
 
+    @property
+    def is_code(self) -> bool:
+        return self.kind in ("steps", "pytest")
+
     def job(self) -> Record:
-        defaults: Record = {"modules": [], "entry_point": None, "alias": None}
+        defaults: Record = {"modules": [], "entry_point": None, "alias": None, "needs_sharing": False}
         return {**defaults, "kind": self.kind, "names": self.names, **self.details}
 
 
@@ -90,25 +99,29 @@ def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
 @lru_cache(maxsize=1024)
 def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) -> Suite:
     sources = [test.strip().replace("\r\n", "\n") for test in tests]
-    trees = [_parse(source, "a test") for source in sources]
+    trees = [_without_runner(_parse(source, "a test")) for source in sources]
     body, preamble = [node for tree in trees for node in tree.body], _parse(setup, "test_setup").body
     names, modules = _solution_names(ast.Module(preamble + body, []), entry_point)
     if entry_point is None and len(names) == 1 and names[0] in _BUILTINS:
         entry_point = names[0]
+    if "console" in names and any("console.assert" in source or "console.log" in source for source in sources):
+        raise ValueError(only_python("JavaScript"))
     details: Record = {"modules": modules, "entry_point": entry_point}
+    details["needs_sharing"] = any(map(_NEEDS_SHARING.search, [setup, *sources]))
 
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
-    functions = list(_test_functions(body, names))
-    if functions and not any(_mentions(node, {*functions, "check"}) for node in body if not _is_main_guard(node)):
+    functions = list(_test_functions(body, set(names)))
+    runners = {*functions, "check"}
+    if functions and not any(_mentions(node, runners) for node in body if not _is_main_guard(node)):
         module = "\n".join([setup, *sources])
-        compiled = compile_tests(_parse(module, "a test").body, set(names))
+        compiled = compile_tests(_without_runner(_parse(module, "a test")).body, set(names))
         return Suite("pytest", functions, names, details | {"module": module, "compiled": _packed(compiled)})
     if not names and not any("solution" in source or "def " in source for source in sources):
         raise ValueError(f"the tests use only built-in names, so give an entry_point: {tests[0]!r:.200}")
     for tree in trees:  # these tests are the main program
         tree.body = [part for node in tree.body for part in (vars(node)["body"] if _is_main_guard(node) else [node])]
     body = [node for tree in trees for node in tree.body]
-    if check is not None and len(check.args.args) == 1 and (target := entry_point or _checked_name(body)):
+    if check is not None and _can_be_split(check, body) and (target := entry_point or _checked_name(body)):
         details |= {"entry_point": target, "alias": check.args.args[0].arg}
         names, others = sorted({*names, target}), [node for node in body if not _checked_name([node])]
         if any(isinstance(node, ast.Return | ast.Nonlocal) for node in _own_nodes(check)):
@@ -120,7 +133,9 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     else:
         counted = {id(node) for (node,), is_case in _steps(body) if is_case}
         steps = [(tree.body, any(id(node) in counted for node in tree.body)) for tree in trees]
-    cases = [_quote(statements, sources, trees) for statements, is_case in steps if is_case]
+    whole = {id(tree.body): source for source, tree in zip(sources, trees, strict=True)}
+    lines = sources[0].split("\n") if len(sources) == 1 else []
+    cases = [whole.get(id(statements)) or _quote(statements, lines) for statements, is_case in steps if is_case]
     if not cases:
         hint = "; a `check` function needs an entry_point" if check else ""
         raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
@@ -136,20 +151,31 @@ def _packed(code: CodeType | list[CodeType | tuple[CodeType, bool]]) -> str:
     return marshal.dumps(code).hex()
 
 
-def _quote(statements: list[ast.stmt], sources: list[str], trees: list[ast.Module]) -> str:
+def _quote(statements: list[ast.stmt], source_lines: list[str]) -> str:
     """A case as its author wrote it, where it has lines to itself."""
     first, last = statements[0], statements[-1]
-    whole = next((source for source, tree in zip(sources, trees, strict=True) if tree.body is statements), None)
-    lines = sources[0].split("\n")[first.lineno - 1 : last.end_lineno] if len(sources) == 1 else []
-    if whole or (lines and isinstance(first, ast.Assert) and ";" not in lines[0] + lines[-1]):
-        return whole or textwrap.dedent("\n".join(lines))
+    lines = source_lines[first.lineno - 1 : last.end_lineno]
+    is_alone = lines and first.col_offset <= len(lines[0]) - len(lines[0].lstrip()) and ";" not in lines[-1]
+    if is_alone and isinstance(first, ast.Assert):
+        return textwrap.dedent("\n".join(lines))
     return ast.unparse(ast.Module(statements, []))
 
 
 def _parse(source: str, what: str) -> ast.Module:
     tree = parse(source, limit=None)
     if tree is None:
-        raise ValueError(f"{what} is not valid Python: {source!r:.200}")
+        language = language_of(source)
+        raise ValueError(only_python(language) if language else f"{what} is not valid Python: {source!r:.200}")
+    return tree
+
+
+def _without_runner(tree: ast.Module) -> ast.Module:
+    """The cases are run for the suite, so its own `unittest.main()` would only exit."""
+    imports = (ast.unparse(node) for node in tree.body if isinstance(node, ast.ImportFrom))
+    owner = "unittest." if any(map(_IMPORTS_MAIN.match, imports)) else ""
+    calls = {id(node): ast.unparse(node.value) for node in tree.body if isinstance(node, ast.Expr | ast.Assign)}
+    runners = {key for key, call in calls.items() if any(map(_STARTS_A_RUNNER.match, (call, owner + call)))}
+    tree.body = [node for node in tree.body if id(node) not in runners]
     return tree
 
 
@@ -183,12 +209,18 @@ def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str
     return sorted(names | imported | ({entry_point} if entry_point else set())), sorted(modules)
 
 
-def _test_functions(body: list[ast.stmt], solution_names: list[str]) -> Iterator[str]:
+def _test_functions(body: list[ast.stmt], solution_names: set[str]) -> Iterator[str]:
     for node in body:
         if isinstance(node, ast.FunctionDef) and node.name.startswith("test") and node.name not in solution_names:
             yield node.name
         elif isinstance(node, ast.ClassDef) and ("Test" in node.name or "TestCase" in ast.unparse(node)):
-            yield from _test_functions(node.body, [])
+            yield from _test_functions(node.body, set())
+
+
+def _can_be_split(check: ast.FunctionDef, body: list[ast.stmt]) -> bool:
+    """Its statements become the cases, unless the suite uses it in some other way than one plain call."""
+    users = [node for node in body if any(getattr(part, "id", None) == "check" for part in ast.walk(node))]
+    return len(check.args.args) == 1 and (not users or (len(users) == 1 and _checked_name(users) is not None))
 
 
 def _checked_name(body: list[ast.stmt]) -> str | None:

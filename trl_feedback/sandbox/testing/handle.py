@@ -1,10 +1,11 @@
 """Stands in for an object that lives in the other process."""
 
 import operator
+import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .values import Value
+from .libraries import Value
 
 if TYPE_CHECKING:
     from .peer import Peer
@@ -13,6 +14,7 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIFFERENCES = ("sub", "xor")
 _ARITHMETIC = ("add", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or")
 _TEXT_TESTS = ("startswith", "endswith")  # their argument is the expected value
+_KINDS = {"generator": types.GeneratorType, "async_generator": types.AsyncGeneratorType}
 BINARY = {name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_DIFFERENCES, *_ARITHMETIC)}
 FORWARDED: dict[str, Callable[..., Value]] = {
     **{f.__name__: f for f in (abs, bool, float, format, hash, int, iter, len, next, repr, reversed, round, str)},
@@ -40,11 +42,13 @@ class Handle:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return self._base or Handle
+        return self._base or _KINDS.get(self._label, Handle)
 
     def __getattr__(self, name: str) -> Value:
         if name.startswith("__") and name not in ("__name__", "__doc__", "__dict__", "__wrapped__"):
             raise AttributeError(name)
+        if name == "__dict__" and not self._peer.wary:
+            return {}
         if self._peer.wary and name in _TEXT_TESTS and self._base is not str:
             raise AttributeError(f"{self._label} is not a string")
         value = self._peer.ask("getattr", self, name)
@@ -66,6 +70,21 @@ class Handle:
 
     def __instancecheck__(self, instance: Value) -> bool:
         return type(instance) is Handle and bool(self._peer.ask("isinstance", instance, self))
+
+    def __subclasscheck__(self, subclass: Value) -> bool:
+        return type(subclass) is Handle and bool(self._peer.ask("issubclass", subclass, self))
+
+    def __aiter__(self) -> Value:
+        return self._peer.ask("aiter", self)
+
+    async def __anext__(self) -> Value:
+        return await self._peer.awaited(self._peer.ask("begin_anext", self))
+
+    async def __aenter__(self) -> Value:
+        return await self._peer.awaited(self._peer.ask("begin_aenter", self))
+
+    async def __aexit__(self, kind: Value, error: Value, traceback: Value) -> None:
+        await self._peer.awaited(self._peer.ask("begin_aexit", self))
 
     def __exit__(self, kind: Value, error: Value, traceback: Value) -> None:
         self._peer.ask("exit", self)  # the result is ignored, or it could swallow a failed assertion
@@ -91,9 +110,23 @@ class Handle:
         if self._base:
             return BINARY[name](*ordered(self._plain()))
         if name not in _ARITHMETIC:
+            self._peer.compared = self
             return NotImplemented
         result = self._peer.ask(name, *ordered(self))
         return result if type(result) is Handle and not result._base else NotImplemented
+
+
+def type_of(value: Value) -> Value:
+    """What the tests' `type(value)` is compiled to. The solution cannot claim a plain type for one of its objects."""
+    if type(value) is not Handle:
+        return type(value)
+    kind = value._peer.ask("type", value)
+    return kind if type(kind) is Handle else Handle
+
+
+def class_of(value: Value) -> Value:
+    """What the tests' `value.__class__` is compiled to."""
+    return type_of(value) if type(value) is Handle else value.__class__
 
 
 def _define_methods() -> None:
@@ -103,6 +136,7 @@ def _define_methods() -> None:
     def operate(name: str, reflected: bool) -> Callable[..., Value]:
         return lambda self, other: self._operate(name, other, reflected)
 
+    Handle.__doc__ = property(lambda self: self.__getattr__("__doc__"))  # type: ignore[assignment]
     for name in FORWARDED:
         setattr(Handle, f"__{name}__", forward(name))
     for name in BINARY:

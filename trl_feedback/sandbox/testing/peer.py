@@ -1,18 +1,22 @@
 """One end of the conversation between the tests and the solution. Either may call the other, to any depth."""
 
 import copy
+import dataclasses
+import functools
 import importlib
 import json
 import operator
-import sys
 import threading
 import types
-from collections.abc import Callable
+import warnings
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..script import describe
+from .errors import mirror, rebuild_error, split_error
 from .handle import BINARY, FORWARDED, Handle
-from .values import CLASSES, Codec, Value, Wire, as_plain, plain_base
+from .libraries import Value
+from .surroundings import SettingsWatcher, adopt, room_for_deep_values
+from .values import CLASSES, Codec, Wire, as_plain, plain_base
 
 _INCOMING, _OUTGOING = 3, 4
 _MAX_MESSAGE = 64 * 2**20
@@ -21,7 +25,11 @@ _OPAQUE = (str, types.ModuleType, types.FrameType, types.GeneratorType, types.Co
 _OPERATIONS: dict[str, Callable[..., Value]] = {
     **BINARY,
     **FORWARDED,
-    "await": lambda coroutine: importlib.import_module("asyncio").run(coroutine),
+    "aiter": aiter,
+    "await": lambda awaitable: _event_loop().run_until_complete(_finish(awaitable)),
+    "begin_anext": anext,
+    "begin_aenter": lambda target: target.__aenter__(),
+    "begin_aexit": lambda target: target.__aexit__(None, None, None),
     "call": lambda function, args, kwargs: function(*args, **kwargs),
     "contains": operator.contains,
     "copy": copy.copy,
@@ -29,8 +37,15 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "exit": lambda target: target.__exit__(None, None, None),
     "getattr": getattr,
     "isinstance": isinstance,
+    "issubclass": issubclass,
     "plain": as_plain,
     "setattr": setattr,
+}
+_OF_THE_SOLUTION: dict[str, Callable[..., Value]] = {  # which only the tests may ask for
+    "dataclasses": lambda name, args, kwargs: getattr(dataclasses, name)(*args, **kwargs),
+    "defines_equality": lambda value: type(value).__eq__ is not object.__eq__,
+    "settings": adopt,
+    "type": type,
 }
 
 
@@ -47,7 +62,10 @@ class Peer:
         self.last_call: tuple[str, tuple[Value, ...], dict[str, Value]] | None = None
         self.printed: Callable[[], str] = str  # what this side has printed since its last message
         self.show: Callable[[str], object] = str  # where to put what the other side printed
-        self._operations = _OPERATIONS | operations
+        self.warned: Callable[[], list[tuple[str, type]]] = list  # this side's warnings since its last message
+        self.compared: Handle | None = None  # the last object that was refused a comparison with plain data
+        self._operations = _OPERATIONS | ({} if wary else _OF_THE_SOLUTION) | operations
+        self._settings = SettingsWatcher() if wary else None
         self._reader, self._writer = open(_INCOMING, "rb"), open(_OUTGOING, "wb")  # noqa: SIM115
         self._lock = threading.RLock()
         self._exported: dict[int, Value] = {}
@@ -55,10 +73,12 @@ class Peer:
 
     def call(self, function: Handle, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
         self.last_call = (function._label, args, kwargs)
+        if settings := self._settings and self._settings.changed():
+            self.ask("settings", *settings)
         result = self.ask("call", function, args, kwargs)
-        return self._awaited(result) if type(result) is Handle and result._label == "coroutine" else result
+        return self.awaited(result) if type(result) is Handle and result._label == "coroutine" else result
 
-    async def _awaited(self, coroutine: Handle) -> Value:
+    async def awaited(self, coroutine: Handle) -> Value:
         """An event loop needs a real coroutine. This one runs the other process's to its end."""
         return self.ask("await", coroutine)
 
@@ -66,18 +86,23 @@ class Peer:
         """Have the other process apply an operation, and serve its own requests until it replies."""
         with self._lock:
             codec = Codec(self._export, self._resolve)
-            self._send(["ask", operation, codec.encode(operands)])
+            with room_for_deep_values():
+                self._send(["ask", operation, codec.encode(operands)])
             try:
                 while (message := self._receive())[0] == "ask":
                     self._answer(message)
                 kind, changes, data, printed = message
-                codec.apply(changes)
-                result = codec.decode(data)
-                error = None if kind == "result" else _rebuild_error(*result)
+                with room_for_deep_values():
+                    codec.apply(changes)
+                    result, warned = codec.decode(data)
+                error = None if kind == "result" else rebuild_error(*result)
+                warned = [_warning(*each) for each in warned]
                 self.show(str(printed))
             except Exception as failure:
                 self.gone = True
                 raise PeerGone from failure
+        for warning in warned:
+            warnings.warn(warning, stacklevel=1)
         if error is not None:
             raise error
         return result
@@ -89,7 +114,8 @@ class Peer:
     def _answer(self, message: list[Wire]) -> None:
         codec = Codec(self._export, self._resolve)
         _, operation, data = message
-        operands = codec.decode(data)
+        with room_for_deep_values():
+            operands = codec.decode(data)
         try:
             if self.wary:
                 _check_request(operation, operands)
@@ -97,10 +123,9 @@ class Peer:
         except (Exception, SystemExit) as error:
             if isinstance(error, SystemExit) and (self.wary or operation != "call"):
                 raise
-            attributes = {name: value for name, value in vars(error).items() if type(value) in (str, int, float, bool)}
-            details = [value if type(value) in (str, int, float) else repr(value) for value in error.args]
-            kind, result = "error", (type(error), details, attributes, str(error), "" if self.wary else describe(error))
-        self._send([kind, codec.changes(), codec.encode(result), self.printed()])
+            kind, result = "error", split_error(error, self.wary)
+        with room_for_deep_values():
+            self._send([kind, codec.changes(), codec.encode((result, self.warned())), self.printed()])
 
     def _send(self, message: list[Wire]) -> None:
         try:
@@ -115,7 +140,8 @@ class Peer:
         if not line.endswith(b"\n"):
             self.gone = True
             raise PeerGone
-        return json.loads(line.decode())
+        with room_for_deep_values():
+            return json.loads(line.decode())
 
     def _export(self, value: Value) -> list[Wire]:
         if type(value) is Handle:
@@ -135,12 +161,8 @@ class Peer:
         if tag == "yours":
             return self._exported[number]
         if number not in self._imported and tag == "exception":
-            # `except` and `pytest.raises` need a real class, so an exception class is mirrored.
-            name, base = details[0], Codec(self._export, self._resolve).decode(details[1])
-            members = {"_number": number, "__str__": lambda error: vars(error).get("remote_message", "")}
-            self._imported[number] = _known_exception(details[2], name) or type(
-                name, (_exception_class(base),), members
-            )
+            base = Codec(self._export, self._resolve).decode(details[1])
+            self._imported[number] = mirror(number, details[0], details[2], base)
         elif number not in self._imported:
             self._imported[number] = Handle(self, number, CLASSES.get(details[0]), str(details[1]))
         return self._imported[number]
@@ -151,29 +173,21 @@ def _nearest_exception_base(kind: type, export: Callable[[Value], list[Value]]) 
     return ["class", base.__name__] if CLASSES.get(base.__name__) is base else export(base)
 
 
-def _known_exception(module: str, name: str) -> type | None:
-    """The standard library's own class, such as `JSONDecodeError`. Not `SkipTest`, which would drop the case."""
-    is_standard = module.partition(".")[0] in sys.stdlib_module_names - {"unittest", "bdb"}
-    kind = vars(sys.modules[module]).get(name) if is_standard and module in sys.modules else None
-    return kind if isinstance(kind, type) and issubclass(kind, Exception) else None
+def _warning(text: str, category: type[Warning]) -> Warning:
+    warning = rebuild_error(category, [str(text)], {}, text, "", None, None)
+    if not isinstance(warning, Warning):
+        raise TypeError("not a warning")
+    return warning
 
 
-def _exception_class(kind: Value) -> type[BaseException]:
-    if not (kind is SystemExit or (isinstance(kind, type) and issubclass(kind, Exception))):
-        raise TypeError("not an exception class")
-    return kind
+@functools.cache
+def _event_loop() -> Value:
+    """One for all calls, since an asynchronous generator or a queue belongs to the loop in which it started."""
+    return importlib.import_module("asyncio").new_event_loop()
 
 
-def _rebuild_error(
-    kind: Value, details: list[Value], attributes: dict[str, Value], message: str, traceback: str
-) -> BaseException:
-    error = _exception_class(kind).__new__(kind)
-    error.args = (message,) if isinstance(error, OSError) else tuple(details)
-    if isinstance(error, SystemExit):
-        error.code = next(iter(details), None)
-    public = {name: value for name, value in attributes.items() if not name.startswith("_")}
-    vars(error).update(public, remote_message=str(message), remote_traceback=str(traceback))
-    return error
+async def _finish(awaitable: Awaitable[Value]) -> Value:
+    return await awaitable
 
 
 def _check_request(operation: str, operands: tuple[Value, ...]) -> None:
@@ -181,6 +195,8 @@ def _check_request(operation: str, operands: tuple[Value, ...]) -> None:
     if operation not in ("getattr", "setattr"):
         return
     target, name = operands[:2]
+    if operation == "getattr" and type(target) is types.FunctionType and name in ("__name__", "__doc__"):
+        return  # for `functools.wraps`
     # A built-in value or class, which the solution can name for itself, would lend it `str.format` in this process.
     is_plain = type(target) in CLASSES.values() or any(target is kind for kind in CLASSES.values())
     changes_class = operation == "setattr" and isinstance(target, type)

@@ -6,6 +6,7 @@ import marshal
 import sys
 import types
 from collections.abc import Generator
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,6 @@ for _plugin in default_plugins:
 class _Plugin:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._source = session.job["module"]
         self._error: BaseException | None = None
         self._cases = 0
 
@@ -54,7 +54,8 @@ class _Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
         """Nothing that the solution defines is a test, whatever its name."""
-        return [] if type(obj).__name__ == "Handle" else None
+        is_the_solutions = type(obj).__name__ == "Handle" or getattr(obj, "__module__", None) == "solution"
+        return [] if is_the_solutions else None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if session.items:
@@ -66,11 +67,12 @@ class _Plugin:
         self._session.begin(self._cases, item.name)
         self._cases += 1
         result = yield
-        if isinstance(self._error, pytest.skip.Exception | pytest.xfail.Exception):
+        is_skip = isinstance(self._error, pytest.skip.Exception | pytest.xfail.Exception)
+        if self._error and is_skip and self._session.solutions_traceback(self._error) is None:
             self._session.report("skipped")
         else:
             self._session.end(self._error, self._failing_statement(self._error))
-        if self._session.peer.gone:
+        if self._session.is_over:
             item.session.shouldstop = "the solution ended"
         return result
 
@@ -90,9 +92,14 @@ class _Plugin:
         while traceback:
             line = traceback.tb_lineno if traceback.tb_frame.f_code.co_filename == "tests" else line
             traceback = traceback.tb_next
-        nodes = ast.walk(ast.parse(self._source)) if line else ()
-        statements = [n for n in nodes if isinstance(n, ast.stmt) and n.lineno <= (line or 0) <= (n.end_lineno or 0)]
-        return ast.unparse(statements[-1]) if statements else None
+        statement = self._statements.get(line) if line else None
+        return ast.unparse(statement) if statement else None
+
+    @cached_property
+    def _statements(self) -> dict[int, ast.stmt]:
+        """The innermost statement on each line."""
+        nodes = [node for node in ast.walk(ast.parse(self._session.job["module"])) if isinstance(node, ast.stmt)]
+        return {line: node for node in nodes for line in range(node.lineno, (node.end_lineno or 0) + 1)}
 
 
 def run(session: Session) -> None:

@@ -8,14 +8,17 @@ import sys
 from functools import partial
 
 from ...support.records import Json
+from .placements import Apart, Together
 from .session import Session
 
 _JOB = 5
 
 
 def main() -> int:
-    session = Session(json.loads(os.read(_JOB, os.fstat(_JOB).st_size).decode()))
-    sys.setrecursionlimit(5000)  # values may nest as deeply as the solution's own recursion allows
+    job = json.loads(os.read(_JOB, os.fstat(_JOB).st_size).decode())
+    if not job["same_process"]:
+        sys.setrecursionlimit(5000)  # values may nest as deeply as the solution's own recursion allows
+    session = Together(job) if job["same_process"] else Apart(job)
     session.report("ready")
     if session.job["kind"] == "pytest":
         from . import pytest_cases
@@ -32,6 +35,7 @@ def _run_steps(session: Session) -> None:
     session.load()
     namespace, entry_point = session.namespace, session.job["entry_point"]
     exec(setup, namespace)
+    session.share_setup()
     if entry_point:  # after the set-up, which may define a stub of the same name
         namespace[entry_point] = namespace[session.job["alias"] or entry_point] = session.entry_point()
     cases = 0
@@ -43,7 +47,7 @@ def _run_steps(session: Session) -> None:
         session.begin(cases)
         session.end(session.attempt(run))
         cases += 1
-        if session.peer.gone:
+        if session.is_over:
             return
 
 
@@ -59,7 +63,7 @@ def _run_calls(session: Session) -> None:
     for index, (arguments, expected) in enumerate(session.job["calls"]):
         session.begin(index)
         session.end(session.attempt(partial(check, arguments, expected)))
-        if session.peer.gone:
+        if session.is_over:
             return
 
 
@@ -73,5 +77,6 @@ def same_json(actual: object, expected: Json) -> bool:
         found = {key if isinstance(key, str) else json.dumps(key): value for key, value in actual.items()}
         return found.keys() == expected.keys() and all(same_json(found[key], expected[key]) for key in expected)
     if isinstance(expected, float) and isinstance(actual, int | float):
-        return math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-6)
+        is_rounded = round(actual, 5) == expected or round(expected, 5) == actual
+        return is_rounded or math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-6)
     return bool(actual == expected)

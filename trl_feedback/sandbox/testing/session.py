@@ -4,14 +4,12 @@ import importlib
 import json
 import os
 import reprlib
-import sys
-import types
 from collections.abc import Callable
-from functools import partial
 
 from ...support.records import Record
-from .peer import Peer, PeerGone
-from .values import Value
+from .handle import class_of, type_of
+from .libraries import Value
+from .peer import PeerGone
 
 _REPORT = 6
 _ALIASES = {"np": "numpy", "pd": "pandas"}
@@ -26,30 +24,50 @@ def show(value: Value) -> str:
 
 
 class Session:
-    """`job` is a suite (see `rewards.suites`) with the solution's `code`."""
+    """`job` is a suite (see `rewards.programs.suites`) with the solution's `code`. A subclass says where that runs."""
 
     def __init__(self, job: Record) -> None:
         self.job = job
-        self.peer = Peer(wary=True)
-        self.peer.show = lambda text: sys.stdout.write(text)  # for tests that capture what the solution prints
         self.namespace: dict[str, Value] = {"__name__": "test_solution", "__note__": self._note}
+        self.namespace |= {"__type__": type_of, "__class_of__": class_of}
         self._noted: dict[str, Value] = {}
-        self._module: Value = None
         self._defined: dict[str, Value] = {}
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the solution has ended."""
+        return False
+
     def report(self, event: str, **fields: str | int | None) -> None:
-        os.write(_REPORT, json.dumps({"event": event, **fields}).encode() + b"\n")
+        os.write(_REPORT, f"\n{self.job['mark']}{json.dumps({'event': event, **fields})}\n".encode())
 
     def load(self) -> None:
         """Run the solution, and give the tests the names that they expect of it and no others."""
         for name in self.job["modules"]:
             self.namespace[name] = importlib.import_module(_ALIASES.get(name, name))
-        self._module, defined = self.peer.ask("load", self.job["code"], [*self.job["names"], "Solution"])
-        self._defined = dict(defined)
-        given = {name: self._defined[name] for name in self.job["names"] if name in self._defined}
-        self.namespace.update(given)
-        stand_in = sys.modules["solution"] = types.ModuleType("solution")
-        vars(stand_in).update(given, __getattr__=partial(getattr, self._module), __all__=list(given))
+        self._defined = self._run_solution()
+        self.namespace.update(self._given())
+
+    def _given(self) -> dict[str, Value]:
+        return {name: self._defined[name] for name in self.job["names"] if name in self._defined}
+
+    def _run_solution(self) -> dict[str, Value]:
+        raise NotImplementedError
+
+    def solutions_traceback(self, error: BaseException) -> str | None:
+        """`None` if the tests raised the error themselves."""
+        raise NotImplementedError
+
+    def share_setup(self) -> None:
+        """Called once `test_setup` has run."""
+
+    def _context(self) -> list[str]:
+        """Lines that go before the explanation of a failure."""
+        return []
+
+    def _caveats(self, error: BaseException) -> list[str]:
+        """Lines that go after it."""
+        return []
 
     def entry_point(self) -> Value:
         """The function under test, which may also be a method of a class named `Solution`."""
@@ -68,12 +86,11 @@ class Session:
 
     def begin(self, index: int, source: str | None = None) -> None:
         self._noted.clear()
-        self.peer.last_call = None
         self.report("begin", case=index, source=source)
 
     def end(self, error: BaseException | None, source: str | None = None) -> None:
         detail = self.explain(error) if error else ""
-        self.report("end", passed=error is None and not self.peer.gone, detail=detail, source=source)
+        self.report("end", passed=error is None and not self.is_over, detail=detail, source=source)
 
     def attempt(self, action: Callable[[], object]) -> BaseException | None:
         try:
@@ -85,23 +102,19 @@ class Session:
     def explain(self, error: BaseException) -> str:
         """What went wrong, for the model to read. It is empty if the solution ended, which the caller explains."""
         try:
-            lines = []
-            if self.peer.last_call:
-                name, args, kwargs = self.peer.last_call
-                arguments = [*map(show, args), *(f"{key}={show(value)}" for key, value in kwargs.items())]
-                lines.append(f"Call: {name:.100}({', '.join(arguments):.600})")
-            if remote := getattr(error, "remote_traceback", None):
+            lines = self._context()
+            if remote := self.solutions_traceback(error):
                 lines.append(remote[-2000:])
             elif isinstance(error, AssertionError) and self._noted:
                 lines += [f"{label}: {show(value)}" for label, value in sorted(self._noted.items(), reverse=True)]
             else:
                 lines.append(f"{type(error).__name__}: {error!s:.500}".removesuffix(": "))
-            return "" if self.peer.gone else "\n".join(lines)
+            lines += self._caveats(error)
+            return "" if self.is_over else "\n".join(lines)
         except (Exception, PeerGone):
             return ""
 
     def fail_all(self, error: BaseException) -> None:
         """Report that no case can run. Only a module that the tests themselves lack makes that our fault."""
-        ours = isinstance(error, ModuleNotFoundError) and not hasattr(error, "remote_traceback")
-        self.peer.last_call = None
+        ours = isinstance(error, ModuleNotFoundError) and self.solutions_traceback(error) is None
         self.report("fault" if ours else "broken", detail=self.explain(error))

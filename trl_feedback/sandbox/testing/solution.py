@@ -4,8 +4,10 @@ import os
 import sys
 from types import ModuleType
 
+from ..contest import prepare_for_contest
 from ..script import execute, new_module
 from .peer import Peer
+from .surroundings import Warnings
 
 _MAX_PRINTED = 2**16
 
@@ -13,7 +15,9 @@ _MAX_PRINTED = 2**16
 def main() -> int:
     module, stdout, position = new_module("solution"), sys.stdout, 0
 
-    def load(code: str, names: list[str]) -> tuple[ModuleType, dict[str, object]]:
+    def load(code: str, names: list[str], is_contest: bool) -> tuple[ModuleType, dict[str, object]]:
+        if is_contest:
+            prepare_for_contest(code)
         execute(code, module)
         return module, {name: vars(module)[name] for name in names if name in vars(module)}
 
@@ -27,6 +31,6 @@ def main() -> int:
         )
 
     peer = Peer(wary=False, load=load)
-    peer.printed = printed
+    peer.printed, peer.warned = printed, Warnings().take
     peer.serve()
     return 0

@@ -3,7 +3,6 @@
 import array
 import builtins
 import datetime
-import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from decimal import Decimal
@@ -11,7 +10,8 @@ from fractions import Fraction
 from pathlib import PosixPath
 from typing import Any, TypeAlias
 
-Value: TypeAlias = Any  # whatever a program or its tests made
+from .libraries import CARRIERS, Value, carrier_name, split_moment
+
 Wire: TypeAlias = Any  # JSON from the other process, which may be malformed
 
 _SCALARS = {type(None), bool, int, float, str}
@@ -30,8 +30,12 @@ _IMMUTABLE: dict[type, tuple[Callable[[Value], Value], Callable[..., Value]]] = 
     PosixPath: (lambda value: [str(value)], PosixPath),
     array.array: (lambda value: [value.typecode, value.tolist()], array.array),
     datetime.date: (lambda value: [value.isoformat()], datetime.date.fromisoformat),
-    datetime.time: (lambda value: [value.isoformat()], datetime.time.fromisoformat),
-    datetime.datetime: (lambda value: [value.isoformat()], datetime.datetime.fromisoformat),
+    datetime.time: (split_moment, lambda text, zone, fold: _in_zone(datetime.time.fromisoformat(text), zone, fold)),
+    datetime.datetime: (
+        split_moment,
+        lambda text, zone, fold: _in_zone(datetime.datetime.fromisoformat(text), zone, fold),
+    ),
+    datetime.timezone: (lambda value: list(value.__getinitargs__()), datetime.timezone),
     datetime.timedelta: (lambda value: [value.days, value.seconds, value.microseconds], datetime.timedelta),
 }
 _BUILDERS = {kind.__name__: build for kind, (_, build) in _IMMUTABLE.items()}
@@ -69,6 +73,7 @@ class Codec:
         self._containers: list[Value] = []
         self._numbers: dict[int, int] = {}
         self._received: list[tuple[Value, list[Value]]] = []
+        self._received_whole: list[tuple[Value, Wire]] = []  # arrays and tables, and what they held
 
     def encode(self, value: Value) -> Wire:
         kind: Value = type(value)
@@ -85,11 +90,25 @@ class Codec:
             return [name, *self._encode_all(_IMMUTABLE[kind][0](value))]
         if kind is type and value in CLASSES.values():
             return ["class", value.__name__]
-        numpy = sys.modules.get("numpy")
-        is_numpy = numpy and (kind is numpy.ndarray or (isinstance(value, numpy.generic) and kind is value.dtype.type))
-        if is_numpy and value.dtype.kind in "biufcU":
-            return ["numpy", value.dtype.str, list(value.shape), self._encode_all(value.ravel().tolist())]
+        if carried := carrier_name(value):
+            return self._encode_carried(value, carried)
         return self._export(value)
+
+    def _encode_carried(self, value: Value, name: str) -> Wire:
+        if CARRIERS[name].overwrite:
+            if id(value) in self._numbers:
+                return ["again", self._numbers[id(value)]]
+            encoded = self._apart(value, name)
+            self._number(value)
+            return encoded
+        return self._apart(value, name)
+
+    def _apart(self, value: Value, name: str) -> Wire:
+        """The parts are numbered on their own, since they are made afresh each time."""
+        return [name, *Codec(self._export, self._resolve)._encode_all(CARRIERS[name].split(value))]
+
+    def _together(self, name: str, parts: list[Wire]) -> Value:
+        return CARRIERS[name].build(*Codec(self._export, self._resolve)._decode_all(parts))
 
     def decode(self, data: Wire) -> Value:
         if type(data) in _SCALARS:
@@ -110,21 +129,32 @@ class Codec:
             return self._containers[parts[0]]
         if tag == "class":
             return CLASSES[parts[0]]
-        if tag == "numpy":
-            return _numpy_value(parts[0], parts[1], self._decode_all(parts[2]))
+        if tag in CARRIERS:
+            value = self._together(tag, parts)
+            if CARRIERS[tag].overwrite:
+                self._number(value)
+                self._received_whole.append((value, data))
+            return value
         return self._resolve(tag, *parts)
 
     def changes(self) -> list[Wire]:
         """The new contents of each container that was received and has since been changed."""
-        return [
-            [self._numbers[id(container)], self._encode_all(now)]
-            for container, before in self._received
-            if list(map(id, now := _contents(container))) != list(map(id, before))
-        ]
+        changes = []
+        for container, before in self._received:
+            if list(map(id, now := _contents(container))) != list(map(id, before)):
+                changes.append([self._numbers[id(container)], self._encode_all(now)])
+        for value, before in self._received_whole:
+            if (now := self._apart(value, before[0])) != before:
+                changes.append([self._numbers[id(value)], now[1:]])
+        return changes
 
     def apply(self, changes: list[Wire]) -> None:
         for number, items in changes:
-            _fill(self._containers[number], self._decode_all(items))
+            target = self._containers[number]
+            if (name := carrier_name(target)) and (overwrite := CARRIERS[name].overwrite):
+                overwrite(target, self._together(name, items))
+            else:
+                _fill(target, self._decode_all(items))
 
     def _number(self, container: Value) -> None:
         self._numbers[id(container)] = len(self._containers)
@@ -152,9 +182,5 @@ def _fill(container: Value, items: list[Value]) -> None:
         container.extend(items)
 
 
-def _numpy_value(dtype: str, shape: list[int], items: list[Value]) -> Value:
-    import numpy
-
-    if numpy.dtype(dtype).kind not in "biufcU":
-        raise ValueError(f"arrays of {dtype} are not plain data")
-    return numpy.array(items, dtype).reshape(shape)[()]
+def _in_zone(moment: datetime.datetime | datetime.time, zone: datetime.tzinfo | None, fold: int) -> Value:
+    return moment.replace(tzinfo=zone, fold=fold)

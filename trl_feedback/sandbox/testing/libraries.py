@@ -1,0 +1,150 @@
+"""How the values of libraries are taken apart into plain data, and put together again from untrusted parts."""
+
+import datetime
+import importlib
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+Value: TypeAlias = Any  # whatever a program or its tests made
+
+_RAW_KINDS = "biufcUSMm"  # NumPy's kinds whose bytes hold no pointers
+
+
+class Carrier(NamedTuple):
+    split: Callable[[Value], list[Value]]
+    build: Callable[..., Value]
+    overwrite: Callable[[Value, Value], object] | None = None  # for a value that can change in place
+
+
+def carrier_name(value: Value) -> str | None:
+    """Only a library's own classes are carried. A subclass may behave differently, and stays where it is."""
+    kind = type(value)
+    library = str(kind.__module__).partition(".")[0]
+    if library not in ("numpy", "pandas", "re", "uuid", "zoneinfo") or library not in sys.modules:
+        return None
+    module = sys.modules[library]
+    if library == "pandas" and (value is module.NA or value is module.NaT):
+        return "pandas.missing"
+    if getattr(module, kind.__name__, None) is not kind:
+        return None
+    if library == "numpy":
+        is_plain = isinstance(value, module.ndarray | module.generic) and value.dtype.kind in f"{_RAW_KINDS}O"
+        name = "numpy.scalar" if isinstance(value, module.generic) else f"numpy.{kind.__name__}"
+        return name if is_plain and name in CARRIERS else None
+    name = "pandas.Index" if library == "pandas" and isinstance(value, module.Index) else f"{library}.{kind.__name__}"
+    return name if name in CARRIERS else None
+
+
+def split_moment(moment: datetime.datetime | datetime.time) -> list[Value]:
+    """A zone of an unknown class becomes its offset and its name at that moment."""
+    zone, offset = moment.tzinfo, moment.utcoffset()
+    if zone is not None and type(zone) is not datetime.timezone and not carrier_name(zone):
+        zone = None if offset is None else datetime.timezone(offset, moment.tzname() or "")
+    return [moment.replace(tzinfo=None).isoformat(), zone, moment.fold]
+
+
+def _library(name: str) -> Value:
+    return importlib.import_module(name)
+
+
+def _split_array(array: Value) -> list[Value]:
+    content = array.ravel().tolist() if array.dtype.kind == "O" else array.tobytes()
+    return [array.dtype.str, list(array.shape), content]
+
+
+def _build_array(dtype: str, shape: list[int], content: bytes | list[Value]) -> Value:
+    numpy = _library("numpy")
+    if numpy.dtype(dtype).kind == "O":
+        return numpy.fromiter(content, object).reshape(shape)
+    if numpy.dtype(dtype).kind not in _RAW_KINDS:
+        raise ValueError(f"arrays of {dtype} are not plain data")
+    return numpy.frombuffer(content, dtype).reshape(shape).copy()
+
+
+def _overwrite_array(array: Value, new: Value) -> None:
+    array[...] = new.reshape(array.shape)
+
+
+def _split_column(column: Value) -> list[Value]:
+    """The values of a series or an index, with their type."""
+    if column.dtype == "category":
+        return ["category", column.array.codes, column.array.categories, column.array.ordered]
+    if isinstance(column.dtype, _library("numpy").dtype):
+        return ["numpy", column.to_numpy()]
+    return [str(column.dtype), list(column)]
+
+
+def _build_column(dtype: str, values: Value, *categories: Value) -> Value:
+    pandas = _library("pandas")
+    if dtype == "category":
+        return pandas.Categorical.from_codes(values, *categories)
+    return values if dtype == "numpy" else pandas.array(values, dtype)
+
+
+def _split_index(index: Value) -> list[Value]:
+    if type(index).__name__ == "RangeIndex":
+        return [range(index.start, index.stop, index.step), index.name, None]
+    if type(index).__name__ == "MultiIndex":
+        return [tuple(map(index.get_level_values, range(index.nlevels))), list(index.names), None]
+    return [_split_column(index), index.name, getattr(index, "freqstr", None)]
+
+
+def _build_index(values: Value, name: Value, frequency: str | None) -> Value:
+    pandas = _library("pandas")
+    if isinstance(values, range):
+        return pandas.RangeIndex.from_range(values, name)
+    if isinstance(values, tuple):
+        return pandas.MultiIndex.from_arrays(values, names=name)
+    column = _build_column(*values)
+    index = pandas.Index(column, dtype=column.dtype, name=name, tupleize_cols=False)
+    return type(index)(index, freq=frequency) if frequency else index
+
+
+def _build_series(values: list[Value], index: Value, name: Value) -> Value:
+    column = _build_column(*values)
+    return _library("pandas").Series(column, index, column.dtype, name)
+
+
+def _split_frame(frame: Value) -> list[Value]:
+    return [[_split_column(column) for _, column in frame.items()], frame.index, frame.columns]
+
+
+def _build_frame(columns: list[Value], index: Value, labels: Value) -> Value:
+    series = {number: _build_series(column, None, None) for number, column in enumerate(columns)}
+    frame = _library("pandas").DataFrame(series, index=range(len(index)))
+    return frame.set_axis(index, axis=0).set_axis(labels, axis=1)
+
+
+def _split_timestamp(moment: Value) -> list[Value]:
+    return [moment.asm8, split_moment(moment.to_pydatetime(warn=False))[1]]
+
+
+def _build_timestamp(universal: Value, zone: Value) -> Value:
+    moment = _library("pandas").Timestamp(universal)
+    return moment if zone is None else moment.tz_localize("UTC").tz_convert(zone)
+
+
+def _reinitialise(target: Value, new: Value) -> None:
+    type(target).__init__(target, new)
+
+
+CARRIERS = {
+    "re.Pattern": Carrier(lambda pattern: [pattern.pattern, pattern.flags], re.compile),
+    "uuid.UUID": Carrier(lambda uuid: [uuid.hex], lambda digits: _library("uuid").UUID(digits)),
+    "zoneinfo.ZoneInfo": Carrier(lambda zone: [zone.key], lambda key: _library("zoneinfo").ZoneInfo(key)),
+    "numpy.ndarray": Carrier(_split_array, _build_array, _overwrite_array),
+    "numpy.scalar": Carrier(lambda scalar: _split_array(scalar.__array__()), lambda *parts: _build_array(*parts)[()]),
+    "pandas.missing": Carrier(lambda value: [str(value)], lambda name: getattr(_library("pandas"), _MISSING[name])),
+    "pandas.Timestamp": Carrier(_split_timestamp, _build_timestamp),
+    "pandas.Timedelta": Carrier(lambda span: [span.asm8], lambda span: _library("pandas").Timedelta(span)),
+    "pandas.Period": Carrier(lambda span: [str(span), span.freqstr], lambda *parts: _library("pandas").Period(*parts)),
+    "pandas.Interval": Carrier(
+        lambda span: [span.left, span.right, span.closed], lambda *parts: _library("pandas").Interval(*parts)
+    ),
+    "pandas.Index": Carrier(_split_index, _build_index),
+    "pandas.Series": Carrier(lambda one: [_split_column(one), one.index, one.name], _build_series, _reinitialise),
+    "pandas.DataFrame": Carrier(_split_frame, _build_frame, _reinitialise),
+}
+_MISSING = {"<NA>": "NA", "NaT": "NaT"}

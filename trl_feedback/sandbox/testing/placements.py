@@ -1,0 +1,131 @@
+"""The two places where a solution can run: in another process than its tests, or in the same one."""
+
+import builtins
+import dataclasses
+import re
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from functools import partial
+
+from ...support.records import Record
+from ..script import FILENAME, describe, execute, new_module
+from .handle import Handle
+from .libraries import Value
+from .peer import Peer
+from .session import Session, show
+
+_BOUNDARY = "This may not be the solution's fault. The tests run in another process, "
+_ABOUT_HANDLES = re.compile(r"\bHandle\b|does not share the attribute|is not plain data")
+
+
+class Apart(Session):
+    def __init__(self, job: Record) -> None:
+        super().__init__(job)
+        self._peer = Peer(wary=True)
+        self._peer.show = lambda text: sys.stdout.write(text)  # for tests that capture what the solution prints
+        for name in ("asdict", "astuple", "fields", "is_dataclass", "replace"):
+            setattr(dataclasses, name, partial(self._about_dataclass, getattr(dataclasses, name)))
+
+    @property
+    def is_over(self) -> bool:
+        return self._peer.gone
+
+    def begin(self, index: int, source: str | None = None) -> None:
+        self._peer.last_call = self._peer.compared = None
+        super().begin(index, source)
+
+    def fail_all(self, error: BaseException) -> None:
+        self._peer.last_call = None
+        super().fail_all(error)
+
+    def solutions_traceback(self, error: BaseException) -> str | None:
+        return vars(error).get("remote_traceback")
+
+    def _run_solution(self) -> dict[str, Value]:
+        names = [*self.job["names"], "Solution"]
+        module, defined = self._peer.ask("load", self.job["code"], names, self.job["kind"] == "calls")
+        self._defined = dict(defined)
+        stand_in = sys.modules["solution"] = types.ModuleType("solution")
+        vars(stand_in).update(self._given(), __getattr__=partial(getattr, module), __all__=list(self._given()))
+        return self._defined
+
+    def _about_dataclass(self, function: Callable[..., Value], *args: Value, **kwargs: Value) -> Value:
+        if args and type(args[0]) is Handle:
+            return self._peer.ask("dataclasses", function.__name__, args, kwargs)
+        return function(*args, **kwargs)
+
+    def _context(self) -> list[str]:
+        if not self._peer.last_call:
+            return []
+        name, args, kwargs = self._peer.last_call
+        arguments = [*map(show, args), *(f"{key}={show(value)}" for key, value in kwargs.items())]
+        return [f"Call: {name:.100}({', '.join(arguments):.600})"]
+
+    def _caveats(self, error: BaseException) -> list[str]:
+        if not isinstance(error, AssertionError):
+            is_about_handles = _ABOUT_HANDLES.search(str(error)) and "Handle" not in self.job["code"]
+            return [f"{_BOUNDARY}which has only limited use of this object."] if is_about_handles else []
+        if self._peer.compared is not None and self._peer.ask("defines_equality", self._peer.compared):
+            return [f"{_BOUNDARY}where an object's own __eq__ is not asked about plain values."]
+        actual, expected = self._noted.get("Actual"), self._noted.get("Expected")
+        if isinstance(actual, list | dict | set | tuple) and show(actual) == show(expected) and actual == expected:
+            return [f"{_BOUNDARY}which gets copies, so `is` cannot hold."]
+        if self.job["needs_sharing"]:
+            return [f"{_BOUNDARY}so what they patch or seed does not reach it."]
+        return []
+
+
+class Together(Session):
+    """The solution can do whatever the tests can. These checks stop only the cheats that take no effort."""
+
+    def __init__(self, job: Record) -> None:
+        super().__init__(job)
+        self.namespace = _LiveNames(self.namespace, self._given)
+
+    def solutions_traceback(self, error: BaseException) -> str | None:
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        is_unparsable = isinstance(error, SyntaxError) and error.filename == FILENAME
+        return describe(error) if FILENAME in files or is_unparsable else None
+
+    def load(self) -> None:
+        super().load()
+        if self.job["kind"] == "steps":
+            for name in self._given():
+                del self.namespace[name]
+
+    def share_setup(self) -> None:
+        for name, value in self.namespace.items():
+            vars(builtins).setdefault(name, value)
+
+    def _run_solution(self) -> dict[str, Value]:
+        module = sys.modules["__main__"] = new_module("solution")
+        execute(self.job["code"], module)
+        return vars(module)
+
+    def _note(self, label: str, value: Value, first: bool = False) -> Value:
+        if label != "Expected" and _equals_anything(value):
+            raise ValueError("the result claims to equal any value")
+        return super()._note(label, value, first)
+
+
+class _LiveNames(dict[str, Value]):
+    """Lets the tests see a global variable of the solution change."""
+
+    def __init__(self, own: dict[str, Value], given: Callable[[], dict[str, Value]]) -> None:
+        super().__init__(own)
+        self._given = given
+
+    def __missing__(self, name: str) -> Value:
+        return self._given()[name]
+
+
+def _equals_anything(value: Value, depth: int = 3) -> bool:
+    if type(value) in (list, tuple, dict):
+        items = value.values() if type(value) is dict else value
+        return depth > 0 and any(_equals_anything(item, depth - 1) for item in items)
+    try:
+        return (value == object()) is True
+    except Exception:
+        return False

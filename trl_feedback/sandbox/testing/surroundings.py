@@ -1,0 +1,66 @@
+"""What two processes would share if they were one: the folder, the environment, the recursion limit and warnings."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .libraries import Value
+
+Settings = tuple[str, dict[str, str], int | None]
+
+_DEEPEST_VALUE = 10_000  # frames, for encoding and decoding
+_MOST_WARNINGS = 20
+
+
+class SettingsWatcher:
+    """In the test process: notices when the tests change a setting."""
+
+    def __init__(self) -> None:
+        self._own_limit = sys.getrecursionlimit()
+        self._last = self._now()
+
+    def changed(self) -> Settings | None:
+        before, self._last = self._last, self._now()
+        return self._last if self._last != before else None
+
+    def _now(self) -> Settings:
+        # pytest's own variable names the case, with its parameters, which may be the expected values.
+        environment = {name: os.environ[name] for name in os.environ if not name.startswith("PYTEST_")}
+        limit = sys.getrecursionlimit()
+        return os.getcwd(), environment, None if limit == self._own_limit else limit
+
+
+def adopt(folder: str, environment: dict[str, str], recursion_limit: int | None) -> None:
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.setrecursionlimit(recursion_limit or sys.getrecursionlimit())
+
+
+class Warnings:
+    """In the solution's process: keeps its warnings for the tests."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[str, type]] = []
+        warnings.simplefilter("always")
+        warnings.showwarning = self._keep
+
+    def take(self) -> list[tuple[str, type]]:
+        taken, self._kept = self._kept, []
+        return taken
+
+    def _keep(self, message: Warning | str, category: type[Warning], *place: Value, **named: Value) -> None:
+        if len(self._kept) < _MOST_WARNINGS:
+            self._kept.append((str(message), category))
+
+
+@contextmanager
+def room_for_deep_values() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _DEEPEST_VALUE)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
