@@ -203,7 +203,7 @@ class CodeReward(PooledReward):
 
         def passes(same_process: bool) -> bool:
             result = self._grade(_Job(code, task, same_process))
-            return isinstance(result, Verdict) and result.solved
+            return isinstance(result, Verdict) and bool(result.solved)
 
         return not passes(same_process=False) and passes(same_process=True)
 

@@ -3,13 +3,14 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from . import units, words
 from .boxes import closing_braces
 
 Tokens = tuple[str, ...]  # numbers, single letters, commands and signs. A word of running text is `«word»`.
+_Rule = tuple[str, str | Callable[[re.Match[str]], str]]  # a pattern, and what replaces it
 
 _SUPERSCRIPTS, _SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "₀₁₂₃₄₅₆₇₈₉ₙ"
 _SYNONYMS = {  # each token, and what else is written for it
@@ -71,7 +72,7 @@ _SCIENTIFIC = re.compile(r"(?<![\d.])(\d+\.?\d*|\.\d+)[eE]\+?(-?\d{1,3})(?!\d)")
 _QUANTIFIER = r"(?:«for» +«(?:all|any|every|some|each)»|«where»|\\forall)"
 _CHINESE_UNITS = r"[平立]方|[千分厘毫]?米|千?克|公[里斤]|小时|分钟|[个元天人次种岁年度秒只本张件]"
 
-_DECORATION = [
+_DECORATION: list[_Rule] = [
     (r"\f(?=rac)", r"\\f"),  # a file that did not escape its backslashes, or did so twice
     (r"\t(?=ext|imes|heta)", r"\\t"),
     (r"(?<!\\)\\(?=\\(?:frac|sqrt|pi|big))", ""),
@@ -96,7 +97,7 @@ _DECORATION = [
     (r"^ *(?:答案[是为]?|大?约)", ""),
     (_CHINESE_UNITS, r"«\g<0>»"),
 ]
-_AROUND = [  # applied once words are marked
+_AROUND: list[_Rule] = [  # applied once words are marked
     (r"^ *(?:=|≈|\\Rightarrow|\\implies)", ""),
     (r"^ *\(? *«?[A-J]»? *(?:\) +|\)(?=[\d\\])|[.:] +)(?=[^ =+*/^])(?!.*\b[B-J]»? *[:)] )", ""),  # a choice's letter
     (
@@ -118,7 +119,7 @@ def tokens_of(text: str, variables: Collection[str] = ()) -> Tokens:
     """`variables` are the letters that are known to be no part of a word, or of a number such as `2e-1`."""
     text = _plain_characters(text)
     for pattern, replacement in _DECORATION:
-        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+        text = re.sub(pattern, replacement, text)
     if "e" not in variables or "e" in _SCIENTIFIC.sub("", re.sub(r"\\[a-zA-Z]+", "", text)):
         text = _SCIENTIFIC.sub(r"(\1*10^{\2})", text)
     text = _SYNONYM.sub(_usual_token, _without_fonts(text))

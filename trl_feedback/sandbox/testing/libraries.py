@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 Value: TypeAlias = Any  # whatever a program or its tests made
 
+_MISSING = {"<NA>": "NA", "NaT": "NaT"}
 _RAW_KINDS = "biufcUSMm"  # NumPy's kinds whose bytes hold no pointers
 
 
@@ -147,4 +148,3 @@ CARRIERS = {
     "pandas.Series": Carrier(lambda one: [_split_column(one), one.index, one.name], _build_series, _reinitialise),
     "pandas.DataFrame": Carrier(_split_frame, _build_frame, _reinitialise),
 }
-_MISSING = {"<NA>": "NA", "NaT": "NaT"}

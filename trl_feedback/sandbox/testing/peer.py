@@ -26,7 +26,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     **BINARY,
     **FORWARDED,
     "aiter": aiter,
-    "await": lambda awaitable: _event_loop().run_until_complete(_finish(awaitable)),
+    "await": lambda awaitable: _run(awaitable),
     "begin_anext": anext,
     "begin_aenter": lambda target: target.__aenter__(),
     "begin_aexit": lambda target: target.__aexit__(None, None, None),
@@ -184,6 +184,10 @@ def _warning(text: str, category: type[Warning]) -> Warning:
 def _event_loop() -> Value:
     """One for all calls, since an asynchronous generator or a queue belongs to the loop in which it started."""
     return importlib.import_module("asyncio").new_event_loop()
+
+
+def _run(awaitable: Awaitable[Value]) -> Value:
+    return _event_loop().run_until_complete(_finish(awaitable))
 
 
 async def _finish(awaitable: Awaitable[Value]) -> Value:

@@ -15,6 +15,7 @@ from _pytest.config import default_plugins
 from .session import Session
 
 _UNUSED = ("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "stepwise", "terminal", "logging")
+_NOT_TESTS = ("solution", "unittest.case")  # `from unittest import *` brings a `FunctionTestCase`
 _PLACEHOLDER = "test_solution.py"
 
 # The worker imports this module, so each forked test process finds pytest's plugins loaded.
@@ -54,7 +55,7 @@ class _Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
         """Nothing that the solution defines is a test, whatever its name."""
-        is_the_solutions = type(obj).__name__ == "Handle" or getattr(obj, "__module__", None) == "solution"
+        is_the_solutions = type(obj).__name__ == "Handle" or getattr(obj, "__module__", None) in _NOT_TESTS
         return [] if is_the_solutions else None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
