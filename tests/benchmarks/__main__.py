@@ -2,11 +2,29 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
-NAMES = ("update", "tree_step", "one_turn", "memory", "sandbox", "graders", "bookkeeping", "fco", "report")
+STACK = ".venv-stack/bin/python"
+NAMES = (
+    "update",
+    "simulation",
+    "vllm_step",
+    "tree_step",
+    "one_turn",
+    "memory",
+    "sandbox",
+    "graders",
+    "bookkeeping",
+    "fco",
+    "report",
+)
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
     print(f"\n== {name}", flush=True)
-    subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}"], check=True)
+    python = STACK if name == "vllm_step" else sys.executable
+    if not Path(python).exists():
+        print("Not run: it needs `make .venv-stack/installed`.")
+        continue
+    subprocess.run([python, "-m", f"tests.benchmarks.{name}"], check=True)

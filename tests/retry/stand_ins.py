@@ -1,5 +1,10 @@
 """A policy and a grader that need no model. A reply counts up from its context's length, and multiples of 3 solve."""
 
+import random
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+
 import numpy as np
 
 from trl_feedback.retry.contexts import Contexts
@@ -17,7 +22,7 @@ def contexts(limit=1000):
 
 
 def planted(*prompts, size=3):
-    return [Group({"prompt": prompt}, prompt, render(prompt), size=size) for prompt in prompts]
+    return [Group({"prompt": prompt}, prompt, render(prompt), size=size, name=prompt) for prompt in prompts]
 
 
 def sample_of(group, seat):
@@ -40,3 +45,27 @@ class Counting:
 
     def grade(self, rows):
         return list(map(grade_of, rows))
+
+
+class Delayed:
+    """A stream whose attempts end after `delay(place)` seconds, or when the test says so."""
+
+    def __init__(self, delay=lambda place: 0.0, sample=None):
+        self._delay, self._sample, self.requests = delay, sample or sample_of, {}
+
+    def start(self, group, place):
+        future = self.requests[place] = Future()
+        if (seconds := self._delay(place)) is not None:
+            threading.Timer(seconds, self.end, [future, group, place]).start()
+        return future
+
+    def end(self, future, group, place):
+        with suppress(InvalidStateError):
+            future.set_result(int(place.rpartition("/")[2]) if "/" in place else 0)
+
+    def read(self, group, done):
+        return self._sample(group, done.result())
+
+
+def shuffled(seed):
+    return lambda key: random.Random(f"{seed} {key}").random() * 0.02

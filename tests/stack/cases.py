@@ -16,6 +16,7 @@ from transformers import AutoModelForSequenceClassification
 from tests import kit
 from tests.mulferl.common import by_plan, counting_pairs, planned
 from tests.second_device import second_device
+from tests.streams import streaming
 from trl_feedback import (
     MulFeRLConfig,
     MulFeRLTrainer,
@@ -55,6 +56,11 @@ def one_failure():
 def fixed(setting, **options):
     options = {"max_steps": 2, "learning_rate": 0.1, "max_tokens_per_pass": 300} | options
     return setting.train(fix_samples(setting.build(**options)))
+
+
+def streamed(setting, **options):
+    options = {"max_steps": 2, "learning_rate": 0.1, "max_tokens_per_pass": 300, "rows": 12} | options
+    return setting.train(streaming(setting.build(**options)))
 
 
 def with_reward_model(setting):
@@ -153,6 +159,8 @@ ARCHITECTURES = ("qwen2", "qwen3", "olmo2", "gemma")
 
 # With fixed samples, these must give the same weights on any number of ranks.
 FIXED = {
+    "streamed": streamed,
+    "streamed_mulferl": lambda setting: streamed(setting, **mulferl(["FC", "FS", "F", "C"], rows=16)),
     "one_rank_solves_all": partial(fixed, reward=first_task_solved_second_never, beta=0.1),
     "group_spans_ranks": partial(fixed, rows=6, num_generations=6, loss_type="grpo"),
     "indivisible_rows": partial(fixed, rows=14, num_generations=7, num_retries=3, credit="mers", loss_type="bnpo"),
@@ -260,6 +268,30 @@ def failing_reward(setting, caught):
         raise
 
 
+def stopped_while_streaming(setting):
+    """The first rank's attempts never end, so only the other's failure can end its batch."""
+
+    def failing(error):
+        def reward(**_):
+            raise error
+
+        return reward
+
+    def collective(completion_ids, **_):
+        torch.distributed.all_reduce(torch.ones(1))
+        return kit.verifier(completion_ids)
+
+    errors = []
+    for reward in (failing(KeyError("the grader broke here")), failing(KeyboardInterrupt()), collective):
+        trainer = streaming(setting.build(reward), lambda place: 0 if setting.rank else None)
+        try:
+            trainer.train()
+        except (KeyError, RuntimeError, KeyboardInterrupt) as error:
+            errors.append(repr(error))
+        assert all(request.done() for request in trainer._driver.requests.policy.requests.values())
+    return {"errors": errors}
+
+
 def sleep_by_forgetting(vllm):
     """The CPU build cannot sleep, so this stand-in discards the weights as level 2 does."""
     model = vllm.llm.llm_engine.model_executor.driver_worker.model_runner.model
@@ -292,7 +324,7 @@ def with_vllm(setting, sleep=False, stale=False, **options):
     def watching_server(**kwargs):
         before, outputs = server_cache_counts(url), generate(**kwargs)
         hits, queries = server_cache_counts(url) - before
-        hit_rates.append((hits / queries).item())
+        hit_rates.append((hits / queries.clamp(min=1)).item())
         return outputs
 
     record(vllm, "generate", watching_server if url else None)
@@ -357,12 +389,12 @@ ZERO = {
 
 
 def interrupted_in_vllm(setting):
-    """Ctrl-C while vLLM decodes leaves its requests in the engine."""
+    """Ctrl-C while vLLM decodes aborts its requests."""
     trainer = setting.build(use_vllm=True, vllm_max_model_length=512, generation_kwargs=None, num_retries=1)
     engine = trainer.vllm_generation.llm.llm_engine
     with patch.object(engine, "step", side_effect=KeyboardInterrupt), suppress(KeyboardInterrupt):
         trainer.train()
-    assert engine.has_unfinished_requests()
+    assert not engine.has_unfinished_requests()
     return setting.train(trainer)
 
 
@@ -370,6 +402,7 @@ def with_long_prompts(setting):
     """Each task starts with its own text, and is longer than a block of vLLM's cache, so hits are its own."""
     dataset = kit.tasks(12).map(lambda row: {"prompt": f"{row['number']:02} " * 100})
     options = {"max_turns": 2, "num_retries": 1, "max_steps": 2, "trainer": {"train_dataset": dataset}}
+    options["lockstep"] = "VLLM_URL" in os.environ  # a server counts hits over all that it has in flight
     result = with_vllm(setting, reward=one_failure_per_task, **options)
     logged = [step.get(f"sampling/prefix_cache_hit_rate/turn_{t}") for step in result["logs"][:-1] for t in (1, 2)]
     return result | {"hit_rates": result["server_hit_rates"] or logged}
@@ -406,6 +439,9 @@ VLLM = {
     "vllm_varl": lambda setting: with_vllm(setting, **varl(discriminator_warmup_steps=0)),
     "vllm_noise": lambda setting: with_vllm(setting, **noise()),
     "vllm_one_sided": partial(with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1),
+    "vllm_lockstep": partial(
+        with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1, lockstep=True
+    ),
 }
 
 CASES = {
@@ -421,6 +457,7 @@ CASES = {
     "vllm_stale": partial(with_vllm, stale=True),
     **{f"{run.__name__}_{m}": partial(run, method=m) for run in (uninterrupted, stopped, resumed) for m in RESUMABLE},
     "killed_while_saving": killed_while_saving,
+    "stopped_while_streaming": stopped_while_streaming,
     "failing_reward": partial(failing_reward, caught=True),
     "failing_reward_uncaught": partial(failing_reward, caught=False),
 }

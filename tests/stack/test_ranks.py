@@ -8,6 +8,8 @@ from trl_feedback import read_rollouts
 from .cases import FIXED, ON_SECOND_DEVICE, ZERO
 from .launch import run_cases
 
+FAILING = ("stopped_while_streaming", "failing_reward", "failing_reward_uncaught")
+
 
 @pytest.fixture(scope="module")
 def alone(tiny, models, tmp_path_factory):
@@ -17,7 +19,7 @@ def alone(tiny, models, tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["ddp", "zero3"])
 def together(request, tiny, models, tmp_path_factory):
-    folder, cases = tmp_path_factory.mktemp(request.param), [*FIXED, "failing_reward", "failing_reward_uncaught"]
+    folder, cases = tmp_path_factory.mktemp(request.param), [*FIXED, *FAILING]
     results = run_cases(request.param, tiny, folder, cases, succeeds=False, **models)
     assert "failing_reward" in results, results.output[-8000:]
     return folder, results
@@ -85,3 +87,10 @@ def test_an_exception_on_one_rank_ends_all_ranks_with_that_error(together):
     assert "rank 1 failed" in first["error"] and "the grader broke here" in first["error"]
     assert second["error"] == "'the grader broke here'"
     assert "KeyError: 'the grader broke here'" in together[1].output
+
+
+def test_while_streaming_an_error_or_an_interrupt_on_one_rank_stops_the_other(together):
+    for rank in together[1]["stopped_while_streaming"]:
+        broken, interrupted, collective = rank["errors"]
+        assert "the grader broke here" in broken and interrupted == "KeyboardInterrupt()"
+        assert "Set lockstep=True" in collective

@@ -22,15 +22,19 @@ def runs(request, tiny, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", VLLM)
-def test_every_turn_is_one_request_from_its_own_context_and_the_current_weights(runs, case):
+def test_every_attempt_is_sampled_from_its_own_context_and_the_current_weights(runs, case):
     folder, results = runs
     rows = read_rollouts(folder / case)
     turns = [max(row["turn"] for row in rows if row["step"] == step) for step in (1, 2, 3)]
+    calls = turns if case == "vllm_lockstep" else [1] * 3  # a stream only has TRL word its requests
     for rank in results[case]:
-        assert rank["events"] == [event for count in turns for event in ["sync_weights"] + ["generate"] * count]
+        assert rank["logs"][0]["sampling/streamed"] == (case != "vllm_lockstep")
+        assert rank["events"] == [event for count in calls for event in ["sync_weights"] + ["generate"] * count]
         for step in rank["logs"][:-1]:
             assert step[DIFFERENCE] < ROUNDING
             assert step["sampling/importance_sampling_ratio/mean"] == pytest.approx(1, abs=0.05)
+    first_replies = {tuple(row["completion_ids"]) for row in rows if row["turn"] == 1}
+    assert len(first_replies) > 0.8 * sum(row["turn"] == 1 for row in rows)  # each attempt has a seed of its own
     assert max(turns) == (1 if case in ("vllm_varl", "vllm_noise") else 3)
     assert results[case][0]["discriminator"].equal(results[case][-1]["discriminator"])
 
@@ -39,8 +43,9 @@ def test_sleep_mode_pushes_weights_once_a_step_and_stale_weights_would_show(tiny
     results = run_cases("one", tiny, tmp_path, ["vllm_sleep", "vllm_stale", "vllm_policy_critic", "vllm_interrupted"])
     (sleeping,), (stale,), (critic,), (interrupted,) = results.values()
     assert interrupted["logs"][0][DIFFERENCE] < ROUNDING
-    assert critic["events"] == ["sync_weights", *["generate"] * 4] * 3  # attempts, critiques, merges, regenerations
-    assert sleeping["events"] == ["sync_weights", "wake_up", "wake_up", *["generate"] * 3, "sleep"] * 3
+    assert critic["events"] == ["sync_weights", "generate"] * 3
+    assert "sampling/prefix_cache_hit_rate/critic" in critic["logs"][0]
+    assert sleeping["events"] == ["sync_weights", "wake_up", "wake_up", "generate", "sleep"] * 3
     assert max(step[DIFFERENCE] for step in sleeping["logs"][:-1]) < ROUNDING
     assert stale["logs"][0][DIFFERENCE] < ROUNDING < 1 < stale["logs"][2][DIFFERENCE]
 

@@ -18,6 +18,8 @@ def main(backend, model, folder, *names):
         setting = Setting(backend, model, Path(folder, name))
         result = CASES[name](setting)
         torch.save(result, Path(folder, f"{name}.rank{setting.rank}.pt"))
+    if torch.distributed.is_initialized():  # or gloo's threads may abort the interpreter as it exits
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

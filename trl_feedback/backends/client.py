@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import os
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from ..support import awaiting
 from ..support.records import Column, Options
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Request: TypeAlias = Options  # the arguments of `chat.completions.create`
 _THREAD = "endpoint requests"
 _MAY_BE_REFUSED = ("max_tokens", "temperature", "top_p")  # by OpenAI's reasoning models
@@ -54,9 +58,13 @@ class Client:
         self._refused: set[str] = set()
         self.url = str(self._client.base_url)
 
-    def start(self, request: Request) -> Future[Completion]:
+    def start(self, request: Request, seats: asyncio.Semaphore | None = None) -> Future[Completion]:
         """Cancelling the future closes its connection."""
-        return awaiting.start(self._complete(request), _THREAD)
+        return _start(partial(self._complete, request), seats)
+
+    def post(self, url: str, body: Options, seats: asyncio.Semaphore | None = None) -> Future[Column]:
+        """Any other request to the same server, with JSON both ways."""
+        return _start(partial(self._client.post, url, body=body, cast_to=object), seats)
 
     def complete(self, request: Request) -> Completion:
         return awaiting.wait(self.start(request))
@@ -106,6 +114,14 @@ class Client:
     def _without_key(self, text: str) -> str:
         key = self._client.api_key
         return text.replace(key, "[key]") if len(key) > 6 else text  # shorter ones are placeholders, such as EMPTY
+
+
+def _start(send: Callable[[], Awaitable[T]], seats: asyncio.Semaphore | None) -> Future[T]:
+    async def in_turn() -> T:
+        async with seats or nullcontext():
+            return await send()
+
+    return asyncio.run_coroutine_threadsafe(in_turn(), awaiting.loop(_THREAD))
 
 
 def _unsupported(error: "openai.BadRequestError", sent: Request) -> str | None:

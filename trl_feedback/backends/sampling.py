@@ -2,10 +2,13 @@
 
 import math
 import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..retry.loop import Policy
+from ..retry.streaming import Stream
 from ..rollouts.tree import Group, Task
 from ..support.records import Options
 from ..text.prompts import Prompts
@@ -47,6 +50,7 @@ class Backend(NamedTuple):
     prompts: Prompts
     needs_chat: bool = False
     tokenizer: "PreTrainedTokenizerBase | None" = None
+    stream: Callable[[], AbstractContextManager[Stream]] | None = None  # if it takes requests while it works
 
     def plant(self, task: Task, name: str, system_prompt: str | None = None) -> Group | None:
         """The first-turn group of one attempt at a task. `None` if its prompt does not fit."""

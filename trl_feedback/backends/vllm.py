@@ -1,18 +1,28 @@
 """Samples from a vLLM engine that no trainer holds."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from huggingface_hub import snapshot_download
 from transformers import PreTrainedTokenizerBase
 
-from ..rollouts.tree import Group
+from ..retry.streaming import Stream
+from ..rollouts.tree import Group, Sample
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
+from .engine import RunningEngine
 from .loading import Loading, adapter_config, load_tokenizer
 from .sampling import Backend, Sampling, seed_of
 from .tokens import Generated, TokenPolicy
+
+if TYPE_CHECKING:
+    from vllm import RequestOutput, SamplingParams
 
 
 class VLLMGenerator:
@@ -31,21 +41,39 @@ class VLLMGenerator:
         self.window: int = self._llm.model_config.max_model_len
 
     def generate(self, seats: Sequence[Group], repeats: int) -> list[Generated]:
+        prompts = [{"prompt_token_ids": seat.prompt_ids.tolist()} for seat in seats]
+        outputs = self._llm.generate(prompts, list(map(self.params, seats)), lora_request=self._adapter, use_tqdm=False)
+        return list(map(_generated, outputs))
+
+    def params(self, seat: Group) -> "SamplingParams":
         from vllm import SamplingParams
 
         sampling = self._sampling
         options = {"temperature": sampling.temperature, "top_p": sampling.top_p, "stop_token_ids": self._stops}
-        outputs = self._llm.generate(
-            [{"prompt_token_ids": seat.prompt_ids.tolist()} for seat in seats],
-            [
-                SamplingParams(**options, max_tokens=sampling.max_completion_length, seed=seed_of(seat))
-                for seat in seats
-            ],
-            lora_request=self._adapter,
-            use_tqdm=False,
-        )
-        completions = [output.outputs[0] for output in outputs]
-        return [Generated(list(one.token_ids), one.finish_reason == "length") for one in completions]
+        return SamplingParams(**options, max_tokens=sampling.max_completion_length, seed=seed_of(seat))
+
+    @contextmanager
+    def stream(self, policy: TokenPolicy) -> Iterator[Stream]:
+        engine = RunningEngine(self._llm, self._adapter)
+        with engine.running():
+            yield _Stream(engine, self, policy)
+
+
+@dataclass(frozen=True)
+class _Stream:
+    engine: RunningEngine
+    generator: VLLMGenerator
+    policy: TokenPolicy
+
+    def start(self, group: Group, place: str) -> "Future[RequestOutput]":
+        return self.engine.start(group.prompt_ids, self.generator.params(group))
+
+    def read(self, group: Group, done: "Future[RequestOutput]") -> Sample:
+        return self.policy.read(group, _generated(done.result()))
+
+
+def _generated(output: "RequestOutput") -> Generated:
+    return Generated(list(output.outputs[0].token_ids), output.outputs[0].finish_reason == "length")
 
 
 def backend(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sampling, loading: Loading) -> Backend:
@@ -54,4 +82,5 @@ def backend(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sam
     tokenizer = tokenizer or load_tokenizer(model, loading)
     generator = VLLMGenerator(model, stop_tokens(tokenizer, None), sampling, loading)  # vLLM adds the model's own stops
     prompts = Prompts.of(tokenizer, sampling.room_in(generator.window), sampling.chat_template_kwargs)
-    return Backend(TokenPolicy(generator, ReplyReader(tokenizer)), prompts, tokenizer=tokenizer)
+    policy = TokenPolicy(generator, ReplyReader(tokenizer))
+    return Backend(policy, prompts, tokenizer=tokenizer, stream=partial(generator.stream, policy))

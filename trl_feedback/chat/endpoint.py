@@ -83,9 +83,9 @@ class ChatEndpoint:
         extras = {"chat_template_kwargs": chat_template_kwargs, "reasoning_effort": reasoning_effort}
         if body := {name: value for name, value in extras.items() if value} | (extra_body or {}):
             self._request["extra_body"] = body
-        self._name, self._max_concurrency = model, max_concurrency
+        self._name, self._concurrency = model, max_concurrency
         self._cache = None if cache_dir is None else Path(cache_dir).expanduser()
-        self._lock = threading.Lock()
+        self._lock, self._seats = threading.Lock(), threading.Semaphore(max_concurrency)  # shared by all callers
         self.usage: Counter[str] = Counter(prompt_tokens=0, completion_tokens=0, cache_hits=0, failed_requests=0)
 
     def __reduce__(self) -> NoReturn:
@@ -94,7 +94,7 @@ class ChatEndpoint:
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
         keys = [json.dumps(conversation) for conversation in conversations]
         distinct = dict(zip(keys, conversations, strict=True))
-        threads = ThreadPoolExecutor(self._max_concurrency)
+        threads = ThreadPoolExecutor(self._concurrency)
         try:
             results = dict(zip(distinct, threads.map(self._reply, distinct.values()), strict=True))
         finally:
@@ -114,7 +114,8 @@ class ChatEndpoint:
             self._count(cache_hits=1)
             return cached, ""
         try:
-            completion = self._client.complete(request)
+            with self._seats:
+                completion = self._client.complete(request)
         except EndpointError as error:
             self._count(failed_requests=1)
             return None, str(error)

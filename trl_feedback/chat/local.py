@@ -1,5 +1,6 @@
 """A model in this process."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from ..support.records import Options
 from ..text.prompts import Prompts
 from ..text.quoting import Conversation
 from .policy import PolicyChat
+
+_ONE_AT_A_TIME = threading.Lock()  # a judge and a critic may be one model, and are called from two threads
 
 
 class LocalChat:
@@ -56,5 +59,6 @@ class LocalChat:
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
         import torch
 
-        self._model.to(self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        return self._chat(conversations)
+        with _ONE_AT_A_TIME:
+            self._model.to(self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+            return self._chat(conversations)

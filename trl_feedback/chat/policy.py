@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ..retry.loop import Policy
+from ..retry.streaming import Aside
 from ..rollouts.tree import Group, Sample, as_text
 from ..text.prompts import Prompts
-from ..text.quoting import Conversation, CutOff
+from ..text.quoting import Chat, Conversation, CutOff
 
 
 @dataclass(frozen=True)
@@ -16,11 +18,20 @@ class PolicyChat:
 
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
         """One ungraded reply to each conversation, in one round."""
-        prompts = map(self.prompts.of_request, conversations)
-        groups = [Group({}, prompt, self.prompts.render(prompt)) for prompt in prompts]
-        if not groups:
-            return []
-        return list(map(_reply, self.policy.sample(groups)))
+        return list(map(_reply, self.policy.sample(self._groups(conversations)))) if conversations else []
+
+    def through(self, sample_aside: Aside) -> Chat:
+        """The same, while the policy is streaming."""
+
+        def chat(conversations: Sequence[Conversation]) -> list[str | None]:
+            return list(map(_reply, sample_aside(partial(self._groups, conversations)))) if conversations else []
+
+        return chat
+
+    def _groups(self, conversations: Sequence[Conversation]) -> list[Group]:
+        return [
+            Group({}, prompt, self.prompts.render(prompt)) for prompt in map(self.prompts.of_request, conversations)
+        ]
 
 
 def _reply(sample: Sample | None) -> str | None:

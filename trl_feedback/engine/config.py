@@ -51,6 +51,9 @@ class FeedbackConfig(GRPOConfig):
             cap. If `None`, the cap is 512, or the first turn's size if that is larger.
         system_prompt (`str`, *optional*):
             A system message for every task. It is saved with the model, so evaluation and `Solver` use it too.
+        lockstep (`bool`, *optional*, defaults to `False`):
+            Whether to sample and grade turn by turn, on all ranks together, even where vLLM could stream. A reward
+            function needs it if it exchanges data between ranks, or compares the attempts of different groups.
     """
 
     if TYPE_CHECKING:  # as they are once transformers has parsed them
@@ -68,6 +71,7 @@ class FeedbackConfig(GRPOConfig):
     vllm_max_num_seqs: int | None = option(None, "Most attempts that colocated vLLM decodes at once. Default: 512.")
     verifier: str | None = option(None, "The reward function that decides what is solved. Default: the first.")
     system_prompt: str | None = option(None, "A system message for every task.")
+    lockstep: bool = option(False, "Sample and grade turn by turn, even where vLLM could stream.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from transformers import PreTrainedTokenizerBase, TrainerState
 
+from ..retry.critic import Critic, FeedbackSource, OwnCritic
 from ..retry.diagnosis import Diagnosis
 from ..retry.loop import Expander
 from ..rollouts.advantages import Array, group_advantages
@@ -19,7 +20,6 @@ from ..rollouts.metrics import reward_matrix
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 from ..support.records import Record
 from ..text.prompts import Prompts
-from ..text.quoting import Chat
 from .bridge.ranks import Ranks
 from .update.objectives import Objective, PolicyLoss
 
@@ -117,7 +117,7 @@ class Toolkit:
 
     prompts: Prompts
     tokenizer: PreTrainedTokenizerBase
-    ask_policy: Chat
+    ask_policy: OwnCritic
     ranks: Ranks
     state: TrainerState
     is_training: bool
@@ -125,6 +125,9 @@ class Toolkit:
     record: Callable[[Mapping[str, float]], None]
     defer: Callable[[Callable[[], None]], None]
     timed: Callable[[str], AbstractContextManager[None]]
+
+    def critic(self, source: FeedbackSource, max_failures: int, answer_column: str) -> Critic:
+        return Critic(source, self.ask_policy, max_failures, answer_column, self.ranks, self.state, self.timed)
 
 
 class Stateful(Protocol):

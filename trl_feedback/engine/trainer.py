@@ -12,14 +12,14 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
-from trl import GRPOConfig
+from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.grpo_trainer import EnvironmentFactory, RolloutFunc
 from trl.trainer.utils import get_config_model_id
 
 from ..backends.habits import Habits
 from ..chat.policy import PolicyChat
 from ..packing.sharing import Sharing
-from ..retry.loop import Policy, grow
+from ..retry.loop import Policy
 from ..rewards.calling import RewardFunction, verifier_index
 from ..rollouts.tree import Group, Task
 from ..support.records import Record
@@ -31,15 +31,17 @@ from .bridge.hub import PublishingTrainer
 from .bridge.logs import TrlLogs
 from .bridge.loss import TrlLoss
 from .bridge.ranks import Ranks
+from .bridge.requests import requests_for
 from .bridge.rewards import TrlRewards
 from .bridge.trainer import Position, Rows
 from .config import FeedbackConfig
 from .method import Comparison, Method, Stateful, Toolkit
 from .refusals import refuse
 from .run import checks, model_card
+from .run.driving import Driver
 from .run.intake import Intake
 from .run.publishing import Uploads
-from .run.reporting import Reporter, TimedGrader
+from .run.reporting import Reporter
 from .run.resuming import Checkpointer
 from .run.steps import StepEdges
 from .update.budget import PassBudget
@@ -127,7 +129,9 @@ class FeedbackTrainer(PublishingTrainer):
         self._prompts = generation.prompts_for(self, checks.context_limit(args, self.model.config))
         self._generator = generation.generator_for(self, self._reporter.record)
         tokens = generation.policy_for(self, self._generator)
-        self._policy: Policy = EpisodePolicy(self, tokens, self._reporter.record) if plays_episodes else tokens
+        policy: Policy = EpisodePolicy(self, tokens, self._reporter.record) if plays_episodes else tokens
+        requests = requests_for(self, tokens)
+        self._driver = Driver(args, self.ranks, policy, requests, self.rewards, self._reporter, self._own_sampling)
         self._critic = PolicyChat(tokens, generation.critic_prompts_for(self, self._prompts))
         self._intake = Intake(args, self._prompts, self.reward_funcs, self.reward_func_names, self.ranks)
         self._budget, self._uploads = PassBudget(args), Uploads(self.private_files)
@@ -184,8 +188,17 @@ class FeedbackTrainer(PublishingTrainer):
         else:
             trees = self._intake.plant(tasks[:count], size)
         with timed("sampling"), self._generator.awake():
-            grow(trees, self._policy, TimedGrader(self.rewards, timed), method.expander)
-        return trees[:count]
+            return list(self._driver.grow(trees, method.expander, self._batch_seed)[:count])
+
+    def _own_sampling(self) -> str | None:
+        if self._plays_episodes:
+            return "TRL's loop for tools and environments does"
+        is_trls = getattr(self._generate_single_turn, "__func__", None) is GRPOTrainer._generate_single_turn
+        return None if is_trls else "_generate_single_turn is overridden"
+
+    @property
+    def _batch_seed(self) -> str:
+        return f"{self.args.seed}-{self._position.batches}"
 
     def _toolkit(self) -> Toolkit:
         return Toolkit(
@@ -195,7 +208,7 @@ class FeedbackTrainer(PublishingTrainer):
             ranks=self.ranks,
             state=self.state,
             is_training=self.model.training,
-            seed=f"{self.args.seed}-{self._position.batches}",
+            seed=self._batch_seed,
             record=self._reporter.record,
             defer=self._step_edges.defer,
             timed=self._reporter.timed,

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..backends.sampling import Backend
-from ..retry.loop import Grader, grow
+from ..retry.events import Work
+from ..retry.grading import FunctionGrader
 from ..rewards.calling import to_grade, verdicts_of
 from ..rollouts.tree import Attempt, Grade, Group, Row, Task, attempts_of
-from ..solving.chains import expander_for
-from ..support.records import Record
+from ..solving.chains import grow_chains
+from ..support.awaiting import concurrency_of
+from ..support.records import Column, Record
 from .benchmarks import Benchmark, visible_tests
 from .grading import Graders
 from .settings import Settings
@@ -29,6 +31,12 @@ class _Examiner:
             grade.extra = score
         return grades
 
+    def stages(self) -> list[Work[Row, Grade]]:
+        return [Work(self.grade, concurrency_of(self.graders.code))]
+
+    def combine(self, results: Sequence[Grade]) -> Grade:
+        return results[0]
+
     def _visible_grades(self, rows: Sequence[Row]) -> list[Grade]:
         """The visible tests get a run of their own, so that the feedback cannot depend on a hidden one."""
         tested = {}
@@ -43,13 +51,21 @@ class _Examiner:
 class _OwnExaminer:
     """The user's rewards give the feedback and the score alike."""
 
-    rewards: Grader
+    rewards: FunctionGrader
 
-    def grade(self, rows: Sequence[Row]) -> Sequence[Grade]:
-        grades = self.rewards.grade(rows)
-        for grade in grades:
-            grade.extra = {"solved": None if grade.reward is None else grade.solved, "reward": grade.reward}
-        return grades
+    def grade(self, rows: Sequence[Row]) -> list[Grade]:
+        return list(map(_scored, self.rewards.grade(rows)))
+
+    def stages(self) -> Sequence[Work[Row, Column]]:
+        return self.rewards.stages()
+
+    def combine(self, results: Sequence[Column]) -> Grade:
+        return _scored(self.rewards.combine(results))
+
+
+def _scored(grade: Grade) -> Grade:
+    grade.extra = {"solved": None if grade.reward is None else grade.solved, "reward": grade.reward}
+    return grade
 
 
 def run_batch(
@@ -74,7 +90,7 @@ def run_batch(
 
     grader = _OwnExaminer(settings.grader) if settings.grader else examiner
     planted = [tree for trees in trees_by_task for tree in trees if tree]
-    grow(planted, backend.policy, grader, expander_for(backend, settings.habits, max(settings.rounds)))
+    grow_chains(planted, backend, grader, settings.habits, max(settings.rounds))
 
     finals = []
     for record, trees in zip(records, trees_by_task, strict=True):

@@ -8,13 +8,14 @@ from ..engine.bridge.hub import Card
 from ..engine.method import Method, Toolkit
 from ..engine.trainer import FeedbackTrainer
 from ..engine.update.objectives import PairLoss, PolicyLoss
+from ..retry.critic import FeedbackSource, Provider
 from ..retry.diagnosis import Diagnosis
+from ..retry.measures import context_metrics, critic_metrics
+from ..retry.providers import VerifierFeedback
 from . import routing
 from .config import MulFeRLConfig
 from .context import SlotContexts
 from .fco import fco
-from .feedback import FeedbackSource, Provider
-from .providers import VerifierFeedback
 from .rescue import RescueGroups
 from .slot import SlotTemplate
 
@@ -51,11 +52,10 @@ class MulFeRLTrainer(FeedbackTrainer):
         args = self.args
         slot = SlotTemplate(args.thinking_tag, args.feedback_tag)
         contexts = SlotContexts(kit.prompts, kit.tokenizer, slot, args.feedback_placement, args.max_feedback_length)
-        ask = partial(self._source.ask, kit=kit, max_failures=args.max_provider_failures)
-        rescue = RescueGroups(ask, contexts, args.max_turns, args.answer_column)
+        critic = kit.critic(self._source, args.max_provider_failures, args.answer_column)
         negatives = args.fco_negatives if args.fco_weight else None
         return Method(
-            expander=rescue,
+            expander=RescueGroups(critic, contexts, args.max_turns),
             selection=partial(
                 routing.route,
                 negatives=negatives,
@@ -68,7 +68,11 @@ class MulFeRLTrainer(FeedbackTrainer):
                     partial(fco, weight=args.fco_weight, temperature=args.fco_temperature, margin=args.fco_margin)
                 ),
             ],
-            measures=[rescue.metrics, partial(routing.routing_metrics, turns=args.max_turns)],
+            measures=[
+                partial(critic_metrics, critic=critic),
+                context_metrics,
+                partial(routing.routing_metrics, turns=args.max_turns),
+            ],
             diagnosis=self._diagnosis(),
         )
 

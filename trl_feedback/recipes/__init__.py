@@ -27,3 +27,4 @@ def main(method: str, demo: Path) -> None:
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
     run.train()
+    run.trainer.accelerator.end_training()  # ends the process group, whose threads could abort the exit

@@ -9,8 +9,8 @@ from ..engine.config import option
 from ..engine.trainer import FeedbackTrainer
 from ..mulferl import CriticFeedback, SlotTemplate, VerifierFeedback
 from ..mulferl.config import MulFeRLConfig
-from ..mulferl.feedback import Provider
 from ..mulferl.trainer import MulFeRLTrainer
+from ..retry.critic import Provider
 from ..rewards import CodeReward
 from ..rollouts.tree import Text
 from ..support.naming import load_named

@@ -69,5 +69,5 @@ class Contexts:
 
 def _as_turn(attempt: Attempt) -> Turn:
     if isinstance(attempt.group.prompt, str):
-        return Turn(attempt.text, attempt.grade.feedback)
-    return Turn(as_earlier_turn(attempt.sample.completion, attempt.sample.truncated), attempt.grade.feedback)
+        return Turn(attempt.text, attempt.feedback)
+    return Turn(as_earlier_turn(attempt.sample.completion, attempt.sample.truncated), attempt.feedback)

@@ -2,13 +2,19 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
-from ..rewards.calling import RewardFunction, Timer, arguments_for, call_all, to_grade
+from ..rewards.calling import Output, RewardFunction, Timer, arguments_for, call_all, checked, to_grade
 from ..rollouts.tree import Grade, Row
-from ..support.records import Column
+from ..support.awaiting import concurrency_of, is_async
+from ..support.records import Column, Record
+from .events import Work
+
+_Logged = dict[str, list[Column]]  # what was given to `log_extra`
+_Result = tuple[float | None, Record]  # one function's reward for one attempt, and its extra columns
 
 
 @dataclass(frozen=True)
@@ -21,8 +27,39 @@ class FunctionGrader:
     timer: Timer = nullcontext
 
     def grade(self, rows: Sequence[Row]) -> list[Grade]:
-        logged: dict[str, list[Column]] = defaultdict(list)
+        logged: _Logged = defaultdict(list)
+        outputs = call_all(self.functions, self.names, self._arguments_for(rows, logged), self.timer)
+        grades = [to_grade(values, self.solved_threshold, self.verifier) for values in zip(*outputs, strict=True)]
+        for grade, extra in zip(grades, _by_row(logged, len(rows)), strict=True):
+            grade.extra = extra
+        return grades
 
+    def stages(self) -> list[Work[Row, _Result]]:
+        return [
+            Work(partial(self._call, function, name), concurrency_of(function), is_async(function))
+            for function, name in zip(self.functions, self.names, strict=True)
+        ]
+
+    def combine(self, results: Sequence[_Result]) -> Grade:
+        grade = to_grade([value for value, _ in results], self.solved_threshold, self.verifier)
+        grade.extra = {column: value for _, extra in results for column, value in extra.items()}
+        return grade
+
+    def _call(
+        self, function: RewardFunction, name: str, rows: Sequence[Row]
+    ) -> list[_Result] | Awaitable[list[_Result]]:
+        logged: _Logged = defaultdict(list)
+
+        def results(output: Output) -> list[_Result]:
+            return list(zip(checked(name, output, len(rows)), _by_row(logged, len(rows)), strict=True))
+
+        async def later(output: Awaitable[Output]) -> list[_Result]:
+            return results(await output)
+
+        output = function(**self._arguments_for(rows, logged))
+        return later(output) if isinstance(output, Awaitable) else results(output)
+
+    def _arguments_for(self, rows: Sequence[Row], logged: _Logged) -> dict[str, Column]:
         def log_extra(column: str, values: Sequence[Column]) -> None:
             logged[column].extend(values)
 
@@ -30,11 +67,8 @@ class FunctionGrader:
         arguments["prompts"] = [copy.deepcopy(prompt) for prompt in arguments["prompts"]]
         arguments["completions"] = copy.deepcopy(arguments["completions"])
         arguments["completion_ids"] = [row.sample.ids.tolist() for row in rows]
-        outputs = call_all(
-            self.functions, self.names, {**arguments, **self.arguments, "log_extra": log_extra}, self.timer
-        )
-        grades = [to_grade(values, self.solved_threshold, self.verifier) for values in zip(*outputs, strict=True)]
-        for column, values in logged.items():
-            for grade, value in zip(grades, values, strict=False):
-                grade.extra[column] = value
-        return grades
+        return {**arguments, **self.arguments, "log_extra": log_extra}
+
+
+def _by_row(logged: _Logged, count: int) -> list[Record]:
+    return [{column: values[row] for column, values in logged.items() if row < len(values)} for row in range(count)]

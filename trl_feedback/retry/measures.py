@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..rollouts.metrics import Mean, RetriesOf, first_attempts, mean, own_retries, solve_rates, solved_within
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
+from .critic import LEAKED, MISSING, Critic
 from .failures import NO_ROOM
 
 
@@ -29,7 +30,7 @@ def context_metrics(trees: Sequence[Group]) -> dict[str, float]:
 
 
 def count_not_retried(trees: Sequence[Group], reason: str) -> float:
-    return float(sum(attempt.not_retried == reason for attempt in attempts_of(trees)))
+    return float(sum(reason in (attempt.not_retried, attempt.unadvised) for attempt in attempts_of(trees)))
 
 
 def _chance(attempt: Attempt, turn: int, retries_of: RetriesOf) -> float:
@@ -38,3 +39,8 @@ def _chance(attempt: Attempt, turn: int, retries_of: RetriesOf) -> float:
     if attempt.group.turn == turn or not retries:
         return float(attempt.grade.solved)
     return mean(_chance(retry, turn, retries_of) for retry in retries)
+
+
+def critic_metrics(trees: Sequence[Group], critic: Critic) -> dict[str, float]:
+    dropped = {f"feedback/{reason}": count_not_retried(trees, reason) for reason in (MISSING, LEAKED)}
+    return {name: float(count) for name, count in critic.metrics.items()} | dropped

@@ -122,7 +122,7 @@ class CodeReward(PooledReward):
     ) -> None:
         if not isinstance(same_process, bool) and same_process != "if_needed":
             raise ValueError(f'same_process must be False, "if_needed" or True, but got {same_process!r}.')
-        self._same_process = same_process
+        self._same_process, self._has_warned = same_process, False
         self._needs_one_process: dict[bytes, bool] = {}
         self.__name__ = type(self).__name__
         self._all_or_nothing = all_or_nothing
@@ -174,17 +174,18 @@ class CodeReward(PooledReward):
         ]
         results = self._pool.map_distinct(self._grade, [job for job in jobs if job not in memory.verdicts])
         if self._same_process is False:
-            self._excuse(results, jobs)
+            self._excuse(results)
         memory.verdicts |= {job: result for job, result in results.items() if isinstance(result, Verdict)}
         known = ChainMap(results, memory.verdicts)
         return [known[job] for job in jobs]
 
-    def _excuse(self, results: dict[_Job, Verdict | Fault], jobs: list[_Job]) -> None:
-        """Where no program passed, and none could have, the feedback says so."""
+    def _excuse(self, results: dict[_Job, Verdict | Fault]) -> None:
+        """Where the reference solution fails only because of the boundary, the feedback says so."""
         failed = {job: result for job, result in results.items() if isinstance(result, Verdict) and not result.solved}
-        passed = {job.task for job in jobs if job not in failed}
-        if blocked := self._in_need([job.task for job in failed if job.task not in passed]):
-            logger.warning(f'{len(blocked)} tasks cannot be passed unless CodeReward has same_process="if_needed".')
+        blocked = self._in_need([job.task for job in failed])
+        if blocked and not self._has_warned:
+            self._has_warned = True
+            logger.warning('Some tasks need CodeReward(same_process="if_needed"). `trl-feedback check` lists them.')
         for job, verdict in failed.items():
             if job.task in blocked:
                 results[job] = Verdict(float(verdict), f"{BOUNDARY}\n\n{verdict.feedback}", solved=False)

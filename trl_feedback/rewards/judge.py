@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..rollouts.tree import Text, question_of
 from ..rollouts.verdict import Verdict
-from ..support.awaiting import resolve
+from ..support.awaiting import concurrency_of, resolve
 from ..support.records import Column
 from ..text.quoting import Chat, Conversation, CutOff, request
 from ..text.reasoning import finished, without_reasoning
@@ -48,7 +48,7 @@ def ask(chat: Chat, requests: Sequence[Conversation], choices: tuple[str, str]) 
 class _Judge:
     def __init__(self, chat: Chat, max_consecutive_faults: int) -> None:
         self.__name__ = type(self).__name__
-        self._chat = chat
+        self._chat, self._concurrency = chat, concurrency_of(chat)
         self._faults = FaultCounter(self.__name__, max_consecutive_faults)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from ..rollouts.tree import Task, Text
 from ..rollouts.verdict import Verdict
+from ..support.awaiting import concurrency_of
 from ..support.naming import load_named
 from ..support.records import Column
 from .calling import RewardFunction
@@ -78,6 +79,10 @@ class MixedReward:
             rows = [row for row, own in enumerate(kinds) if own == kind]
             verdicts.update(zip(rows, self._graders[kind](**_select(columns, rows)), strict=True))
         return [verdicts[row] for row in range(len(kinds))]
+
+    @property
+    def _concurrency(self) -> int:
+        return min(map(concurrency_of, self._graders.values()))
 
     def _kind(self, task: Task) -> str | None:
         if (kind := kind_of(task)) not in self._graders:

@@ -10,6 +10,7 @@ from ..rollouts.tree import Task, Text, question_of
 from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
+from ..support.awaiting import concurrency_of
 from ..support.records import Column, Record
 from ..text.quoting import Chat, request
 from ..text.reasoning import finished, without_reasoning
@@ -96,6 +97,10 @@ class MathReward(PooledReward):
                 self._judge, list(zip(questions, jobs, strict=True)), results, log_metric
             )
         return self._faults.settle(results, log_metric)
+
+    @property
+    def _concurrency(self) -> int:
+        return concurrency_of(self._judge) if self._judge else self._pool.size
 
     def check_task(self, task: Task) -> None:
         """Raise `ValueError` if a dataset row has no answer. The trainers call this before they sample."""

@@ -8,6 +8,10 @@ from ..sandbox.pool import Pool
 class PooledReward:
     _pool: Pool[Any]
 
+    @property
+    def _concurrency(self) -> int:
+        return self._pool.size
+
     def close(self) -> None:
         """End the workers now. They start again if they are needed."""
         self._pool.close()

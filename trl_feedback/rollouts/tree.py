@@ -76,6 +76,8 @@ class Attempt:
     grade: Grade
     retry: "Group | None" = field(default=None, repr=False)  # the group sampled from this attempt's feedback
     not_retried: str = ""  # why a failure that was due a retry got none
+    critique: str = ""  # what a critic added to its feedback
+    unadvised: str = ""  # why a critic that was asked added nothing
     signal: float | None = field(init=False)  # what the method makes of its reward; at first, the reward
     credit: float | None = None  # that, with what its retries pass back
     advantage: float = 0.0
@@ -106,6 +108,11 @@ class Attempt:
     def failed(self) -> bool:
         """An unscorable attempt is neither solved nor failed."""
         return self.reward is not None and not self.grade.solved
+
+    @property
+    def feedback(self) -> str:
+        """All that its retries are told."""
+        return "\n\n".join(dict.fromkeys(filter(None, [self.grade.feedback, self.critique])))
 
     @property
     def children(self) -> "list[Attempt]":

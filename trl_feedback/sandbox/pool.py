@@ -110,7 +110,10 @@ class Pool(Generic[H]):
 
     def map_distinct(self, function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
         """Apply a function that borrows helpers once to each distinct item, keeping them all busy."""
-        distinct, executor = list(dict.fromkeys(items)), ThreadPoolExecutor(self.size)
+        distinct = list(dict.fromkeys(items))
+        if len(distinct) <= 1:
+            return {item: function(item) for item in distinct}
+        executor = ThreadPoolExecutor(self.size)
         try:
             return dict(zip(distinct, executor.map(function, distinct), strict=True))
         finally:

@@ -1,5 +1,6 @@
 """The grader and the expander of a chain of retries, as a model knows them from training."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from ..mulferl.slot import SlotTemplate
 from ..retry.contexts import Contexts
 from ..retry.failures import RetryFailures
 from ..retry.grading import FunctionGrader
-from ..retry.loop import Expander
+from ..retry.loop import Grader, grow
+from ..retry.streaming import Case, Scope, StagedGrader, stream
 from ..rewards.calling import RewardFunction, check_arguments, name_of, verifier_index
 from ..rewards.kinds import named_reward
 from ..rollouts.tree import Attempt, Group, Task, check_task
@@ -20,6 +22,8 @@ from ..support.records import Options
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+logger = logging.getLogger(__name__)
 
 Rewards: TypeAlias = RewardFunction | str | Sequence[RewardFunction | str]
 _NO_FEEDBACK = "An earlier answer was not correct."
@@ -75,7 +79,19 @@ def check_tasks(tasks: Sequence[Task], grader: FunctionGrader, label: str) -> No
         check_arguments(function, name, columns)
 
 
-def expander_for(backend: Backend, habits: Habits, max_turns: int) -> Expander:
+def grow_chains(trees: Sequence[Group], backend: Backend, grader: Grader, habits: Habits, max_turns: int) -> None:
+    """With vLLM or an endpoint, no attempt waits for another."""
+    expander = _expander_for(backend, habits, max_turns)
+    if backend.stream is None or not isinstance(grader, StagedGrader):
+        logger.info("Sampling turn by turn, since transformers decodes in batches.")
+        grow(trees, backend.policy, grader, expander)
+        return
+    with backend.stream() as policy:
+        seconds = stream(trees, policy, grader, expander)
+    logger.info(f"Sampled each attempt as it became due. The sampler was idle {seconds.idle_share:.0%} of the time.")
+
+
+def _expander_for(backend: Backend, habits: Habits, max_turns: int) -> "RetryFailures | _Regenerate":
     if habits.feedback_placement == "turn":
         return RetryFailures(Contexts(backend.prompts, habits.feedback_template, habits.max_feedback_length), max_turns)
     slot = SlotTemplate(habits.thinking_tag, habits.feedback_tag)
@@ -89,11 +105,15 @@ class _Regenerate:
 
     contexts: SlotContexts
     max_turns: int
+    waits_for: Scope = "attempt"
+    critic: None = None
 
     def expand(self, attempts: Sequence[Attempt]) -> list[Group]:
-        groups = []
-        for attempt in attempts:
-            is_due = attempt.failed and attempt.group.turn < self.max_turns
-            if is_due and (built := self.contexts.after(attempt, attempt.grade.feedback or _NO_FEEDBACK)):
-                groups.append(built[0])
-        return groups
+        return [group for case in self.cases(attempts) if (group := self.retry(case, None))]
+
+    def cases(self, attempts: Sequence[Attempt]) -> list[Case]:
+        return [[attempt] for attempt in attempts if attempt.failed and attempt.group.turn < self.max_turns]
+
+    def retry(self, case: Case, advice: str | None) -> Group | None:
+        built = self.contexts.after(case[0], case[0].feedback or _NO_FEEDBACK)
+        return built[0] if built else None

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from ..backends import choice
 from ..backends.habits import Habits
 from ..backends.sampling import Sampling
-from ..retry.loop import grow
 from ..rollouts.tree import Group, Task, attempts_of
 from ..support.counts import require_count
 from ..support.records import Options
-from .chains import Rewards, check_tasks, expander_for, grader_for, trained_habits
+from .chains import Rewards, check_tasks, grader_for, grow_chains, trained_habits
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -111,8 +110,7 @@ class Solver:
         check_tasks(tasks, self._grader, "Row")
         trees = [self._plant(task, number) for number, task in enumerate(tasks, 1)]
         self._calls += 1
-        expander = expander_for(self._backend, self._habits, self._habits.max_turns)
-        grow(trees, self._backend.policy, self._grader, expander)
+        grow_chains(trees, self._backend, self._grader, self._habits, self._habits.max_turns)
         return list(map(_result, trees))
 
     def _plant(self, task: Task, number: int) -> Group:

@@ -1,6 +1,7 @@
 """Lets synchronous code call users' functions whether or not they are asynchronous."""
 
 import asyncio
+import inspect
 import os
 import threading
 from collections.abc import Awaitable
@@ -20,6 +21,19 @@ def resolve(result: T | Awaitable[T]) -> T:
     name = threading.current_thread().name
     is_nested = name.startswith(_THREAD)  # a coroutine that waited here for its own loop would wait for ever
     return wait(start(result, f"{name}+" if is_nested else _THREAD))
+
+
+def is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def concurrency_of(function: object) -> int:
+    """How many threads may call one of this package's graders or critics, each with one item. 0 for all else.
+
+    A user's subclass may compare its items, or keep state, so it gets 0 too.
+    """
+    is_ours = type(function).__module__.startswith("trl_feedback.")
+    return getattr(function, "_concurrency", 0) if is_ours else 0
 
 
 def start(work: Awaitable[T], thread: str = _THREAD) -> Future[T]:

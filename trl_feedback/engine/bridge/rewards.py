@@ -3,18 +3,20 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from torch import nn
+from transformers.integrations import is_deepspeed_zero3_enabled
 from trl.extras.profiling import profiling_context
 
 from ...retry.grading import FunctionGrader
 from ...rewards.calling import RewardFunction, verifier_index
 from ...rollouts.advantages import Array
 from ...rollouts.tree import Grade, Row, verifier_first
-from ...support.awaiting import loop
+from ...support.awaiting import concurrency_of, loop
 from ...support.records import Column
+from .alarm import has_other_sharded_weights
 from .patching import swapped
 from .trainer import TrlTrainer
 
@@ -38,6 +40,27 @@ class TrlRewards:
     def verifier_is_model(self) -> bool:
         return isinstance(self._trainer.reward_funcs[self.verifier], nn.Module)
 
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why ranks cannot call the rewards at their own pace, if they cannot. A collective."""
+        trainer, functions = self._trainer, self._trainer.reward_funcs
+        if any(isinstance(function, nn.Module) for function in functions):
+            return "all ranks run a reward model together"
+        if self._ranks.count == 1 or not is_deepspeed_zero3_enabled() or all(map(concurrency_of, functions)):
+            return None
+        is_sharded = any(self._ranks.concatenate([has_other_sharded_weights(trainer.model, trainer.ref_model)]))
+        return "ZeRO-3 shards another model, which a reward function may run" if is_sharded else None
+
+    def staged(self) -> FunctionGrader:
+        """For this rank's own attempts."""
+        trainer = self._trainer
+        functions = [function for function in trainer.reward_funcs if not isinstance(function, nn.Module | str)]
+        threshold = trainer.args.solved_threshold
+        return FunctionGrader(functions, trainer.reward_func_names, self.verifier, threshold, self._arguments())
+
+    def _arguments(self) -> dict[str, Column]:
+        return {"trainer_state": self._trainer.state, "log_metric": self._trainer._log_metric}
+
     def grade(self, rows: Sequence[Row]) -> list[Grade]:
         """Grade a round that all ranks hold, and give all the grades to all. A collective."""
         places = range(len(self._trainer.reward_funcs))
@@ -59,7 +82,7 @@ class TrlRewards:
                 functions.append(partial(_given, scores))
             else:
                 functions.append(function)
-        arguments: dict[str, Column] = {"trainer_state": trainer.state, "log_metric": trainer._log_metric}
+        arguments = self._arguments()
         if trainer.environments is not None:
             arguments["environments"] = trainer.environments[: len(graded)]
         names = [trainer.reward_func_names[place] for place in places]

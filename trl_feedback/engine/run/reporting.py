@@ -94,7 +94,14 @@ class Reporter:
         self._seconds[phase] += seconds - self._inner_seconds
         self._inner_seconds = before + seconds
 
+    def count(self, phase: str, seconds: float) -> None:
+        """So much of the phase that is being timed was another."""
+        self._seconds[phase] += seconds
+        self._inner_seconds += seconds
+
     def record_seconds(self) -> None:
+        if total := sum(self._seconds.values()):
+            self.record({"seconds/sampler_idle_share": 1 - self._seconds["sampling"] / total})
         self.record({f"seconds/{phase}": self._seconds[phase] for phase in _PHASES})
         self._seconds.clear()
 

@@ -1,0 +1,88 @@
+"""Feeds a vLLM engine one request at a time, while a thread of its own keeps it decoding."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+
+from ..rollouts.tree import Ids
+
+if TYPE_CHECKING:
+    from vllm import LLM, RequestOutput, SamplingParams
+    from vllm.lora.request import LoRARequest
+
+_NUMBERS = count()
+
+
+class _Request(NamedTuple):
+    ids: Ids
+    params: "SamplingParams"
+    output: "Future[RequestOutput]"
+
+
+class RunningEngine:
+    """The caller's thread stays free for reward functions, which may need it to set an alarm."""
+
+    def __init__(self, llm: "LLM", adapter: "LoRARequest | None" = None) -> None:
+        self._engine, self._adapter = llm.llm_engine, adapter
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._outputs: dict[str, Future[RequestOutput]] = {}
+        self._is_stopped = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """What is unfinished at the end is aborted."""
+        # Asking for the device would start CUDA in a process whose engine is elsewhere.
+        device = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        thread = threading.Thread(target=self._serve, args=(device,), name="vLLM", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._is_stopped = True
+            self._requests.put(None)
+            thread.join()
+
+    def start(self, ids: Ids, params: "SamplingParams") -> "Future[RequestOutput]":
+        request = _Request(ids, params, Future())
+        self._requests.put(request)
+        return request.output
+
+    def _serve(self, device: int | None) -> None:
+        try:
+            if device is not None:
+                torch.cuda.set_device(device)  # each thread has its own
+            while self._admit():
+                for output in self._engine.step():
+                    if output.finished:
+                        with suppress(InvalidStateError):  # it was cancelled
+                            self._outputs.pop(output.request_id).set_result(output)
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            if self._outputs:
+                self._engine.abort_request(list(self._outputs))
+
+    def _admit(self) -> bool:
+        """Add the requests that have come. If the engine is empty, wait for one."""
+        from vllm.sampling_params import RequestOutputKind
+
+        while not self._is_stopped and not (self._outputs and self._requests.empty()):
+            if request := self._requests.get():
+                name, prompt = f"attempt-{next(_NUMBERS)}", {"prompt_token_ids": request.ids.tolist()}
+                self._outputs[name], request.params.output_kind = request.output, RequestOutputKind.FINAL_ONLY
+                self._engine.add_request(name, prompt, request.params, lora_request=self._adapter)
+        return not self._is_stopped
+
+    def _fail(self, error: BaseException) -> None:
+        outputs = list(self._outputs.values())
+        if not outputs and (request := self._requests.get()):
+            outputs = [request.output]
+        for output in outputs:
+            with suppress(InvalidStateError):
+                output.set_exception(error)

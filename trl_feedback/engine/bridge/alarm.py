@@ -1,0 +1,87 @@
+"""Lets ranks that work apart stop each other, through the store of their process group."""
+
+import gc
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+from torch import distributed, nn
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ...support.peers import Peers
+from ...support.records import Column, Options
+
+_BATCHES = count()
+_POLL_SECONDS = 0.02
+_INTERRUPTED = "interrupted"
+
+
+@contextmanager
+def apart(ranks: Peers, timeout: float) -> Iterator[Callable[[], None]]:
+    """Ranks leave the block together, or all raise. It gives a check that raises if another rank has failed.
+
+    Args:
+        timeout: Seconds that a rank waits for the others, once it is done.
+    """
+    if ranks.count == 1:
+        yield lambda: None
+        return
+    alarm = _Alarm(ranks)
+    try:
+        yield alarm.check
+        alarm.wait_for_the_others(timeout)
+    except BaseException as error:
+        alarm.sound(_INTERRUPTED if isinstance(error, KeyboardInterrupt) else traceback.format_exc())
+        raise
+
+
+class _Alarm:
+    def __init__(self, ranks: Peers) -> None:
+        self._ranks, self._checked = ranks, 0.0
+        store = distributed.distributed_c10d._get_default_store()
+        self._store = distributed.PrefixStore(f"trl_feedback/{next(_BATCHES)}", store)
+
+    def sound(self, cause: str) -> None:
+        self._store.compare_set("failure", "", f"{self._ranks.index}\n{cause}")  # the first stays
+
+    def check(self) -> None:
+        if time.monotonic() < self._checked + _POLL_SECONDS:
+            return
+        self._checked = time.monotonic()
+        if self._store.check(["failure"]):
+            rank, _, cause = self._store.get("failure").decode().partition("\n")
+            if cause == _INTERRUPTED:
+                raise KeyboardInterrupt
+            raise RuntimeError(f"Stopping because rank {rank} failed:\n{cause}")
+
+    def wait_for_the_others(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        done = self._store.add("done", 1)
+        while done < self._ranks.count:
+            self.check()
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"Other ranks were still sampling {timeout:g} s after this one. Raise ddp_timeout.")
+            time.sleep(_POLL_SECONDS)
+            done = self._store.add("done", 0)
+
+
+class NoCollectives(TorchDispatchMode):
+    """On this thread, a collective raises. Ranks call reward functions at their own pace, so it would hang."""
+
+    def __torch_dispatch__(
+        self, func: OpOverload, types: Column, args: Sequence[Column] = (), kwargs: Options | None = None
+    ) -> Column:
+        if "c10d" in func.namespace:
+            raise RuntimeError("A reward function exchanges data between ranks. Set lockstep=True in the config.")
+        return func(*args, **kwargs or {})
+
+
+def has_other_sharded_weights(*models: nn.Module | None) -> bool:
+    """ZeRO-3 shards any model that is loaded after its config, such as one that a reward function uses."""
+    own = {id(parameter) for model in models if model is not None for parameter in model.parameters()}
+    gc.collect()
+    parameters = (thing for thing in gc.get_objects() if issubclass(type(thing), nn.Parameter))
+    return any(hasattr(parameter, "ds_id") and id(parameter) not in own for parameter in parameters)

@@ -1,0 +1,187 @@
+"""Asks a feedback provider about failures, once for each across all processes, and keeps count of its faults."""
+
+import copy
+import inspect
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from ..rewards.calling import Timer, columns_of
+from ..rewards.leaks import gives_away
+from ..rollouts.tree import question_of
+from ..support.awaiting import concurrency_of, is_async, resolve
+from ..support.peers import ALONE, Peers
+from ..support.records import Column, Record
+from ..text.quoting import Chat, Conversation, Replies
+from .events import Work
+from .providers import CriticFeedback, VerifierFeedback
+from .streaming import Aside, Case
+
+logger = logging.getLogger(__name__)
+
+Advice: TypeAlias = list[str | None]
+Provider: TypeAlias = Callable[..., Sequence[str | None] | Awaitable[Sequence[str | None]]]
+MISSING, LEAKED = "missing", "leaked"
+
+
+class OwnCritic(Protocol):
+    """The policy as a critic."""
+
+    def __call__(self, conversations: Sequence[Conversation], /) -> Replies:
+        """A collective."""
+
+    def through(self, sample_aside: Aside) -> Chat: ...
+
+
+@dataclass
+class _Call:
+    turn: int
+    cases: int
+    has_advice: bool = False
+    error: str = ""
+    metrics: Counter[str] = field(default_factory=Counter)
+
+    def log_metric(self, name: str, value: float) -> None:
+        self.metrics.update({name: value})
+
+
+class FeedbackSource:
+    """A provider, and what is remembered of it from batch to batch."""
+
+    def __init__(self, provider: Provider) -> None:
+        if not callable(provider):
+            raise TypeError(f"feedback_provider must be callable, but got {provider!r:.100}.")
+        kinds = [parameter.kind for parameter in inspect.signature(provider).parameters.values()]
+        if inspect.Parameter.VAR_KEYWORD not in kinds:
+            raise TypeError("feedback_provider must accept **kwargs, as a reward function does. Add **kwargs to it.")
+        self.provider = provider
+        self._has_warned_of_silence = False
+        self._failures_in_a_row = 0
+
+    def settle(self, calls: Sequence[_Call], max_failures: int, may_warn: bool) -> None:
+        """The calls of one turn. Raises once the provider has failed `max_failures` turns in a row."""
+        errors = sorted(call.error for call in calls if call.error)
+        is_silent = not any(call.has_advice for call in calls)
+        if is_silent and isinstance(self.provider, CriticFeedback) and not errors:
+            errors.append("every critique was empty, or cut short while thinking")
+        self._failures_in_a_row = self._failures_in_a_row + bool(errors) if is_silent else 0
+        if errors and self._failures_in_a_row >= max_failures:
+            raise RuntimeError(
+                f"The feedback provider failed {self._failures_in_a_row} times in a row. Cause: {errors[-1]}"
+            )
+        if errors and may_warn:
+            logger.warning(f"The feedback provider failed, so its groups stop here: {errors[-1]}")
+        elif is_silent and may_warn and not self._has_warned_of_silence:
+            self._has_warned_of_silence = True
+            logger.warning(
+                "The feedback provider gave nothing for any failed group. If the verifier returns plain numbers, pass "
+                "a feedback_provider, such as trl_feedback.mulferl.CriticFeedback()."
+            )
+
+    def state_dict(self, checkpoint: Path) -> Record:
+        return {"provider_failures_in_a_row": self._failures_in_a_row}
+
+    def load_state_dict(self, state: Record, checkpoint: Path) -> None:
+        self._failures_in_a_row = state.get("provider_failures_in_a_row", 0)
+
+
+@dataclass
+class Critic:
+    """A provider's work on one batch."""
+
+    source: FeedbackSource
+    policy: OwnCritic
+    max_failures: int
+    answer_column: str
+    peers: Peers = ALONE
+    trainer_state: Column = None
+    timed: Timer = nullcontext
+    metrics: Counter[str] = field(default_factory=lambda: Counter({"feedback/requested": 0}))
+    _calls: list[_Call] = field(default_factory=list)  # of this process, and not yet settled
+
+    def ask(self, cases: Sequence[Case]) -> Advice:
+        """In lockstep. A collective."""
+        with self.timed("grading"):
+            if self._is_the_policy:  # sampling is itself a collective, which gives all processes the result
+                advice = resolve(self._advise(cases, self.policy))
+                self._calls = self._calls if self.peers.index == 0 else []
+            else:
+                advice = self.peers.map(lambda mine: resolve(self._advise(mine)), cases)
+        self.settle()
+        return advice
+
+    def work(self, sample_aside: Aside) -> Work[Case, str | None]:
+        """While streaming. `settle` must follow."""
+        provider = self.source.provider
+        advise = partial(self._advise, policy_chat=self.policy.through(sample_aside) if self._is_the_policy else None)
+        is_slow = not is_async(provider) and type(provider) is not VerifierFeedback
+        return Work(advise, concurrency_of(provider), is_async(provider), in_background=is_slow)
+
+    def settle(self) -> None:
+        """A collective."""
+        calls, self._calls = self.peers.concatenate(self._calls), []
+        for call in calls:
+            self.metrics.update(call.metrics, **{"feedback/requested": call.cases})
+        for turn in sorted({call.turn for call in calls}):
+            self.source.settle([call for call in calls if call.turn == turn], self.max_failures, self.peers.index == 0)
+
+    def fault_in(self, advice: str | None, case: Case) -> str:
+        """Why it cannot be shown, if it cannot."""
+        task = case[0].task
+        if advice is None:
+            return MISSING
+        return LEAKED if gives_away(advice, task.get(self.answer_column), question_of(task["prompt"])) else ""
+
+    @property
+    def _is_the_policy(self) -> bool:
+        return isinstance(self.source.provider, CriticFeedback) and self.source.provider.chat is None
+
+    def _advise(self, cases: Sequence[Case], policy_chat: Chat | None = None) -> Advice | Awaitable[Advice]:
+        """An error of the provider's own costs its cases their retries. One in sampling from the policy is raised."""
+        call, provider = _Call(cases[0][0].group.turn, len(cases)), self.source.provider
+        self._calls.append(call)
+        if policy_chat:
+            return _checked(resolve(provider(**_arguments(cases), policy_chat=policy_chat)), call)
+
+        async def later(output: Awaitable[Sequence[str | None]]) -> Advice:
+            try:
+                texts = await output
+            except Exception as error:
+                return _failed(error, call)
+            return _checked(texts, call)
+
+        try:
+            output = provider(**_arguments(cases), trainer_state=self.trainer_state, log_metric=call.log_metric)
+        except Exception as error:
+            return _failed(error, call)
+        return later(output) if isinstance(output, Awaitable) else _checked(output, call)
+
+
+def _failed(error: Exception, call: _Call) -> Advice:
+    call.error = f"{type(error).__name__}: {error}"
+    return [None] * call.cases
+
+
+def _checked(output: Sequence[str | None], call: _Call) -> Advice:
+    is_list = isinstance(output, list | tuple) and all(isinstance(text, str | None) for text in output)
+    if not is_list or len(output) != call.cases:
+        raise ValueError(
+            f"feedback_provider must return a string or None for each of the {call.cases} failed groups, but gave "
+            f"{output!r:.200}."
+        )
+    advice = [(text or "").encode(errors="replace").decode().strip() or None for text in output]
+    call.has_advice = any(advice)
+    return advice
+
+
+def _arguments(cases: Sequence[Case]) -> dict[str, Column]:
+    arguments = columns_of([case[0].task for case in cases])
+    arguments["prompts"] = copy.deepcopy(arguments["prompts"])
+    arguments["completions"] = [[copy.deepcopy(failure.sample.completion) for failure in case] for case in cases]
+    arguments["verifier_feedback"] = [[failure.grade.feedback for failure in case] for case in cases]
+    return arguments
