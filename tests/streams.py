@@ -13,15 +13,15 @@ def streaming(trainer, delay=None):
     driver = trainer._driver
     tokens = driver.policy
 
-    def sample(group, seat):
+    def draw_one(group, seat):
         draw = random.Random(f"{group.prompt_ids.tolist()} {seat}")
         return tokens.read(group, Generated([*draw.choices(range(40, 120), k=draw.randint(1, 6)), kit.EOS], False))
 
     class Scripted:
-        policy = Delayed(delay or shuffled(0), sample)
+        policy = Delayed(delay or shuffled(0), draw_one)
 
         def sample(self, groups):
-            return [sample(group, seat) for group in groups for seat in range(group.size)]
+            return [draw_one(group, seat) for group in groups for seat in range(group.size)]
 
         def obstacle(self, trees):
             return None
