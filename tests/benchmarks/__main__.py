@@ -7,6 +7,7 @@ from pathlib import Path
 STACK = ".venv-stack/bin/python"
 NAMES = (
     "update",
+    "families",
     "simulation",
     "vllm_step",
     "tree_step",

@@ -32,7 +32,9 @@ def gradients(folder):
 
 def flex_attention(folder):
     for dtype in (torch.float32, torch.bfloat16):
-        reason = flex.obstacle(16, 8, 128, dtype, torch.device("cuda" if ON_GPU else "cpu"))
+        device, plain = torch.device("cuda" if ON_GPU else "cpu"), flex.Variant(16, 8, 128)
+        variants = [plain, plain._replace(has_window=True, softcap=2.0), plain._replace(has_sinks=True)]
+        reason = next(filter(None, (flex.obstacle(variant, dtype, device) for variant in variants)), None)
         assert reason is None, reason
         yield f"outputs and gradients match in {dtype}"
 

@@ -83,7 +83,7 @@ def test_the_block_mask_lists_exactly_the_blocks_that_hold_an_ancestor():
     expected = torch.eye(size + -size % 128, dtype=torch.bool)
     expected[:size, :size] = ancestors(trie)
     blocks = expected.view(len(expected) // 128, 128, -1, 128).transpose(1, 2).flatten(2)
-    mask = attention._mask
+    mask = attention.mask(None)
     assert mask.to_dense()[0, 0].bool().equal(blocks.any(2)) and not blocks.any(2)[-1].all()
     for row, (count, listed) in enumerate(zip(mask.full_kv_num_blocks[0, 0], mask.full_kv_indices[0, 0], strict=True)):
         assert listed[:count].tolist() == blocks[row].all(1).nonzero()[:, 0].tolist()
@@ -102,7 +102,7 @@ def test_flex_attention_gives_the_dense_output(monkeypatch):
 def test_a_kernel_is_used_only_if_it_passes_its_check(tiny, tmp_path, monkeypatch, caplog, fault):
     """A CPU has no backward pass for FlexAttention, so dense attention under the same mask stands in for it."""
 
-    def kernel(query, key, value, block_mask, scale, enable_gqa):
+    def kernel(query, key, value, score_mod, block_mask, scale, enable_gqa):
         if fault == "error":
             raise RuntimeError("no compiler")
         nodes = torch.arange(query.size(2))
@@ -113,7 +113,7 @@ def test_a_kernel_is_used_only_if_it_passes_its_check(tiny, tmp_path, monkeypatc
     monkeypatch.setattr(flex, "_kernel", lambda: kernel)
     trainer = kit.murphy(tiny, tmp_path, activation_checkpointing=True)
     with caplog.at_level(logging.WARNING):
-        trainer._sharing_check.try_flex()
+        trainer._sharing_check.try_flex([flex.Variant(2, 1, 32)])
     assert (trainer.sharing.kind is flex.FlexTrieAttention) == (fault is None) == ("Flex" not in caplog.text)
     assert kit.relative_error(kit.train(trainer)[0], kit.train(kit.murphy(tiny, tmp_path))[0]) < 1e-4
 

@@ -1,4 +1,3 @@
-import logging
 from collections import Counter
 
 import pytest
@@ -28,22 +27,6 @@ def test_the_gradient_is_the_same(tmp_path, architecture, lora):
     trainer, packed = run(model, tmp_path, True, lora, activation_checkpointing=True)
     assert trainer.sharing.packed
     assert kit.relative_error(packed, run(model, tmp_path, False, lora)[1]) < 1e-4
-
-
-@pytest.mark.parametrize(
-    ("architecture", "config", "reason"),
-    [
-        ("mistral", {"sliding_window": 16}, "sliding-window"),
-        ("gemma3_text", {"sliding_window": 16}, "sliding_attention layers"),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv layers"),
-    ],
-)
-def test_other_models_fall_back_and_say_so_once(tmp_path, caplog, architecture, config, reason):
-    model = kit.save_tiny(tmp_path / "model", architecture, **config)
-    with caplog.at_level(logging.WARNING):
-        trainer, gradient = run(model, tmp_path, True, max_steps=2, max_turns=2)
-    assert not trainer.sharing.packed and caplog.text.count(reason) == 1
-    assert gradient.equal(run(model, tmp_path, False, max_turns=2)[1])
 
 
 def ignore_positions(model, monkeypatch):

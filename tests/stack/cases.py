@@ -145,6 +145,15 @@ def with_calibration(setting):
     return fixed(setting, **noise(rows, scale_rewards="none"))
 
 
+FAMILIES = ("gemma3_text", "gpt_oss", "qwen3_moe", "qwen3_5_text")
+
+
+def with_one_rank_routing(setting):
+    """Pairs have no router loss, and one rank is left with a filler, so the ranks' passes differ in every way."""
+    setting.model = os.path.join(os.environ["ARCHITECTURES"], "qwen3_moe")
+    return fixed(setting, **mulferl(["FS", "C"], router_aux_loss_coef=0.1, max_tokens_per_pass=5000))
+
+
 def with_architecture(setting, architecture, **options):
     setting.model = os.path.join(os.environ["ARCHITECTURES"], architecture)
     trainer = setting.build(beta=0.1, max_steps=2, learning_rate=0.1, activation_checkpointing=True, **options)
@@ -187,6 +196,8 @@ FIXED = {
         for name in ARCHITECTURES
         for lora in (False, True)
     },
+    **{name: partial(with_architecture, architecture=name, num_retries=2) for name in FAMILIES},
+    "mixture_on_one_rank": with_one_rank_routing,
     "ddp_options": partial(
         fixed, ddp_find_unused_parameters=True, ddp_bucket_cap_mb=1, ddp_broadcast_buffers=False, num_retries=2
     ),

@@ -7,6 +7,7 @@ import pytest
 from transformers import AutoModelForSequenceClassification
 
 from tests import kit
+from tests.packing import families
 
 from .launch import free_port, started
 
@@ -48,11 +49,13 @@ def vllm_server(tiny, tmp_path_factory):
 @pytest.fixture(scope="session")
 def models(tiny, tmp_path_factory):
     """The variables through which the cases find their other models."""
-    from .cases import ARCHITECTURES
+    from .cases import ARCHITECTURES, FAMILIES
 
     folder, others = tmp_path_factory.mktemp("reward_model"), tmp_path_factory.mktemp("architectures")
     for name in ARCHITECTURES:
         kit.save_tiny(others / name, name)
+    for name in FAMILIES:
+        families.save(others / name, name)
     AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained(folder)
     kit.tokenizer().save_pretrained(folder)
     return {"REWARD_MODEL": str(folder), "ARCHITECTURES": str(others)}

@@ -171,7 +171,7 @@ class FeedbackTrainer(PublishingTrainer):
         for measure in method.measures:
             reporter.record(measure(trees))
         reporter.report(trees, method.diagnosis)
-        budget = self._budget.tokens(trees, self._trl_loss.settings)
+        budget = self._budget.tokens(trees, self._trl_loss.settings, self.sharing.packed)
         scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
         return Generation(trees, method.objectives, scorer, reporter.record)
 

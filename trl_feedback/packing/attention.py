@@ -2,21 +2,34 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedConfig
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils import ModelOutput
+
+from .layers import Layout
 
 # What transformers hands to an attention function that does not change what it computes.
 _HARMLESS = frozenset(
-    {"position_ids", "use_cache", "output_attentions", "output_hidden_states", "output_router_logits"}
+    "position_ids use_cache output_attentions output_hidden_states output_router_logits return_dict".split()
 )
+_OPTIONS = {"dropout": 0.0, "scaling": None, "sliding_window": None, "softcap": None, "s_aux": None}  # as in `Options`
 
 
 class NotPackedError(RuntimeError):
     """The model's layers do something to mix tokens that the replacement does not."""
+
+
+class Options(NamedTuple):
+    dropout: float = 0.0
+    scaling: float | None = None
+    window: int | None = None  # how many positions a token sees, with its own
+    softcap: float | None = None
+    sinks: Tensor | None = None  # for each head, the score of a key that has no value
 
 
 class Call(NamedTuple):
@@ -25,27 +38,46 @@ class Call(NamedTuple):
     query: Tensor
     key: Tensor
     output: Tensor
+    options: Options
 
 
-class Options(NamedTuple):
-    dropout: float = 0.0
-    scaling: float | None = None
+@dataclass
+class Seen:
+    """What the layers have asked for in one forward pass."""
+
+    options: list[Options] = field(default_factory=list)
+    unknown: set[str] = field(default_factory=set)  # arguments that would be ignored
+    convolutions: int = 0
+    recurrences: int = 0
+
+    def check(self, layout: Layout) -> None:
+        if len(self.options) != len(layout.windows):
+            raise NotPackedError(
+                f"{len(self.options)} of its {len(layout.windows)} attention layers take a prefix tree"
+            )
+        if (self.convolutions, self.recurrences) != (layout.convolutions, layout.recurrences):
+            raise NotPackedError("its recurrent or convolutional layers are of a kind that does not take a prefix tree")
+        if self.unknown:
+            raise NotPackedError(f"its attention takes {', '.join(sorted(self.unknown))}, which would be ignored")
+        if tuple(options.window for options in self.options) != layout.windows:
+            raise NotPackedError("its attention is not given the sliding windows that its config has")
+        if any(options.softcap != layout.softcap for options in self.options):
+            raise NotPackedError("its attention is not given the cap on its scores that its config has")
 
 
 class Replacement:
     """Attention over tokens that are not one plain sequence."""
 
-    calls = 0
-    unknown: frozenset[str] = frozenset()  # arguments that the layers gave, and that `attend` would ignore
+    seen: Seen
 
     def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
         """Take (batch, heads, tokens, features), and return (batch, tokens, heads, features)."""
         raise NotImplementedError
 
     def run(
-        self, model: nn.Module, layers: int, input_ids: Tensor, position_ids: Tensor, **kwargs: Tensor | int | None
+        self, model: nn.Module, layout: Layout, input_ids: Tensor, position_ids: Tensor, **kwargs: Tensor | int | None
     ) -> ModelOutput:
-        self.calls = 0
+        self.seen = Seen()
         outputs = model(
             input_ids=input_ids,
             position_ids=position_ids,
@@ -54,10 +86,7 @@ class Replacement:
             replacement_attention=self,
             **kwargs,
         )
-        if self.calls != layers:
-            raise NotPackedError(f"{self.calls} of its {layers} layers accept a prefix tree")
-        if self.unknown:
-            raise NotPackedError(f"its attention takes {', '.join(sorted(self.unknown))}, which would be ignored")
+        self.seen.check(layout)
         return outputs
 
 
@@ -73,15 +102,17 @@ class _Switch:
         self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Tensor | None, **kwargs: Any
     ) -> tuple[Tensor, Tensor | None]:
         replacement = kwargs.pop("replacement_attention", None)
+        if replacement is None and _Switch.recorded is None:
+            return self._plain(module, query, key, value, *args, **kwargs)
+        options = Options(*(kwargs.get(name, default) for name, default in _OPTIONS.items()))
         if replacement is None:
             output, weights = self._plain(module, query, key, value, *args, **kwargs)
         else:
-            options = Options(kwargs.pop("dropout", 0.0), kwargs.pop("scaling", None))
-            replacement.calls += 1
-            replacement.unknown |= _unknown_arguments(module, *args, **kwargs)
+            replacement.seen.options.append(options._replace(sinks=None))
+            replacement.seen.unknown |= _unknown_arguments(module, *args, **kwargs)
             output, weights = replacement.attend(module, query, key, value, options), None
         if _Switch.recorded is not None:
-            _Switch.recorded.append(Call(query.transpose(1, 2), key.transpose(1, 2), output))
+            _Switch.recorded.append(Call(query.transpose(1, 2), key.transpose(1, 2), output, options))
         return output, weights
 
 
@@ -92,7 +123,7 @@ def _unknown_arguments(
     is_causal: bool | None = None,
     **named: object,
 ) -> set[str]:
-    unknown = {name for name, value in named.items() if value is not None} - _HARMLESS
+    unknown = {name for name, value in named.items() if value is not None} - _HARMLESS - _OPTIONS.keys()
     if unnamed:
         unknown.add("unnamed arguments")
     if attention_mask is not None and attention_mask.numel() > 1:
@@ -115,10 +146,16 @@ def recording() -> Iterator[list[Call]]:
 
 def install(config: PreTrainedConfig) -> None:
     """It stays in place, because activation checkpointing calls attention again during the backward pass."""
-    name = config._attn_implementation
-    plain = AttentionInterface()[name]
-    if not isinstance(plain, _Switch):
+    name = config.get_text_config()._attn_implementation
+    if name != "eager" and not isinstance(plain := AttentionInterface()[name], _Switch):
         AttentionInterface.register(name, _Switch(plain))
+    if name == "eager":  # each model brings its own function, as the default of this lookup
+        vars(ALL_ATTENTION_FUNCTIONS)["get_interface"] = _get_interface
+
+
+def _get_interface(name: str, default: Callable[..., tuple[Tensor, Tensor | None]]) -> Callable[..., object]:
+    found = AttentionInterface.get_interface(ALL_ATTENTION_FUNCTIONS, name, default)
+    return _Switch(found) if found is default else found
 
 
 def head_shape(config: PreTrainedConfig) -> tuple[int, int, int]:
@@ -126,21 +163,3 @@ def head_shape(config: PreTrainedConfig) -> tuple[int, int, int]:
     heads = config.num_attention_heads
     features = getattr(config, "head_dim", None) or config.hidden_size // heads
     return heads, getattr(config, "num_key_value_heads", None) or heads, features
-
-
-def obstacle(config: PreTrainedConfig) -> str | None:
-    """Why a model with this config cannot be packed exactly, if its config shows a reason."""
-    if config.get_text_config() is not config:
-        return "it is multimodal"
-    layer_types = getattr(config, "layer_types", None)
-    if layer_types is not None and set(layer_types) != {"full_attention"}:
-        return f"it has {', '.join(sorted(set(layer_types) - {'full_attention'}))} layers"
-    if layer_types is None and getattr(config, "sliding_window", None):
-        return "it has sliding-window attention"
-    if getattr(config, "attn_logit_softcapping", None):
-        return "it caps its attention scores"
-    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
-        return "its position encoding depends on the longest row in a batch"
-    if config._attn_implementation not in AttentionInterface():
-        return f"it uses {config._attn_implementation} attention"
-    return None

@@ -11,6 +11,7 @@ from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel,
 
 from ..rollouts.tree import Group, Ids
 from .attention import Options, Replacement, head_shape
+from .layers import Layout
 from .tree_attention import TrieAttention
 from .trie import Trie
 
@@ -108,7 +109,7 @@ def decode(
     **kwargs: Tensor,
 ) -> Tensor:
     """Returns what transformers' own loop would, drawing the same random numbers. `multiple` pads the prefill."""
-    device, layers, (rows, width) = input_ids.device, model.config.num_hidden_layers, input_ids.shape
+    device, layout, (rows, width) = input_ids.device, Layout.of(model.config), input_ids.shape
     mask = kwargs.get("attention_mask")
     present = np.ones((rows, width), bool) if mask is None else mask.cpu().numpy().astype(bool)
     prompts = [row[keep].astype(np.int32) for row, keep in zip(input_ids.cpu().numpy(), present, strict=True)]
@@ -118,13 +119,13 @@ def decode(
     slots = int(lengths.max()) + (max(seat) + 1) * (generation_config.max_length - width)
     trie = Trie.of(contexts if lengths.any() else [np.repeat(ids, 2) for ids in contexts])  # a trie needs a node
     prefill = _Prefill(trie, device, multiple, slots)
-    prefill.run(model, layers, prefill.tokens, prefill.positions, logits_to_keep=1)
+    prefill.run(model, layout, prefill.tokens, prefill.positions, logits_to_keep=1)
 
     step = _Step(prefill.cache, lengths, torch.tensor(context, device=device), torch.tensor(seat, device=device))
     active, positions = torch.arange(rows, device=device), lengths[context][:, None]
     while len(active):
         step.advance()
-        logits = step.run(model, layers, input_ids[active, -1:], positions[active], logits_to_keep=1)["logits"]
+        logits = step.run(model, layout, input_ids[active, -1:], positions[active], logits_to_keep=1)["logits"]
         # Processors and criteria may hold state for each row, so they see the whole batch.
         scores = torch.zeros(rows, logits.size(-1), device=device).index_copy_(0, active, logits[:, -1].float())
         scores = logits_processor(input_ids, scores)  # type: ignore[arg-type]

@@ -5,13 +5,14 @@ So every layer's attention is compared too, where those faults act directly.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..rollouts.tree import Ids
-from .attention import recording
+from .attention import Call, recording
 from .trie import Trie
 
 STEM, BRANCH, BRANCHES = 8, 16, 4
@@ -24,18 +25,34 @@ def rows(vocabulary: Sequence[int]) -> list[Ids]:
     return [np.concatenate([tokens[:STEM], branch]) for branch in np.split(tokens[STEM:], BRANCHES)]
 
 
-def difference(sequences: Sequence[Ids], plain: Scores, packed: Scores, is_exact: bool) -> str | None:
-    """How scoring `sequences` in the two ways differs, if that is by more than rounding."""
+class Finding(NamedTuple):
+    difference: str | None  # if it is more than rounding
+    calls: Sequence[Call] = ()  # of the packed run
+
+
+def compare(sequences: Sequence[Ids], plain: Scores, packed: Scores, is_exact: bool) -> Finding:
+    """Score `sequences` in the two ways."""
     with recording() as plain_calls:
         expected = plain()
     with recording() as packed_calls:
         actual = packed()
-    nodes = torch.as_tensor(np.stack(Trie.of(sequences).paths)[:, STEM:])
-    for layer, (wanted, found) in enumerate(zip(plain_calls, packed_calls, strict=True), 1):
-        for name, as_rows, as_trie in zip(("queries", "keys", "outputs"), wanted, found, strict=True):
-            error = _typical_error(as_trie[0, nodes], as_rows[:, STEM : STEM + nodes.size(1)])
-            if not error <= (0.01 if is_exact else 0.1):
-                return f"its packed and plain attention {name} differ by {error:.0%} in layer {layer}"
+    difference = _in_attention(sequences, plain_calls, packed_calls, is_exact) or _in_scores(actual, expected, is_exact)
+    return Finding(difference, packed_calls)
+
+
+def _in_attention(sequences: Sequence[Ids], plain: list[Call], packed: list[Call], is_exact: bool) -> str | None:
+    """A layer that looks at its neighbours in the packed row is wrong only where a branch starts."""
+    paths = torch.as_tensor(np.stack(Trie.of(sequences).paths))
+    for layer, (wanted, found) in enumerate(zip(plain, packed, strict=True), 1):
+        for name, as_rows, as_trie in zip(("queries", "keys", "outputs"), wanted[:3], found[:3], strict=True):
+            for tokens in (slice(STEM, paths.size(1)), slice(STEM - 1, STEM)):
+                error = _typical_error(as_trie[0, paths[:, tokens]], as_rows[:, tokens])
+                if not error <= (0.01 if is_exact else 0.1):
+                    return f"its packed and plain attention {name} differ by {error:.0%} in layer {layer}"
+    return None
+
+
+def _in_scores(actual: Tensor, expected: Tensor, is_exact: bool) -> str | None:
     error = (actual - expected).abs().mean().item()
     if not error <= (0.01 if is_exact else 0.25):
         return f"its packed and plain log-probabilities differ by {error:.2g}"

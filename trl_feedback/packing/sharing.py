@@ -1,30 +1,39 @@
 """Scores a batch of rows by running their prefix tree through the model once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .layers import Layout
 from .tree_attention import TrieAttention
-from .trie import Trie
+from .trie import Indices, Trie
 
 _IGNORED = -100
+
+
+class Packed(NamedTuple):
+    logps: Tensor
+    entropies: Tensor | None
+    paths: list[Indices]  # each row's tokens but its last, as places among those that went through the model
 
 
 @dataclass
 class Sharing:
     """Whether and how one model's rows are packed."""
 
-    layers: int = 0
+    layout: Layout = field(default_factory=Layout)
     multiple: int = 1  # what a tree is padded to
     kind: type[TrieAttention] = TrieAttention
     packed: bool = False
+    decodes: bool = False  # whether `decoding` can sample from it too
     decided: bool = False
 
     def scores(
         self, model: nn.Module, input_ids: Tensor, attention_mask: Tensor, width: int, support: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> Packed:
         """Log-probabilities and entropies of each row's last `width` columns, both (rows, width), and 0 where masked.
 
         The model has TRL's fused head. `support` is TRL's `sampling_mask`: (rows, width, candidates).
@@ -49,15 +58,17 @@ class Sharing:
             support_ids[0, unique] = support[where][first]
         outputs = attention.run(
             model,
-            self.layers,
+            self.layout,
             attention.tokens,
             attention.positions,
             fused_lm_head=True,
             shift_labels=labels,
             support_ids=support_ids,
+            output_router_logits=False,  # or the head would take their loss over the packed row
         )
 
         def unpack(values: Tensor) -> Tensor:
             return values.new_zeros(where.shape).masked_scatter(where, values[0, nodes])
 
-        return unpack(outputs["log_probs"]), unpack(outputs["entropy"]) if "entropy" in outputs else None
+        entropies = unpack(outputs["entropy"]) if "entropy" in outputs else None
+        return Packed(unpack(outputs["log_probs"]), entropies, trie.paths)

@@ -60,6 +60,7 @@ class Trie:
         )
         return Trie(tokens, labels, positions, np.concatenate([self.ends, added + 1]), self.paths)
 
-    def visible(self, start: int, stop: int) -> Indices:
+    def visible(self, start: int, stop: int, window: int | None = None) -> Indices:
         """The nodes that any of the nodes `start` to `stop - 1` attends to: those, and the ancestors of the first."""
-        return np.flatnonzero(self.ends[:stop] > start)
+        nodes = np.flatnonzero(self.ends[:stop] > start)
+        return nodes[self.positions[nodes] > self.positions[start:stop].min() - window] if window else nodes

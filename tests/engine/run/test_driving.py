@@ -12,10 +12,14 @@ from trl_feedback import MulFeRLConfig, MulFeRLTrainer, read_rollouts
 from trl_feedback.mulferl import CriticFeedback
 
 
+def after_feedback(completion_ids, prefill=None, **_):
+    return kit.verifier(completion_ids) if prefill else [0.0] * len(completion_ids)
+
+
 def build(name, tiny, folder, **options):
     if name == "own critic":
         config = MulFeRLConfig(**kit.options(folder, **options))
-        return MulFeRLTrainer(tiny, by_plan, config, planned("FC", "FFS"), feedback_provider=CriticFeedback())
+        return MulFeRLTrainer(tiny, after_feedback, config, kit.tasks(), feedback_provider=CriticFeedback())
     if name == "budget":
         return kit.murphy(tiny, folder, max_turns=3, expansion_budget=2, num_retries=2, pruning="inter", **options)
     return methods.build(name, tiny, folder, **options)

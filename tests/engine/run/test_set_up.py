@@ -65,13 +65,6 @@ def test_a_streamed_dataset_is_checked_before_its_first_sample(tiny, tmp_path, c
     assert sampled == []
 
 
-def test_the_router_loss_of_a_mixture_of_experts_is_refused(tmp_path):
-    model = kit.save_tiny(tmp_path / "moe", "mixtral", num_local_experts=2)
-    with pytest.raises(ValueError, match=r"Set router_aux_loss_coef=0\.0"):
-        kit.murphy(model, tmp_path)
-    assert kit.train(kit.murphy(model, tmp_path, router_aux_loss_coef=0.0))[0].norm() > 0
-
-
 @pytest.mark.parametrize(
     ("output", "message"),
     [([1.0], "1 rewards for 8"), (["1"] * 8, "list of numbers"), ([float("inf")] * 8, "infinite")],

@@ -16,6 +16,7 @@ from ...support.records import Column, Options
 
 _BATCHES = count()
 _POLL_SECONDS = 0.02
+_CLAIMED = "trl_feedback_trains_with_it"
 _INTERRUPTED = "interrupted"
 
 
@@ -79,9 +80,15 @@ class NoCollectives(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-def has_other_sharded_weights(*models: nn.Module | None) -> bool:
+def claim_weights(*models: nn.Module | None) -> None:
+    """As those of a policy or a reference. They stay claimed, since DeepSpeed keeps them past their trainer."""
+    for model in filter(None, models):
+        for parameter in model.parameters():
+            vars(parameter)[_CLAIMED] = True
+
+
+def has_other_sharded_weights() -> bool:
     """ZeRO-3 shards any model that is loaded after its config, such as one that a reward function uses."""
-    own = {id(parameter) for model in models if model is not None for parameter in model.parameters()}
     gc.collect()
     parameters = (thing for thing in gc.get_objects() if issubclass(type(thing), nn.Parameter))
-    return any(hasattr(parameter, "ds_id") and id(parameter) not in own for parameter in parameters)
+    return any(hasattr(parameter, "ds_id") and not hasattr(parameter, _CLAIMED) for parameter in parameters)

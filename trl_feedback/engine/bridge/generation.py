@@ -105,7 +105,7 @@ class _Transformers(TrlGenerator):
         args = self._trainer.args
         stays_sharded = is_deepspeed_zero3_enabled() and not args.ds3_gather_for_generation
         is_plain = args.cache_implementation is None and set(args.generation_kwargs or ()) <= decoding.SUPPORTED_OPTIONS
-        return self._trainer.sharing.packed and is_plain and bool(args.max_completion_length) and not stays_sharded
+        return self._trainer.sharing.decodes and is_plain and bool(args.max_completion_length) and not stays_sharded
 
     def _decoder(self) -> AbstractContextManager[None]:
         if not self._shares_cache:

@@ -23,6 +23,7 @@ class LossSettings(NamedTuple):
     loss_type: str
     beta: float
     entropy_coef: float
+    router_coef: float
     mask_truncated: bool
     pad_id: int
     pad_multiple: int
@@ -42,6 +43,7 @@ class TrlLoss:
             loss_type=trainer.loss_type,
             beta=trainer.beta,
             entropy_coef=trainer.entropy_coef,
+            router_coef=trainer.router_aux_loss_coef if trainer.aux_loss_enabled else 0.0,
             mask_truncated=trainer.mask_truncated_completions,
             pad_id=trainer._tokenizer.pad_token_id,
             pad_multiple=int(trainer.pad_to_multiple_of or 1),
@@ -61,12 +63,15 @@ class TrlLoss:
         width = batch["completion_ids"].size(1)
         return self._trainer._score(model, ids, mask, width, packed, sampling_mask=batch.get("sampling_mask"))[0]
 
-    def loss(self, model: nn.Module, batch: Batch, entropy_coef: float) -> tuple[Tensor, dict[str, float]]:
+    def loss(
+        self, model: nn.Module, batch: Batch, entropy_coef: float, router_coef: float
+    ) -> tuple[Tensor, dict[str, float]]:
         """TRL's loss of this rank's batch alone, and the metrics that it logs."""
         trainer = self._trainer
         logged: dict[str, list[float]] = defaultdict(list)
         local = _LocalAccelerator(trainer.accelerator)
-        with swapped(trainer, accelerator=local, _metrics={"train": logged, "eval": logged}, entropy_coef=entropy_coef):
+        coefficients = {"entropy_coef": entropy_coef, "router_aux_loss_coef": router_coef}
+        with swapped(trainer, accelerator=local, _metrics={"train": logged, "eval": logged}, **coefficients):
             loss = trainer._compute_loss(model, batch)
         return loss, {name: values[-1] for name, values in logged.items()}
 

@@ -5,7 +5,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+from accelerate.utils import is_peft_model
+from torch import Tensor, nn
+from transformers import PreTrainedModel
 from trl.trainer import utils
+
+from ...support.records import Column, Options
 
 _CPU_TILE = 1024  # entries of the vocabulary
 
@@ -29,3 +34,19 @@ def swapped(target: object, **attributes: object) -> Iterator[None]:
 def head_tiles_for(device: torch.device) -> AbstractContextManager[None]:
     """TRL's head scores the vocabulary in tiles sized for a GPU. A CPU would map fresh memory for each of those."""
     return swapped(utils, _CHUNKED_LOGPROB_CHUNK_SIZE=_CPU_TILE) if device.type == "cpu" else nullcontext()
+
+
+@contextmanager
+def router_logits_of(model: PreTrainedModel) -> Iterator[list[Tensor]]:
+    """Collects each layer's, in the forward pass inside the block. TRL's head would keep them to itself."""
+    backbone = (model.get_base_model() if is_peft_model(model) else model).base_model  # type: ignore[operator]
+    logits: list[Tensor] = []
+
+    def ask(module: nn.Module, args: Column, kwargs: Options) -> tuple[Column, Options]:
+        return args, kwargs | {"output_router_logits": True}
+
+    def keep(module: nn.Module, args: Column, output: Column) -> None:
+        logits.extend(output.router_logits or ())
+
+    with backbone.register_forward_pre_hook(ask, with_kwargs=True), backbone.register_forward_hook(keep):
+        yield logits

@@ -16,7 +16,7 @@ from ...rollouts.advantages import Array
 from ...rollouts.tree import Grade, Row, verifier_first
 from ...support.awaiting import concurrency_of, loop
 from ...support.records import Column
-from .alarm import has_other_sharded_weights
+from .alarm import claim_weights, has_other_sharded_weights
 from .patching import swapped
 from .trainer import TrlTrainer
 
@@ -25,6 +25,8 @@ class TrlRewards:
     def __init__(self, trainer: TrlTrainer) -> None:
         self._trainer, self._ranks = trainer, trainer.ranks
         self.verifier = verifier_index(trainer.args.verifier, trainer.reward_func_names)
+        if is_deepspeed_zero3_enabled():
+            claim_weights(trainer.model, trainer.ref_model)
         trainer.async_loop = loop()  # for tools. TRL starts one for each trainer, and rewards would run on another
 
     @property
@@ -43,12 +45,12 @@ class TrlRewards:
     @cached_property
     def obstacle(self) -> str | None:
         """Why ranks cannot call the rewards at their own pace, if they cannot. A collective."""
-        trainer, functions = self._trainer, self._trainer.reward_funcs
+        functions = self._trainer.reward_funcs
         if any(isinstance(function, nn.Module) for function in functions):
             return "all ranks run a reward model together"
         if self._ranks.count == 1 or not is_deepspeed_zero3_enabled() or all(map(concurrency_of, functions)):
             return None
-        is_sharded = any(self._ranks.concatenate([has_other_sharded_weights(trainer.model, trainer.ref_model)]))
+        is_sharded = any(self._ranks.concatenate([has_other_sharded_weights()]))
         return "ZeRO-3 shards another model, which a reward function may run" if is_sharded else None
 
     def staged(self) -> FunctionGrader:

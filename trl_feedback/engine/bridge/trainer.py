@@ -2,9 +2,12 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+import torch
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Sampler
@@ -13,11 +16,12 @@ from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from trl import GRPOTrainer
 
+from ...packing.routing import balance_losses
 from ...packing.sharing import Sharing
 from ...rollouts.tree import Task
 from ...support.records import Options
 from ..config import FeedbackConfig
-from .patching import head_tiles_for
+from .patching import head_tiles_for, router_logits_of
 from .ranks import Ranks
 from .streams import WholeStream
 
@@ -123,11 +127,22 @@ class TrlTrainer(GRPOTrainer):
         return self._score(model, input_ids, attention_mask, logits_to_keep, self.sharing.packed, **options)
 
     def _score(self, model: nn.Module, ids: Tensor, mask: Tensor, width: int, packed: bool, **options: Any) -> Scores:
-        with head_tiles_for(ids.device):
-            if not packed:
-                return super()._get_per_token_logps_and_entropies(model, ids, mask, width, **options)
-            with self.accelerator.autocast():
-                return *self.sharing.scores(model, ids, mask, width, options.get("sampling_mask")), None
+        is_asked = options.pop("compute_aux_loss", False)
+        is_routed = is_asked or (self.aux_loss_enabled and torch.is_grad_enabled())
+        with head_tiles_for(ids.device), router_logits_of(self.model) if is_routed else nullcontext([]) as routed:
+            if packed:
+                with self.accelerator.autocast():
+                    logps, entropies, rows = self.sharing.scores(model, ids, mask, width, options.get("sampling_mask"))
+            else:
+                logps, entropies, _ = super()._get_per_token_logps_and_entropies(model, ids, mask, width, **options)
+        if not routed:
+            return logps, entropies, logps.new_zeros(()) if is_asked else None
+        if not packed:
+            places = np.arange(mask.numel()).reshape(mask.shape)
+            rows = [row[present][:-1] for row, present in zip(places, mask.bool().cpu().numpy(), strict=True)]
+        balance = balance_losses(routed, rows, self.model.config.get_text_config().num_experts_per_tok).mean()
+        # Under ZeRO-3 the backward pass of every rank must go the same way, also that of one with no use for this.
+        return (logps, entropies, balance) if is_asked else (logps + 0.0 * balance, entropies, None)
 
     # Data
 

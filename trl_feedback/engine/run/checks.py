@@ -85,8 +85,10 @@ def check_built_trainer(trainer: TrlTrainer) -> None:
     """Refuse what shows only once TRL has loaded the model and read the launcher's settings."""
     if trainer.is_fsdp_enabled:
         raise refuse_fsdp()
-    if trainer.aux_loss_enabled:
-        raise refuse("router_aux_loss_coef", _DEPENDS_ON_SPLIT, "Set router_aux_loss_coef=0.0")
+    if trainer.aux_loss_enabled and (trainer.args.gradient_checkpointing_kwargs or {}).get("use_reentrant"):
+        raise refuse(
+            "use_reentrant with a router's loss", "it leaves the routers without a gradient", "Set it to False"
+        )
     check_trainable(trainer.model, trainer.optimizer)
     plugin = trainer.accelerator.state.deepspeed_plugin if trainer.is_deepspeed_enabled else None
     if plugin:

@@ -16,14 +16,18 @@ class PassBudget:
         self._args = args
         self._has_warned = args.process_index != 0
 
-    def tokens(self, trees: Sequence[Group], settings: LossSettings) -> int:
-        """`max_tokens_per_pass`, or else what one of TRL's batches of first attempts would hold."""
+    def tokens(self, trees: Sequence[Group], settings: LossSettings, packed: bool) -> int:
+        """`max_tokens_per_pass`, or else what one of TRL's batches of first attempts would hold.
+
+        A prefix tree gets room for one retry's context more, which each pass has to repeat.
+        """
         args, attempts = self._args, attempts_of(trees)
         if args.max_tokens_per_pass is None:
             rows = args.per_device_train_batch_size if settings.is_training else args.per_device_eval_batch_size
             prompt = max(len(tree.prompt_ids) for tree in trees)
             completion = args.max_completion_length or max(len(attempt.sample.ids) for attempt in attempts)
-            return rows * (round_up(prompt, settings.pad_multiple) + round_up(completion, settings.pad_multiple))
+            stem = max((len(a.prompt_ids) for a in attempts if packed and a.group.parent), default=0)
+            return stem + rows * (round_up(prompt, settings.pad_multiple) + round_up(completion, settings.pad_multiple))
         lengths = [len(attempt.prompt_ids) + len(attempt.sample.ids) for attempt in attempts if attempt.objective]
         if max(lengths, default=0) > args.max_tokens_per_pass and not self._has_warned:
             self._has_warned = True

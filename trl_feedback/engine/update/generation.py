@@ -106,7 +106,7 @@ class Work:
             return scorer.logps(model, scorer.batch([])).sum() * 0.0
         objective = self.generation.objectives[planned.kind]
         loss = objective.loss(model, planned.units, self.totals[planned.kind], scorer)
-        self.records.append((loss.size, loss.metrics))
+        self.records.extend([(loss.size, loss.metrics), (len(planned.units), dict(loss.metrics_by_unit))])
         return loss.value
 
     def _report(self) -> None:

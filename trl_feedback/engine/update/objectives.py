@@ -1,6 +1,6 @@
 """What is minimised. A pass holds the units of one objective, and its loss is that pass's share of the step's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -17,6 +17,7 @@ class Loss(NamedTuple):
     value: Tensor
     size: int  # what its metrics weigh beside those of other passes
     metrics: dict[str, float]
+    metrics_by_unit: Mapping[str, float] = {}  # which weigh as many as the pass has units
 
 
 class Objective(Protocol):
@@ -41,7 +42,9 @@ class PolicyLoss:
 
     def needed(self, units: Sequence[Unit], scorer: Scorer) -> list[Unit]:
         settings = scorer.trl.settings
-        needs_all = settings.beta != 0.0 or settings.entropy_coef != 0.0 or not scorer.args.skip_zero_advantage
+        needs_all = (
+            any([settings.beta, settings.entropy_coef, settings.router_coef]) or not scorer.args.skip_zero_advantage
+        )
         trained = [row for (row,) in units if row.sample.trained_tokens(settings.mask_truncated)]
         return [(row,) for row in trained if needs_all or row.advantage != 0.0]
 
@@ -58,10 +61,12 @@ class PolicyLoss:
         weight = totals.weight(settings.loss_type, len(units), tokens)
         # The entropy bonus is a mean over tokens whatever the loss type, so it needs a weight of its own.
         entropy_coef = settings.entropy_coef * totals.token_share(tokens) / weight
-        value, metrics = scorer.trl.loss(model, batch, entropy_coef)
+        router_coef = settings.router_coef * totals.unit_share(len(units)) / weight  # and this is a mean over rows
+        value, metrics = scorer.trl.loss(model, batch, entropy_coef, router_coef)
         if settings.entropy_coef != 0.0:
             metrics.update(entropy_coef=settings.entropy_coef, policy_loss=metrics["policy_loss"] * weight)
-        return Loss(value * weight, tokens, metrics)
+        by_row = {"aux_loss": metrics.pop("aux_loss")} if "aux_loss" in metrics else {}
+        return Loss(value * weight, tokens, metrics, by_row)
 
 
 @dataclass(frozen=True)

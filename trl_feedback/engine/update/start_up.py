@@ -1,7 +1,7 @@
 """Decides, before the first step, whether a model's prefixes can be shared."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ...packing import attention, flex, probe
+from ...packing import attention, flex, layers, probe, recurrence
 from ...packing.sharing import Sharing
 from ...rollouts.tree import Attempt, Grade, Group, Sample
 from ..bridge.loss import TrlLoss
@@ -42,12 +42,22 @@ class SharingCheck:
     def _obstacle(self) -> str | None:
         if self.args.neftune_noise_alpha:
             return "neftune_noise_alpha scales its noise by the length of a row"
-        if reason := attention.obstacle(self.model.config):
+        if reason := layers.obstacle(self.model):
             return reason
-        self.sharing.layers = self.model.config.num_hidden_layers
+        layout = self.sharing.layout = layers.Layout.of(self.model.config)
+        attention.install(self.model.config)
+        if layout.convolutions:
+            recurrence.install(self.model)
+        findings: list[probe.Finding] = []
+        if reason := _first(self.ranks.gather(lambda: self._probe(findings))):
+            return reason
+        variants = list(dict.fromkeys(map(flex.Variant.of, findings[0].calls)))
+        is_text_only = self.model.config.get_text_config() is self.model.config
+        is_uniform = len(variants) == 1 and not variants[0].has_sinks
+        self.sharing.decodes = layout.is_plain and is_text_only and is_uniform
         if self.trl.device.type == "cuda":
-            self.try_flex()
-        return _first(self.ranks.gather(self._probe))
+            self.try_flex(variants)
+        return None
 
     @property
     def _dtype(self) -> torch.dtype:
@@ -55,16 +65,17 @@ class SharingCheck:
             return torch.bfloat16
         return torch.float16 if self.args.fp16 else self.model.dtype
 
-    def try_flex(self) -> None:
-        check = partial(flex.obstacle, *attention.head_shape(self.model.config), self._dtype, self.trl.device)
+    def try_flex(self, variants: Sequence[flex.Variant]) -> None:
+        def check() -> str | None:
+            return _first([flex.obstacle(variant, self._dtype, self.trl.device) for variant in variants])
+
         reason = _first(self.ranks.gather(check))
         if reason is None:
             self.sharing.kind = flex.FlexTrieAttention
         elif self.ranks.index == 0:
             logger.warning(f"Prefixes are shared without FlexAttention, which failed its check: {reason}")
 
-    def _probe(self) -> str | None:
-        attention.install(self.model.config)
+    def _probe(self, findings: list[probe.Finding]) -> str | None:
         ordinary = set(range(len(self.tokenizer))) - set(self.tokenizer.added_tokens_decoder)
         sequences = probe.rows(sorted(ordinary))
         group = Group({}, "", sequences[0][: probe.STEM])
@@ -73,7 +84,8 @@ class SharingCheck:
         try:
             with self.trl.policy() as model, _without_dropout(model):
                 plain, packed = (partial(self.trl.logps, model, batch, is_packed) for is_packed in (False, True))
-                return probe.difference(sequences, plain, packed, is_exact=self._dtype == torch.float32)
+                findings.append(probe.compare(sequences, plain, packed, is_exact=self._dtype == torch.float32))
+                return findings[0].difference
         except (RuntimeError, TypeError, ValueError, IndexError) as failure:
             return f"it cannot run a prefix tree ({failure})"
 
