@@ -1,10 +1,11 @@
 """Small generated task sets that ship with the package, so that every recipe runs with no download of data."""
 
 from ..files import Row
-from . import bug_tasks, countdown_tasks, python_tasks
+from . import bug_tasks, countdown_tasks, python_tasks, repair_tasks
 
 SETS = {
     "tiny-python": python_tasks.generate,
+    "tiny-repairs": repair_tasks.generate,
     "tiny-bugs": bug_tasks.generate,
     "countdown-code": countdown_tasks.generate,
 }
