@@ -1,4 +1,4 @@
-"""One small run of each method, for the tests of what all four share."""
+"""One small run of each method, for the tests of what they all share."""
 
 from tests import kit
 from tests.mulferl.common import by_plan, planned
@@ -9,11 +9,13 @@ from trl_feedback import (
     MurphyTrainer,
     NoiseCorrectedGRPOConfig,
     NoiseCorrectedGRPOTrainer,
+    SelfDistillationConfig,
+    SelfDistillationTrainer,
     VARLConfig,
     VARLTrainer,
 )
 
-NAMES = ("murphy", "mulferl", "varl", "noise")
+NAMES = ("murphy", "mulferl", "varl", "noise", "distillation")
 PRIVATE = "kept-private"  # in every task's hidden tests and demonstration
 
 
@@ -30,5 +32,7 @@ def build(name, model, folder, trainer=None, **options):
         )
     if name == "varl":
         return VARLTrainer(model, kit.verifier, VARLConfig(**options, discriminator_warmup_steps=1), tasks, **arguments)
+    if name == "distillation":
+        return SelfDistillationTrainer(model, kit.verifier, SelfDistillationConfig(**options), tasks, **arguments)
     config = NoiseCorrectedGRPOConfig(**options, reward_threshold=0.5, false_positive_rate=0.2, false_negative_rate=0.1)
     return NoiseCorrectedGRPOTrainer(model, kit.verifier, config, tasks, **arguments)

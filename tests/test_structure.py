@@ -12,7 +12,7 @@ import trl_feedback
 
 PACKAGE = Path(trl_feedback.__file__).parent
 SOURCES = sorted(PACKAGE.rglob("*.py"))
-OUTSIDE_THE_BRIDGE = [path for path in SOURCES if path.parent.name != "bridge"]
+OUTSIDE_THE_BRIDGE = [path for path in SOURCES if "bridge" not in path.parts]
 
 
 def private_attributes(source, owners):

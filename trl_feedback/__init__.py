@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .distillation.config import SelfDistillationConfig
+    from .distillation.trainer import SelfDistillationTrainer
     from .mulferl.config import MulFeRLConfig
     from .mulferl.trainer import MulFeRLTrainer
     from .murphy.config import MurphyConfig
@@ -24,6 +26,8 @@ __all__ = [
     "MurphyTrainer",
     "NoiseCorrectedGRPOConfig",
     "NoiseCorrectedGRPOTrainer",
+    "SelfDistillationConfig",
+    "SelfDistillationTrainer",
     "Solver",
     "VARLConfig",
     "VARLTrainer",
@@ -40,6 +44,8 @@ _MODULES = {
     "MurphyTrainer": ".murphy.trainer",
     "NoiseCorrectedGRPOConfig": ".noise.config",
     "NoiseCorrectedGRPOTrainer": ".noise.trainer",
+    "SelfDistillationConfig": ".distillation.config",
+    "SelfDistillationTrainer": ".distillation.trainer",
     "Solver": ".solving.solver",
     "VARLConfig": ".varl.config",
     "VARLTrainer": ".varl.trainer",

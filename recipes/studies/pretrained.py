@@ -76,7 +76,7 @@ def run(arm: str, rate: float, seed: int, train: Dataset, test: Dataset, model_n
 def solved_by_round(
     model: PreTrainedModel | PeftModel, tasks: Dataset, reward: CodeReward, folder: str, seed: int
 ) -> Record:
-    """Each task's share of chains that are solved at round 1 and by round 3. One batch holds all, so a call is a round."""
+    """Each task's share of chains solved at round 1 and by round 3. One batch holds all, so a call is a round."""
     rounds: list[Counter[str]] = []
 
     def recording(task_id: Sequence[str], **columns: Column) -> list[float]:

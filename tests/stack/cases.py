@@ -5,7 +5,7 @@ import os
 import re
 import signal
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from unittest.mock import patch
 
@@ -14,6 +14,7 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from tests import kit
+from tests.engine.bridge.test_episodes import Counter as Environment
 from tests.mulferl.common import by_plan, counting_pairs, planned
 from tests.second_device import second_device
 from tests.streams import streaming
@@ -22,10 +23,13 @@ from trl_feedback import (
     MulFeRLTrainer,
     NoiseCorrectedGRPOConfig,
     NoiseCorrectedGRPOTrainer,
+    SelfDistillationConfig,
+    SelfDistillationTrainer,
     VARLConfig,
     VARLTrainer,
     Verdict,
 )
+from trl_feedback.backends.tokens import Generated
 from trl_feedback.chat import LocalChat
 from trl_feedback.mulferl import CriticFeedback
 
@@ -51,6 +55,13 @@ def one_failure():
         ]
 
     return reward
+
+
+def one_hint_per_batch(completion_ids, number, **_):
+    """So that one rank is left with a filler."""
+    lowest = {n: min(ids for ids, m in zip(completion_ids, number, strict=True) if m == n) for n in number}
+    pairs = zip(completion_ids, number, strict=True)
+    return [Verdict(0.0, "Wrong." * (ids == lowest[n] and n % 2)) for ids, n in pairs]
 
 
 def fixed(setting, **options):
@@ -145,6 +156,58 @@ def with_calibration(setting):
     return fixed(setting, **noise(rows, scale_rewards="none"))
 
 
+def distillation(**options):
+    return {"method": (SelfDistillationTrainer, SelfDistillationConfig), "teacher_update_rate": 0.3} | options
+
+
+def critic(**options):
+    def advise(verifier_feedback, **_):
+        return [f"About {feedback}" for (feedback,) in verifier_feedback]
+
+    return {"trainer": {"feedback_provider": advise}} | options
+
+
+NOISY_TREE = {"credit": "mers", "false_positive_rate": 0.2, "false_negative_rate": 0.1, "scale_rewards": "none"}
+
+
+def agent(setting, **options):
+    setting.model = os.path.join(os.environ["ARCHITECTURES"], "agent")
+
+    def reward(environments, completion_ids, number, **_):
+        pairs = zip(environments, completion_ids, number, strict=True)
+        return [Verdict(float(n % 2 or (one.count + kit.checksum(ids)) % 3 == 0), "Too low.") for one, ids, n in pairs]
+
+    defaults = {"max_completion_length": 300, "num_retries": 1, "max_turns": 2, "max_tool_calling_iterations": 2}
+    return {"reward": reward, "trainer": {"environment_factory": Environment}} | defaults | options
+
+
+def calling_tools(trainer):
+    """Samples for real, and then has even tasks call a tool, so that ranks differ in their number of calls."""
+    generate, tokenizer = trainer._generator.generate, trainer.processing_class
+
+    def replace(seat, number, real):
+        context = tokenizer.decode(seat.prompt_ids)
+        call = f'<tool_call>\n{{"name": "double", "arguments": {{"number": {number}}}}}\n</tool_call>'
+        is_due = re.search(r"Task \d*[02468]:", context) and "<tool_response>" not in context
+        ids = [*tokenizer.encode(call if is_due else f"Done {number}."), kit.EOS]
+        return Generated(ids, False, real.logprobs and [-1.0] * len(ids))
+
+    def scripted(seats, repeats):
+        with patch.object(trainer.generation_config, "max_new_tokens", 4) if not trainer.use_vllm else nullcontext():
+            real = generate(seats, repeats)
+        first = sum(trainer.ranks.concatenate([len(seats)])[: trainer.ranks.index])
+        torch.manual_seed(trainer.state.global_step)
+        return list(map(replace, seats, range(first, first + len(seats)), real))
+
+    trainer._generator.generate = scripted
+    return trainer
+
+
+def with_agent(setting, **options):
+    defaults = {"max_steps": 2, "learning_rate": 0.1, "max_tokens_per_pass": 2000}
+    return setting.train(calling_tools(setting.build(**agent(setting, **defaults | options))))
+
+
 FAMILIES = ("gemma3_text", "gpt_oss", "qwen3_moe", "qwen3_5_text")
 
 
@@ -191,6 +254,14 @@ FIXED = {
     "varl_object": with_discriminator_object,
     "noise": lambda setting: fixed(setting, **noise(max_steps=3, beta=0.1, stratum_column="number")),
     "noise_calibrated": with_calibration,
+    "critic_in_noisy_tree": lambda setting: fixed(setting, **critic(**NOISY_TREE, num_retries=2)),
+    "varl_retries": lambda setting: fixed(setting, **varl(max_turns=2, num_retries=2)),
+    "agent": with_agent,
+    "distillation": lambda setting: fixed(setting, **distillation(beta=0.1, max_tokens_per_pass=60)),
+    "distillation_routed_lora": lambda setting: fixed(
+        setting, **distillation(routed=True, lora=True, activation_checkpointing=True, max_tokens_per_pass=50)
+    ),
+    "distillation_on_one_rank": lambda setting: fixed(setting, **distillation(reward=one_hint_per_batch, routed=True)),
     **{
         f"{name}{'_lora' * lora}": partial(with_architecture, architecture=name, lora=lora, num_retries=2)
         for name in ARCHITECTURES
@@ -221,6 +292,10 @@ RESUMABLE = {
     "varl": lambda setting: varl(discriminator_warmup_steps=3, weight_decay=0.1),
     "murphy": lambda setting: {"num_retries": 2, "beta": 0.5, "sync_ref_model": True, "ref_model_sync_steps": 1},
     "mulferl": lambda setting: mulferl(["FS", "FC"]),
+    "critic_in_noisy_tree": lambda setting: critic(**NOISY_TREE, num_retries=2),
+    "varl_retries": lambda setting: varl(max_turns=2, num_retries=2),
+    "distillation": lambda setting: distillation(),
+    "distillation_lora": lambda setting: distillation(lora=True, routed=True),
 }
 
 
@@ -449,6 +524,9 @@ VLLM = {
     ),
     "vllm_varl": lambda setting: with_vllm(setting, **varl(discriminator_warmup_steps=0)),
     "vllm_noise": lambda setting: with_vllm(setting, **noise()),
+    "vllm_critic_in_noisy_tree": lambda setting: with_vllm(setting, **critic(**NOISY_TREE)),
+    "vllm_varl_retries": lambda s: with_vllm(s, **varl(discriminator_warmup_steps=0, max_turns=3, num_retries=2)),
+    "vllm_distillation": lambda setting: with_vllm(setting, **distillation(routed=True, lora=True)),
     "vllm_one_sided": partial(with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1),
     "vllm_lockstep": partial(
         with_vllm, reward=three_contexts_from_one_rank, rows=6, num_generations=3, num_retries=1, lockstep=True
@@ -461,6 +539,7 @@ CASES = {
     **TRANSFORMERS_BACKEND,
     **ZERO,
     **{f"{case}_on_device": partial(on_second_device, case=case) for case in ON_SECOND_DEVICE},
+    "vllm_agent": partial(with_agent, use_vllm=True, vllm_max_model_length=2048, generation_kwargs={"max_tokens": 4}),
     "vllm_cache": with_long_prompts,
     "vllm_sleep": partial(with_vllm, sleep=True),
     "vllm_policy_critic": lambda s: with_vllm(s, **mulferl(["F", "C"], CriticFeedback(), max_turns=2)),

@@ -2,6 +2,7 @@ import importlib.util
 import os
 import time
 import urllib.request
+from importlib.resources import files
 
 import pytest
 from transformers import AutoModelForSequenceClassification
@@ -54,6 +55,7 @@ def models(tiny, tmp_path_factory):
     folder, others = tmp_path_factory.mktemp("reward_model"), tmp_path_factory.mktemp("architectures")
     for name in ARCHITECTURES:
         kit.save_tiny(others / name, name)
+    kit.save_tiny(others / "agent", template=files("trl").joinpath("chat_templates/qwen3.jinja").read_text())
     for name in FAMILIES:
         families.save(others / name, name)
     AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained(folder)

@@ -63,7 +63,7 @@ class Setting:
 
     def weights(self, model):
         with self.gathered(list(model.parameters())):
-            return kit.flat(model.parameters())
+            return kit.flat(weight for name, weight in model.named_parameters() if ".teacher." not in name)
 
     def train(self, trainer, **kwargs):
         before = self.weights(trainer.model)

@@ -8,7 +8,8 @@ from trl_feedback import read_rollouts
 from .cases import FIXED, ON_SECOND_DEVICE, ZERO
 from .launch import run_cases
 
-FAILING = ("stopped_while_streaming", "failing_reward", "failing_reward_uncaught")
+STREAMING = "stopped_while_streaming"  # first, since a sharded reward model that a case leaves behind forces lockstep
+FAILING = ("failing_reward", "failing_reward_uncaught")
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def alone(tiny, models, tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["ddp", "zero3"])
 def together(request, tiny, models, tmp_path_factory):
-    folder, cases = tmp_path_factory.mktemp(request.param), [*FIXED, *FAILING]
+    folder, cases = tmp_path_factory.mktemp(request.param), [STREAMING, *FIXED, *FAILING]
     results = run_cases(request.param, tiny, folder, cases, succeeds=False, **models)
     assert "failing_reward" in results, results.output[-8000:]
     return folder, results

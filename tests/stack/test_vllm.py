@@ -35,7 +35,7 @@ def test_every_attempt_is_sampled_from_its_own_context_and_the_current_weights(r
             assert step["sampling/importance_sampling_ratio/mean"] == pytest.approx(1, abs=0.05)
     first_replies = {tuple(row["completion_ids"]) for row in rows if row["turn"] == 1}
     assert len(first_replies) > 0.8 * sum(row["turn"] == 1 for row in rows)  # each attempt has a seed of its own
-    assert max(turns) == (1 if case in ("vllm_varl", "vllm_noise") else 3)
+    assert max(turns) == (1 if case in ("vllm_varl", "vllm_noise", "vllm_distillation") else 3)
     assert results[case][0]["discriminator"].equal(results[case][-1]["discriminator"])
 
 
@@ -57,3 +57,9 @@ def test_a_retry_finds_its_parents_context_in_the_prefix_cache(runs):
         assert step["tree_size"] == 5
     print("Prefix cache hit rates by turn:", results["vllm_cache"][0]["hit_rates"])
     assert all(rate > 0.5 for rate in results["vllm_cache"][0]["hit_rates"][1::2])
+
+
+def test_agents_are_retried_on_two_sharded_ranks(tiny, models, tmp_path):
+    first, second = run_cases("zero3", tiny, tmp_path, ["vllm_agent"], **models)["vllm_agent"]
+    assert first["weights"].equal(second["weights"]) and first["logs"][0]["tools/call_frequency"] > 0
+    assert any(row["turn"] == 2 and 0 in row["tool_mask"] for row in read_rollouts(tmp_path / "vllm_agent"))

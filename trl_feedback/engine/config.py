@@ -126,9 +126,9 @@ class FeedbackConfig(GRPOConfig):
         """Whether the method needs a reference policy even when `beta` is 0."""
         return False
 
-    def _widest_turn(self, group_size: int) -> int:
-        """The most attempts that one task can have in one turn."""
-        return group_size
+    def _turn_widths(self, group_size: int) -> list[int]:
+        """The most attempts that one task can have in each turn."""
+        return [group_size]
 
     def _require_count(self, name: str, least: int, optional: bool = False) -> None:
         if not (optional and getattr(self, name) is None):

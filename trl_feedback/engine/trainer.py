@@ -24,15 +24,15 @@ from ..rewards.calling import RewardFunction, verifier_index
 from ..rollouts.tree import Group, Task
 from ..support.records import Record
 from ..text.replies import Tool
-from .bridge import generation
 from .bridge.construction import constructing
-from .bridge.episodes import EpisodePolicy
 from .bridge.hub import PublishingTrainer
 from .bridge.logs import TrlLogs
 from .bridge.loss import TrlLoss
 from .bridge.ranks import Ranks
-from .bridge.requests import requests_for
 from .bridge.rewards import TrlRewards
+from .bridge.sampling import generation
+from .bridge.sampling.episodes import EpisodePolicy
+from .bridge.sampling.requests import requests_for
 from .bridge.trainer import Position, Rows
 from .config import FeedbackConfig
 from .method import Comparison, Method, Stateful, Toolkit
@@ -41,7 +41,7 @@ from .run import checks, model_card
 from .run.driving import Driver
 from .run.intake import Intake
 from .run.publishing import Uploads
-from .run.reporting import Reporter
+from .run.reporting import Reporter, expected_cost
 from .run.resuming import Checkpointer
 from .run.steps import StepEdges
 from .update.budget import PassBudget
@@ -92,7 +92,10 @@ class FeedbackTrainer(PublishingTrainer):
         loops = {"tools": tools or None, "rollout_func": rollout_func, "environment_factory": environment_factory}
         given = [name for name, value in loops.items() if value is not None]
         if given and not self.takes_episodes:
-            raise refuse(f"{given[0]} in {type(self).__name__}", "it samples its own turns", "Leave it unset")
+            raise refuse(f"{given[0]} in {type(self).__name__}", "its attempts are single replies", "Leave it unset")
+        if rollout_func is not None and len(args._turn_widths(1)) > 1:
+            reason = "it builds its own contexts, so it cannot be given a retry's"
+            raise refuse("rollout_func with retries", reason, "Use tools or environment_factory, or set max_turns=1")
         rewards: list[Any] = _listed(reward_funcs)
         if not rewards and environment_factory is None:
             raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
@@ -183,7 +186,7 @@ class FeedbackTrainer(PublishingTrainer):
         self._reporter.start_batch(count)
         if is_training:
             self.check_training_task(tasks[0])
-        if self._plays_episodes:  # TRL's loops need as many rows on every rank, so the padding is played too
+        if self._plays_episodes:  # a rollout_func needs as many rows on every rank, so the padding is played too
             trees = self._intake.plant_unrendered(tasks, size)
         else:
             trees = self._intake.plant(tasks[:count], size)
@@ -231,6 +234,8 @@ class FeedbackTrainer(PublishingTrainer):
         self._habits.attach(self.model)
         self._start_at(position)
         self.ranks.from_first(lambda: self._reporter.start_training(step, self.card.name))
+        if self.is_world_process_zero() and self.args.logging_strategy != "no":
+            print(expected_cost(self.args), flush=True)
         try:
             return super().train(str(checkpoint) if checkpoint else None, *args, **kwargs)
         finally:

@@ -73,3 +73,6 @@ class MulFeRLConfig(FeedbackConfig):
 
     def _needs_reference(self) -> bool:
         return self.fco_weight > 0 and self.max_turns > 1
+
+    def _turn_widths(self, group_size: int) -> list[int]:
+        return [group_size] * self.max_turns

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..rollouts.tree import Attempt, Group
-from ..text.prompts import Prompts
+from ..text.accounts import with_account
+from ..text.prompts import Prompts, extended
 from .slot import SlotTemplate
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class SlotContexts:
     def after(self, parent: Attempt, feedback: str) -> tuple[Group, str] | None:
         """The new group, and the feedback as it is shown. `None` if the task leaves no room."""
         text = self.prompts.text
+        feedback = with_account(parent.sample.completion, feedback, text, self.max_feedback_length)
         whole = text.defuse(self.slot._defuse(feedback))
         keep = self.max_feedback_length
         while keep > 0 and (shown := text.shorten(whole, keep)):
@@ -53,10 +55,6 @@ class SlotContexts:
         return group
 
     def _in_prompt(self, parent: Attempt, feedback: str) -> Group:
-        root, addition = parent.group.root, _APPENDED.format(feedback)
-        prompt = root.prompt
-        if isinstance(prompt, str):
-            prompt += addition
-        else:
-            prompt = [*prompt[:-1], prompt[-1] | {"content": prompt[-1]["content"] + addition}]
+        root = parent.group.root
+        prompt = extended(root.prompt, _APPENDED.format(feedback))
         return Group.retrying(parent, prompt, self.prompts.render(prompt), root.size)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..engine.bridge.hub import Card
 from ..engine.method import Method, Toolkit
+from ..engine.run.checks import check_answer_column
 from ..engine.trainer import FeedbackTrainer
 from ..engine.update.objectives import PairLoss, PolicyLoss
 from ..retry.critic import FeedbackSource, Provider
@@ -36,17 +37,14 @@ class MulFeRLTrainer(FeedbackTrainer):
 
     config_class = MulFeRLConfig
     card = Card("MulFeRL", "mulferl", "MulFeRL", "2601.22900")
+    takes_episodes = True
     args: MulFeRLConfig
 
     def __init__(self, *args: Any, feedback_provider: Provider | None = None, **kwargs: Any) -> None:
         self._source = FeedbackSource(VerifierFeedback() if feedback_provider is None else feedback_provider)
         self.stateful_parts = [self._source]
         super().__init__(*args, **kwargs)
-        columns = getattr(self.train_dataset, "column_names", None)
-        if columns and self.args.answer_column not in ("answer", *columns):
-            raise ValueError(
-                f"answer_column={self.args.answer_column!r} is not among the dataset's columns, {columns}."
-            )
+        check_answer_column(self.args.answer_column, self.train_dataset)
 
     def method(self, kit: Toolkit) -> Method:
         args = self.args

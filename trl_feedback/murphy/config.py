@@ -2,73 +2,58 @@
 
 from dataclasses import dataclass
 
-from ..engine.config import FeedbackConfig, option
-from ..retry.contexts import FEEDBACK_TEMPLATE
-from ..support.records import Options
+from ..engine.config import option
+from ..engine.refusals import refuse
+from ..engine.trees import TreeConfig
+from ..scores.rates import Rates
 
 CREDITS = ("mars", "mers", "trajectory")
-MERS_FORMS = ("children", "sum")
 PRUNINGS = ("none", "intra", "inter")
 
 
 @dataclass
-class MurphyConfig(FeedbackConfig):
+class MurphyConfig(TreeConfig):
     """Configuration for [`MurphyTrainer`]. It has every option of [`~trl.GRPOConfig`], with TRL's defaults.
 
+    The tree's options, such as `max_turns`, `num_retries` and `feedback_template`, are those of [`TreeConfig`].
+
     Args:
-        max_turns (`int`, *optional*, defaults to `2`):
-            Attempts in the longest chain. With `1`, this is GRPO.
-        num_retries (`int`, *optional*):
-            Attempts sampled from each failed attempt. If `None`, it is `num_generations` (`num_generations_eval` in
-            evaluation), or 1 with `credit="trajectory"`.
         credit (`str`, *optional*, defaults to `"mars"`):
             How later rewards reach earlier attempts: `"mars"` (their maximum), `"mers"` (their discounted mean) or
             `"trajectory"` (the GRPO-MT baseline: linear chains, judged by their last reward).
-        mers_gamma (`float`, *optional*, defaults to `0.9`):
-            MeRS's discount.
-        mers_normalize (`str`, *optional*, defaults to `"children"`):
-            What MeRS divides by the number of turns left: the `"children"` term, or the whole `"sum"`.
         pruning (`str`, *optional*, defaults to `"none"`):
             `"intra"` keeps the attempts of greatest reward variance in each group. `"inter"` keeps the retry groups
             of greatest reward variance in each tree and turn.
         pruning_budget (`int`, *optional*):
             How many attempts or groups pruning keeps. If `None`, it is half of `num_generations`, and at least 2.
-        feedback_template (`str`, *optional*):
-            The message that asks for a retry. `{feedback}` is replaced by the verifier's feedback; other braces stay.
-        max_feedback_length (`int`, *optional*, defaults to `1024`):
-            Most tokens of feedback shown for one attempt.
-        expansion_budget (`int`, *optional*):
-            Most failures that are retried in each tree and turn, preferring distinct ones. It saves sampling, but
-            changes the estimator, and is not part of the paper. If `None`, every failure is retried.
+        answer_column (`str`, *optional*, defaults to `"answer"`):
+            The column of gold answers. A `feedback_provider`'s text that gives one away is dropped.
+        max_provider_failures (`int`, *optional*, defaults to `3`):
+            Turns in a row in which that provider raises an error and gives nothing, after which training stops.
+        false_positive_rate (`float`, *optional*, defaults to `0.0`):
+            How often the verifier passes a wrong answer. If either rate is set, each verdict is debiased.
+        false_negative_rate (`float`, *optional*, defaults to `0.0`):
+            How often it fails a right one.
+        calibration_file (`str`, *optional*):
+            A saved calibration, which gives the rates, the threshold and the strata.
     """
 
-    max_turns: int = option(2, "Attempts in the longest chain. With 1, this is GRPO.")
-    num_retries: int | None = option(None, "Attempts sampled from each failed attempt. Default: num_generations.")
     credit: str = option("mars", "How later rewards reach earlier attempts.", choices=CREDITS)
-    mers_gamma: float = option(0.9, "MeRS's discount.")
-    mers_normalize: str = option("children", "What MeRS divides by the number of turns left.", choices=MERS_FORMS)
     pruning: str = option("none", "Which part of each tree to train on.", choices=PRUNINGS)
     pruning_budget: int | None = option(None, "Attempts or groups that pruning keeps. Default: num_generations / 2.")
-    feedback_template: str = option(FEEDBACK_TEMPLATE, "The message that asks for a retry, with {feedback} in it.")
-    max_feedback_length: int = option(1024, "Most tokens of feedback shown for one attempt.")
-    expansion_budget: int | None = option(None, "Most failures retried in each tree and turn. Default: all.")
+    answer_column: str = option("answer", "The column of gold answers, which a critic must not give away.")
+    max_provider_failures: int = option(3, "Turns of provider errors in a row after which training stops.")
+    false_positive_rate: float = option(0.0, "How often the verifier passes a wrong answer.")
+    false_negative_rate: float = option(0.0, "How often the verifier fails a right answer.")
+    calibration_file: str | None = option(None, "A saved calibration, from `trl-feedback calibrate`.")
 
     def _validate(self) -> None:
         super()._validate()
-        self._require_count("max_turns", 1)
-        self._require_count("num_retries", 1, optional=True)
-        self._require_count("max_feedback_length", 0)
-        self._require_count("expansion_budget", 1, optional=True)
-        self._require_choice("credit", CREDITS)
-        self._require_choice("mers_normalize", MERS_FORMS)
+        self._require_count("max_provider_failures", 1)
         self._require_choice("pruning", PRUNINGS)
         self._require_count("pruning_budget", 2 if self.pruning == "intra" else 1, optional=True)
-        if not 0.0 <= self.mers_gamma <= 1.0:
-            raise ValueError(f"mers_gamma must be between 0 and 1, but got {self.mers_gamma}.")
-        if "{feedback}" not in self.feedback_template:
-            raise ValueError(
-                "feedback_template must contain {feedback}. To retry without feedback, set max_feedback_length=0."
-            )
+        if self._is_noisy:
+            self._validate_noise()
         if self.credit == "trajectory" and self.pruning != "none":
             raise ValueError("credit='trajectory' trains whole chains, so it cannot be pruned. Set pruning='none'.")
         if self.credit == "trajectory" and self.num_retries not in (None, 1):
@@ -84,15 +69,19 @@ class MurphyConfig(FeedbackConfig):
                 "pruning='intra' would do nothing. Lower the budget."
             )
 
-    def _retrying(self) -> Options:
-        return {name: getattr(self, name) for name in ("max_turns", "feedback_template", "max_feedback_length")}
+    @property
+    def _is_noisy(self) -> bool:
+        return bool(self.false_positive_rate or self.false_negative_rate or self.calibration_file)
 
-    def _retries(self, group_size: int) -> int:
-        return 1 if self.credit == "trajectory" else self.num_retries or group_size
-
-    def _widest_turn(self, group_size: int) -> int:
-        widest = width = group_size
-        for _ in range(self.max_turns - 1):
-            width = min(width, self.expansion_budget or width) * self._retries(group_size)
-            widest = max(widest, width)
-        return widest
+    def _validate_noise(self) -> None:
+        if any(Rates(self.false_positive_rate, self.false_negative_rate).checked()) and self.calibration_file:
+            raise ValueError("Give either the two rates or calibration_file, not both.")
+        if self.credit == "mars":
+            reason = (
+                "a maximum cannot be debiased. At a false-positive rate of 0.2, eight wrong retries contain a false "
+                "success 83% of the time"
+            )
+            raise refuse("credit='mars' with a noisy verifier", reason, "Set credit='mers' or 'trajectory'")
+        if self.pruning != "none":
+            reason = "it chooses by the noisy verdicts, and so favours the verifier's mistakes"
+            raise refuse(f"pruning={self.pruning!r} with a noisy verifier", reason, "Set pruning='none'")

@@ -1,19 +1,25 @@
 """The MURPHY trainer."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
+from datasets import Dataset
+
+from ..engine import trees
 from ..engine.bridge.hub import Card
-from ..engine.method import Comparison, Credit, Method, Selection, Toolkit, among_siblings, keep_all
+from ..engine.method import Comparison, Method, Selection, Toolkit, among_siblings, keep_all, verifier_reward
+from ..engine.run.checks import check_answer_column
 from ..engine.trainer import FeedbackTrainer
-from ..retry import budget
-from ..retry.contexts import Contexts
+from ..retry.critic import FeedbackSource, Provider
 from ..retry.diagnosis import Diagnosis
-from ..retry.failures import RetryFailures
-from ..retry.measures import tree_metrics
+from ..retry.measures import critic_metrics
+from ..rollouts import credit
 from ..rollouts.tree import Attempt, Group
-from . import credit, pruning
+from . import pruning
 from .config import MurphyConfig
+from .noisy import NoisyVerdicts
 
 
 class MurphyTrainer(FeedbackTrainer):
@@ -22,6 +28,11 @@ class MurphyTrainer(FeedbackTrainer):
     Each failed attempt is shown its feedback and sampled again, and the rewards of the retries are passed back to it.
     The arguments are those of [`~trl.GRPOTrainer`]. The verifier, by default the first reward function, decides
     which attempts are solved. Any reward function gives feedback by returning a [`Verdict`].
+
+    Args:
+        feedback_provider (`Callable`, *optional*):
+            A critic, as in [`MulFeRLTrainer`]. It is asked about each failure that is to be retried, as a group of
+            one, and its text follows the verifier's feedback.
 
     Example:
 
@@ -36,22 +47,41 @@ class MurphyTrainer(FeedbackTrainer):
 
     config_class = MurphyConfig
     card = Card("MURPHY", "murphy", "MURPHY", "2511.07833")
+    takes_episodes = True
     args: MurphyConfig
 
+    def __init__(self, *args: Any, feedback_provider: Provider | None = None, **kwargs: Any) -> None:
+        self._source = None if feedback_provider is None else FeedbackSource(feedback_provider)
+        super().__init__(*args, **kwargs)
+        if self._source:
+            _check_critic(self.args)
+            check_answer_column(self.args.answer_column, self.train_dataset)
+            self.stateful_parts = [self._source]
+        self._noise = NoisyVerdicts(self.args) if self.args._is_noisy else None
+        if self._noise and isinstance(self.train_dataset, Dataset):
+            self._noise.check_tasks(self.train_dataset)
+
     def method(self, kit: Toolkit) -> Method:
-        args = self.args
-        is_linear = args.credit == "trajectory"
-        contexts = Contexts(kit.prompts, args.feedback_template, args.max_feedback_length)
-        retries = 1 if is_linear else args.num_retries
-        retries_of = credit.own_children if args.expansion_budget is None else budget.retries_of
+        args, noise = self.args, self._noise
+        critic, measures = None, [trees.measure(args)]
+        if self._source:
+            critic = kit.critic(self._source, args.max_provider_failures, args.answer_column)
+            measures.append(partial(critic_metrics, critic=critic))
         return Method(
-            expander=RetryFailures(contexts, args.max_turns, retries, args.expansion_budget, kit.ranks),
+            expander=trees.expander(args, kit, critic),
+            signal=partial(noise.signal, kit=kit) if noise else verifier_reward,
             selection=_pruning(args),
-            credit=_backup(args, retries_of),
-            advantages=among_chains if is_linear else among_siblings,
-            measures=[partial(tree_metrics, turns=args.max_turns, retries_of=retries_of)],
-            diagnosis=_diagnosis(args),
+            credit=trees.backup(args, cap=math.inf if noise else args.solved_threshold),
+            advantages=among_chains if args.credit == "trajectory" else among_siblings,
+            measures=measures,
+            diagnosis=_diagnosis(args, needs_feedback=not (critic or self._plays_episodes)),
         )
+
+
+def _check_critic(args: MurphyConfig) -> None:
+    for name, useless in {"max_turns": 1, "max_feedback_length": 0}.items():
+        if getattr(args, name) == useless:
+            raise ValueError(f"With {name}={useless}, no retry would read the feedback_provider. Raise it.")
 
 
 def _pruning(args: MurphyConfig) -> Selection:
@@ -61,35 +91,20 @@ def _pruning(args: MurphyConfig) -> Selection:
     return partial(prune, budget=args.pruning_budget or max(args.group_size() // 2, 2))
 
 
-def _backup(args: MurphyConfig, retries_of: credit.Children) -> Credit:
-    if args.credit == "trajectory":
-        return credit.trajectory
-    if args.credit == "mars":
-        return partial(credit.mars, children_of=retries_of)
-    return partial(
-        credit.mers,
-        max_turns=args.max_turns,
-        gamma=args.mers_gamma,
-        cap=args.solved_threshold,
-        normalize=args.mers_normalize,
-        children_of=retries_of,
-    )
-
-
-def among_chains(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+def among_chains(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
     """GRPO-MT: a task's chains are compared by their last attempts, and every attempt gets its chain's advantage."""
-    endings = [[chain[-1] for chain in credit.chains(tree)] for tree in trees]
+    endings = [[chain[-1] for chain in credit.chains(tree)] for tree in forest]
     advantages = {}
     for last, advantage in comparison.within(endings).items():
         advantages.update(dict.fromkeys(last.lineage(), advantage))
     return advantages
 
 
-def _diagnosis(args: MurphyConfig) -> Diagnosis | None:
+def _diagnosis(args: MurphyConfig, needs_feedback: bool) -> Diagnosis | None:
     if args.max_turns == 1:
         return None
     return Diagnosis(
         always_solved="almost nothing is retried, and MURPHY is plain GRPO",
         never_solved="every attempt is retried, even a right one, and no repair is counted",
-        no_feedback="retries are not told what went wrong" if args.max_feedback_length else "",
+        no_feedback="retries are not told what went wrong" if needs_feedback and args.max_feedback_length else "",
     )

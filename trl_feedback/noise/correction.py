@@ -1,33 +1,11 @@
 """The corrected advantages. Pure."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..rollouts.advantages import EPSILON, Array, centre, deviation, weighted_total
+from ..scores.rates import Rates, debias
 
-
-class Rates(NamedTuple):
-    false_positive: float
-    false_negative: float
-
-    @property
-    def signal(self) -> float:
-        """`J = 1 - fp - fn`: how much more often a right answer passes than a wrong one."""
-        return 1.0 - self.false_positive - self.false_negative
-
-    def checked(self) -> "Rates":
-        if not (self.false_positive >= 0 and self.false_negative >= 0 and self.signal > 1e-9):
-            raise ValueError(
-                f"false_positive_rate={self.false_positive} and false_negative_rate={self.false_negative} must be at "
-                "least 0 and sum to less than 1. A verifier whose rates sum to 1 or more carries no usable signal."
-            )
-        return self
-
-
-def debias(verdicts: Array, rates: Rates) -> Array:
-    """`r^ = (r - fp) / J`, whose expectation is the true reward."""
-    return (verdicts - rates.false_positive) / rates.signal
+__all__ = ["Rates", "advantages", "clean_variance", "debias", "noise_variance"]
 
 
 def noise_variance(mean: float, rates: Rates) -> float:

@@ -20,8 +20,6 @@ from .correction import Rates
 from .estimates import Estimates
 from .examples import Labelled
 
-_RATE_COLUMNS = ("false_positive_rate", "false_negative_rate")
-
 
 def given_threshold(args: NoiseCorrectedGRPOConfig) -> float | None:
     if args.reward_threshold is None and args.solved_threshold != 1.0:
@@ -68,22 +66,10 @@ class Debiasing:
             )
 
     def check_dataset(self, dataset: Dataset) -> None:
-        has_rates = set(_RATE_COLUMNS).intersection(dataset.column_names)
-        for row in range(len(dataset) if has_rates else min(len(dataset), 1)):
-            self.rates_for(dataset[row], f"Dataset row {row}")
+        self.estimates.check_tasks(dataset, self._stratum_column)
 
-    def rates_for(self, task: Task, where: str = "A task") -> Rates:
-        """The task's own columns, or else the estimates for its stratum."""
-        if self._stratum_column and self._stratum_column not in task:
-            raise ValueError(f"{where} has no stratum column {self._stratum_column!r}. Its columns are {sorted(task)}.")
-        try:
-            rates = list(self.estimates.rates(self._stratum(task)))
-            for place, column in enumerate(_RATE_COLUMNS):
-                if task.get(column) is not None:
-                    rates[place] = float(task[column])
-            return Rates(*rates).checked()
-        except ValueError as error:
-            raise ValueError(f"{where}: {error}") from error
+    def rates_for(self, task: Task) -> Rates:
+        return self.estimates.rates_for(task, self._stratum_column)
 
     def _stratum(self, task: Task) -> str | None:
         return str(task[self._stratum_column]) if self._stratum_column else None

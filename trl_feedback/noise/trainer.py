@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from ..engine.bridge.generation import tokenizer_of
 from ..engine.bridge.hub import Card
+from ..engine.bridge.sampling.generation import tokenizer_of
 from ..engine.method import Method, Toolkit
 from ..engine.trainer import FeedbackTrainer
 from ..retry.diagnosis import Diagnosis

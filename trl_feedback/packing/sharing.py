@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .layers import Layout
@@ -39,12 +40,7 @@ class Sharing:
         The model has TRL's fused head. `support` is TRL's `sampling_mask`: (rows, width, candidates).
         """
         device = input_ids.device
-        ids, present = input_ids.cpu().numpy().astype(np.int32), attention_mask.cpu().numpy().astype(bool)
-        trie = Trie.of([row[mask] for row, mask in zip(ids, present, strict=True)])
-        scored = present[:, -width:]
-        tails = np.concatenate(
-            [path[len(path) - count :] for path, count in zip(trie.paths, scored.sum(1), strict=True)]
-        )
+        trie, scored, tails = _packed(input_ids, attention_mask, width)
         nodes, where = torch.as_tensor(tails, device=device), torch.as_tensor(scored, device=device)
 
         attention = self.kind(trie, device, self.multiple)
@@ -72,3 +68,21 @@ class Sharing:
 
         entropies = unpack(outputs["entropy"]) if "entropy" in outputs else None
         return Packed(unpack(outputs["log_probs"]), entropies, trie.paths)
+
+    def places(self, input_ids: Tensor, attention_mask: Tensor, width: int) -> Tensor:
+        """(rows, width): which of the model's last hidden states, flattened, predicts each of the last columns."""
+        if not self.packed:
+            return torch.arange(input_ids.numel(), device=input_ids.device).view_as(input_ids)[:, -width - 1 : -1]
+        _, scored, tails = _packed(input_ids, attention_mask, width)
+        places = np.zeros(scored.shape, np.int64)
+        places[scored] = tails
+        return torch.as_tensor(places, device=input_ids.device)
+
+
+def _packed(input_ids: Tensor, attention_mask: Tensor, width: int) -> tuple[Trie, NDArray[np.bool_], Indices]:
+    """The rows' tree, which of their last `width` columns are present, and the nodes that predict those."""
+    ids, present = input_ids.cpu().numpy().astype(np.int32), attention_mask.cpu().numpy().astype(bool)
+    trie = Trie.of([row[mask] for row, mask in zip(ids, present, strict=True)])
+    scored = present[:, -width:]
+    tails = [path[len(path) - count :] for path, count in zip(trie.paths, scored.sum(1), strict=True)]
+    return trie, scored, np.concatenate(tails)

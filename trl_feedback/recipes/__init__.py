@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .running import Run
 
-METHODS = ("murphy", "mulferl", "varl", "noise_corrected")
+METHODS = ("murphy", "mulferl", "varl", "noise_corrected", "self_distillation")
 
 
 def prepare(method: str, flags: Sequence[str], demo: Path | None = None) -> "Run":

@@ -6,17 +6,18 @@ from ..engine.trainer import FeedbackTrainer
 from ..murphy.config import MurphyConfig
 from ..murphy.trainer import MurphyTrainer
 from ..rollouts.log import read_rollouts
+from .critics import CriticArguments, critic_for
 from .inputs import grader_for, own_rewards, trainer_arguments
 from .running import Run, average, show
-from .settings import TaskArguments
 
-Arguments, Config = TaskArguments, MurphyConfig
+Arguments, Config = CriticArguments, MurphyConfig
 
 
-def build(script: TaskArguments, args: MurphyConfig, model: ModelConfig) -> Run:
+def build(script: CriticArguments, args: MurphyConfig, model: ModelConfig) -> Run:
     rewards = own_rewards(script)
     arguments = trainer_arguments(script, args, model)
-    trainer = MurphyTrainer(reward_funcs=rewards or grader_for(script, arguments), **arguments)
+    rewards = rewards or [grader_for(script, arguments)]
+    trainer = MurphyTrainer(reward_funcs=rewards, feedback_provider=critic_for(script), **arguments)
 
     def summarise(trainer: FeedbackTrainer) -> None:
         if args.max_logged_trees != 0:

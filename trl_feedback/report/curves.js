@@ -2,6 +2,7 @@
 
 const HEADLINES = [
   /^(eval_)?reward$/, /^solve_rate\//, /^(repair|rescue|pass)_rate$/, /^groups\/turn_1\//, /^fco\/loss$/,
+  /^distillation\//, /^feedback\/(requested|leaked)$/, /^tools\//,
   /^discriminator\/(accuracy|human_score|policy_score)$/, /^countdown\//,
   /^noise\/(false_positive_rate|false_negative_rate|debiased_reward)$/, /^kl$/, /^completions\/mean_length$/,
 ];

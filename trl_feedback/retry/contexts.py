@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..rollouts.tree import Attempt, Ids, Text
+from ..text.accounts import with_account
 from ..text.prompts import Prompts
 from ..text.reasoning import as_earlier_turn
 
@@ -29,7 +30,7 @@ class Contexts:
     max_feedback_length: int = 1024
 
     def after(self, failure: Attempt) -> Context | None:
-        history = [_as_turn(attempt) for attempt in failure.lineage()]
+        history = [self._as_turn(attempt) for attempt in failure.lineage()]
         return self.build(failure.group.root.prompt, history)
 
     def build(self, task: Text, history: Sequence[Turn]) -> Context | None:
@@ -66,8 +67,9 @@ class Contexts:
                 prompt = [*prompt, {"role": "assistant", "content": reply}, {"role": "user", "content": request}]
         return Context(prompt, self.prompts.render(prompt), shortened)
 
-
-def _as_turn(attempt: Attempt) -> Turn:
-    if isinstance(attempt.group.prompt, str):
-        return Turn(attempt.text, attempt.feedback)
-    return Turn(as_earlier_turn(attempt.sample.completion, attempt.sample.truncated), attempt.feedback)
+    def _as_turn(self, attempt: Attempt) -> Turn:
+        if isinstance(attempt.group.prompt, str):
+            return Turn(attempt.text, attempt.feedback)
+        sample = attempt.sample
+        feedback = with_account(sample.completion, attempt.feedback, self.prompts.text, self.max_feedback_length)
+        return Turn(as_earlier_turn(sample.completion, sample.truncated), feedback)

@@ -75,7 +75,7 @@ class FeedbackSource:
                 f"The feedback provider failed {self._failures_in_a_row} times in a row. Cause: {errors[-1]}"
             )
         if errors and may_warn:
-            logger.warning(f"The feedback provider failed, so its groups stop here: {errors[-1]}")
+            logger.warning(f"The feedback provider failed, so these failures get no advice: {errors[-1]}")
         elif is_silent and may_warn and not self._has_warned_of_silence:
             self._has_warned_of_silence = True
             logger.warning(

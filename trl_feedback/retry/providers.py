@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from ..rollouts.tree import Text, as_text, question_of
 from ..support.awaiting import concurrency_of, resolve
 from ..support.records import Column
+from ..text.accounts import steps_of
 from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import without_reasoning
 
@@ -90,7 +91,7 @@ class CriticFeedback:
     def _critique(self, chat: Chat, questions: list[str], completions: Sequence[Sequence[Text]]) -> list[str | None]:
         size = self._subgroup_size
         requests = [
-            (index, self._request(_CRITIQUE, questions[index], "Attempt", list(map(as_text, group[i : i + size]))))
+            (index, self._request(_CRITIQUE, questions[index], "Attempt", list(map(_told, group[i : i + size]))))
             for index, group in enumerate(completions)
             for i in range(0, len(group), size)
         ]
@@ -105,3 +106,7 @@ class CriticFeedback:
     def _request(self, instruction: str, question: str, label: str, texts: Sequence[str]) -> Conversation:
         sections = {"Problem": question} | {f"{label} {number}": text for number, text in enumerate(texts, 1)}
         return request(instruction, sections, self._max_characters)
+
+
+def _told(completion: Text) -> str:
+    return "\n".join([*steps_of(completion), as_text(completion)])

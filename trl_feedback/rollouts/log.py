@@ -100,7 +100,7 @@ class RolloutWriter:
                         "tool_mask": attempt.sample.written,
                         "task": _task_text(tree),
                         "completion": attempt.sample.transcript,
-                        "feedback": attempt.grade.feedback,
+                        "feedback": attempt.feedback,
                         "reward": attempt.reward,
                         "rewards": attempt.grade.rewards,
                         "solved": attempt.grade.solved,

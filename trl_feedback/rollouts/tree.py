@@ -20,8 +20,9 @@ NO_IDS: Ids = np.zeros(0, np.int32)
 class Episode(NamedTuple):
     """An attempt's own context, where an environment or a `rollout_func` gives each one of a group its own."""
 
-    task: Task
+    task: Task  # as reward functions get it, with what the environment added to its prompt
     prompt_ids: Ids
+    given: Task  # the dataset's row, from which the environment was reset
 
 
 @dataclass(slots=True)

@@ -75,3 +75,12 @@ class Prompts:
             return messages
         paragraphs = [message["content"] for message in messages]
         return "\n\n".join([*paragraphs, "Reply:\n"])
+
+
+def extended(prompt: Text, addition: str) -> Text:
+    """With more text at the end of its last message."""
+    if isinstance(prompt, str):
+        return prompt + addition
+    content = prompt[-1]["content"]
+    more = addition if isinstance(content, str) else [{"type": "text", "text": addition}]
+    return [*prompt[:-1], prompt[-1] | {"content": content + more}]

@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass
 
-from ..engine.config import FeedbackConfig, option
+from ..engine.config import option
+from ..engine.refusals import refuse
+from ..engine.trees import TreeConfig
+from ..support.records import Options
 
 REWARD_MODES = ("gated", "additive", "discriminator_only")
 
 
 @dataclass
-class VARLConfig(FeedbackConfig):
+class VARLConfig(TreeConfig):
     """Configuration for [`VARLTrainer`]. It has [`~trl.GRPOConfig`]'s options and defaults, but for `scale_rewards`.
 
     Args:
+        max_turns (`int`, *optional*, defaults to `1`):
+            Attempts in the longest chain. Above 1, failures are retried, with the options of [`TreeConfig`].
         scale_rewards (`str`, *optional*, defaults to `"none"`):
             Dividing by a group's deviation would turn scores of 0.50 and 0.51 into large opposite advantages.
         reward_mode (`str`, *optional*, defaults to `"gated"`):
@@ -36,6 +41,7 @@ class VARLConfig(FeedbackConfig):
             Size of the uniform sample of all solved outputs.
     """
 
+    max_turns: int = option(1, "Attempts in the longest chain. Above 1, failures are retried.")
     scale_rewards: str = option("none", "As in TRL. VARL needs 'none'.")
     reward_mode: str = option("gated", "How the verdict and the discriminator combine.", choices=REWARD_MODES)
     discriminator_warmup_steps: int = option(20, "First steps, in which only the discriminator trains.")
@@ -59,3 +65,9 @@ class VARLConfig(FeedbackConfig):
         for name in ("discriminator_accuracy_threshold", "discriminator_learning_rate"):
             if not (getattr(self, name) or 0) >= 0:
                 raise ValueError(f"{name} must be at least 0, but got {getattr(self, name)}.")
+        if self.max_turns > 1 and self.reward_mode != "gated":
+            reason = "a failure could then score higher than its repair"
+            raise refuse(f"reward_mode={self.reward_mode!r} with max_turns above 1", reason, "Use 'gated'")
+
+    def _retrying(self) -> Options:
+        return super()._retrying() if self.max_turns > 1 else {}

@@ -10,24 +10,20 @@ from datasets import Dataset
 from torch import Tensor, nn
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
-from ..engine.bridge.generation import tokenizer_of
+from ..engine import trees
 from ..engine.bridge.hub import Card
+from ..engine.bridge.sampling.generation import tokenizer_of
 from ..engine.bridge.trainer import Rows
-from ..engine.method import Comparison, Method, Toolkit, keep_all
+from ..engine.method import Comparison, Method, Toolkit, among_siblings
 from ..engine.run.checkpoints import STATE_NAME
 from ..engine.trainer import FeedbackTrainer
 from ..retry.diagnosis import Diagnosis
-from ..rollouts.tree import Attempt, Group, Task, attempts_of, groups_of
+from ..rollouts.tree import Attempt, Group, Task, attempts_of
 from .config import VARLConfig
 from .discriminator import Discriminator
 from .examples import Examples
 from .features import FeatureMap
 from .gate import Gate
-
-_DIAGNOSIS = Diagnosis(
-    always_solved="it keeps almost no answer out, and only the discriminator is trained for",
-    never_solved="the discriminator has nothing to learn from, and the policy gets no signal",
-)
 
 
 class VARLTrainer(FeedbackTrainer):
@@ -73,12 +69,15 @@ class VARLTrainer(FeedbackTrainer):
         self.stateful_parts = [self._gate]
 
     def method(self, kit: Toolkit) -> Method:
-        is_warming_up = kit.is_training and kit.state.global_step < self.args.discriminator_warmup_steps
+        args = self.args
+        is_warming_up = kit.is_training and kit.state.global_step < args.discriminator_warmup_steps
         return Method(
+            expander=trees.expander(args, kit),
             signal=partial(self._gate.signal, kit=kit),
-            selection=_keep_none if is_warming_up else keep_all,
-            advantages=_among_all,
-            diagnosis=None if self.args.reward_mode == "discriminator_only" else _DIAGNOSIS,
+            credit=trees.backup(args),
+            advantages=_shown_and_not_trained if is_warming_up else among_siblings,
+            measures=[trees.measure(args)] if args.max_turns > 1 else [],
+            diagnosis=_diagnosis(args),
         )
 
     @property
@@ -112,14 +111,22 @@ class VARLTrainer(FeedbackTrainer):
         return Discriminator(model, tokenizer or copy.deepcopy(tokenizer_of(self)), self.args, self.ranks)
 
 
-def _keep_none(tree: Group) -> None:
-    for attempt in attempts_of([tree]):
+def _shown_and_not_trained(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+    """In the warm-up, the log shows what would be trained."""
+    advantages = among_siblings(forest, comparison)
+    for attempt in attempts_of(forest):
         attempt.objective = None
+    return advantages
 
 
-def _among_all(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-    """Also in the warm-up, so that the log shows what would be trained."""
-    return comparison.within(group.attempts for group in groups_of(trees))
+def _diagnosis(args: VARLConfig) -> Diagnosis | None:
+    if args.reward_mode == "discriminator_only":
+        return None
+    return Diagnosis(
+        always_solved="it keeps almost no answer out, and only the discriminator is trained for",
+        never_solved="the discriminator has nothing to learn from, and the policy gets no signal",
+        no_feedback="retries are not told what went wrong" if args.max_turns > 1 and args.max_feedback_length else "",
+    )
 
 
 def _warn_of_settings(args: VARLConfig) -> None:

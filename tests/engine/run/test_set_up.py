@@ -35,9 +35,7 @@ from trl_feedback.engine.bridge.contract import require_supported_trl
         ({"fsdp": True}, "does not support FSDP"),
         ({"optim": "lomo"}, "does not support optim=lomo"),
         ({"loss_type": "ppo"}, "loss_type must be one of"),
-        ({"trainer": {"tools": [len]}}, "does not support tools in MurphyTrainer"),
         ({"trainer": {"rollout_func": len}}, "does not support rollout_func"),
-        ({"trainer": {"environment_factory": dict}}, "does not support environment_factory"),
         ({"reward": None}, "reward_funcs is empty"),
         ({"reward": lambda completions, answer, **_: []}, "needs the column 'answer'"),
         ({"dataset": kit.tasks().rename_column("prompt", "question")}, "no 'prompt' column"),
@@ -84,7 +82,8 @@ def test_a_plain_grpo_config_gets_the_methods_defaults(tiny, tmp_path):
 
 
 def test_the_signature_and_inherited_defaults_are_trls():
-    assert list(inspect.signature(MurphyTrainer).parameters) == list(inspect.signature(GRPOTrainer).parameters)
+    trls = inspect.signature(GRPOTrainer).parameters
+    assert list(inspect.signature(MurphyTrainer).parameters) == [*trls, "feedback_provider"]
     for name, field in GRPOConfig.__dataclass_fields__.items():
         assert MurphyConfig.__dataclass_fields__[name].default == field.default
 

@@ -6,15 +6,22 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import torch
-from accelerate.accelerator import Accelerator
 from torch import Tensor, nn
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
-from .patching import swapped
-from .trainer import TrlTrainer
+from ...support.records import Column
+from .patching import LocalAccelerator, swapped
+from .trainer import Scores, TrlTrainer
 
 Batch = dict[str, Tensor]
+
+
+def whole_rows(batch: Batch) -> tuple[Tensor, Tensor, int]:
+    """The ids and the mask of prompts with their completions, and the completions' width."""
+    ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
+    mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
+    return ids, mask, batch["completion_ids"].size(1)
 
 
 class LossSettings(NamedTuple):
@@ -58,10 +65,20 @@ class TrlLoss:
 
     def logps(self, model: nn.Module, batch: Batch, packed: bool) -> Tensor:
         """(rows, completion tokens)."""
-        ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
-        mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
-        width = batch["completion_ids"].size(1)
-        return self._trainer._score(model, ids, mask, width, packed, sampling_mask=batch.get("sampling_mask"))[0]
+        return self._trainer._score(model, *whole_rows(batch), packed, sampling_mask=batch.get("sampling_mask"))[0]
+
+    @contextmanager
+    def keeping_logps(self) -> Iterator[list[Tensor]]:
+        """Collects the log-probabilities of each forward pass inside the block, which TRL's loss keeps to itself."""
+        score, kept = self._trainer._score, []
+
+        def keeping(*args: Column, **kwargs: Column) -> Scores:
+            scores = score(*args, **kwargs)
+            kept.append(scores[0].detach())
+            return scores
+
+        with swapped(self._trainer, _score=keeping):
+            yield kept
 
     def loss(
         self, model: nn.Module, batch: Batch, entropy_coef: float, router_coef: float
@@ -69,7 +86,7 @@ class TrlLoss:
         """TRL's loss of this rank's batch alone, and the metrics that it logs."""
         trainer = self._trainer
         logged: dict[str, list[float]] = defaultdict(list)
-        local = _LocalAccelerator(trainer.accelerator)
+        local = LocalAccelerator(trainer.accelerator)
         coefficients = {"entropy_coef": entropy_coef, "router_aux_loss_coef": router_coef}
         with swapped(trainer, accelerator=local, _metrics={"train": logged, "eval": logged}, **coefficients):
             loss = trainer._compute_loss(model, batch)
@@ -107,20 +124,3 @@ class TrlLoss:
 
     def mean_over_ranks(self, loss: Tensor) -> Tensor:
         return self._trainer.accelerator.reduce(loss, "mean")
-
-
-class _LocalAccelerator:
-    """Keeps the metrics in TRL's loss on this rank. Its gathers need equal rows on all ranks, which passes lack."""
-
-    def __init__(self, accelerator: Accelerator) -> None:
-        self.num_processes, self.sync_gradients = accelerator.num_processes, accelerator.sync_gradients
-        self.autocast, self.device = accelerator.autocast, accelerator.device
-        self.is_main_process = accelerator.is_main_process
-
-    def gather(self, tensor: Tensor) -> Tensor:
-        return tensor
-
-    gather_for_metrics = gather
-
-    def reduce(self, tensor: Tensor, reduction: str) -> Tensor:
-        return tensor

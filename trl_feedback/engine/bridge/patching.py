@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+from accelerate.accelerator import Accelerator
 from accelerate.utils import is_peft_model
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -31,15 +32,37 @@ def swapped(target: object, **attributes: object) -> Iterator[None]:
             delattr(target, name)
 
 
+class LocalAccelerator:
+    """Keeps TRL's metrics on this rank. Its gathers need equal rows on all ranks, which passes and retries lack."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._accelerator, name)
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    gather_for_metrics = gather
+
+    def reduce(self, tensor: Tensor, reduction: str) -> Tensor:
+        return tensor
+
+
 def head_tiles_for(device: torch.device) -> AbstractContextManager[None]:
     """TRL's head scores the vocabulary in tiles sized for a GPU. A CPU would map fresh memory for each of those."""
     return swapped(utils, _CHUNKED_LOGPROB_CHUNK_SIZE=_CPU_TILE) if device.type == "cpu" else nullcontext()
 
 
+def backbone_of(model: PreTrainedModel) -> nn.Module:
+    return (model.get_base_model() if is_peft_model(model) else model).base_model  # type: ignore[operator]
+
+
 @contextmanager
 def router_logits_of(model: PreTrainedModel) -> Iterator[list[Tensor]]:
     """Collects each layer's, in the forward pass inside the block. TRL's head would keep them to itself."""
-    backbone = (model.get_base_model() if is_peft_model(model) else model).base_model  # type: ignore[operator]
+    backbone = backbone_of(model)
     logits: list[Tensor] = []
 
     def ask(module: nn.Module, args: Column, kwargs: Options) -> tuple[Column, Options]:

@@ -16,8 +16,8 @@ from ...rollouts.advantages import Array
 from ...rollouts.tree import Grade, Row, verifier_first
 from ...support.awaiting import concurrency_of, loop
 from ...support.records import Column
-from .alarm import claim_weights, has_other_sharded_weights
 from .patching import swapped
+from .sampling.alarm import claim_weights, has_other_sharded_weights
 from .trainer import TrlTrainer
 
 

@@ -57,6 +57,7 @@ class TrlTrainer(GRPOTrainer):
     sharing: Sharing
     chat_template_kwargs: Options
     _start = Position()
+    _batch_environments: list[str | None] = []  # noqa: RUF012  (TRL sets it at the first batch)
 
     # What the engine implements
 

@@ -168,3 +168,9 @@ def check_size(tasks: int, args: FeedbackConfig) -> None:
             f"{args.generation_batch_size} over num_generations={args.num_generations}). Add tasks, or lower "
             "per_device_train_batch_size or gradient_accumulation_steps."
         )
+
+
+def check_answer_column(name: str, dataset: object) -> None:
+    columns = getattr(dataset, "column_names", None)
+    if columns and name not in ("answer", *columns):
+        raise ValueError(f"answer_column={name!r} is not among the dataset's columns, {columns}.")

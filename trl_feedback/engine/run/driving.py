@@ -11,10 +11,10 @@ from ...retry.loop import Expander, Policy, grow
 from ...retry.streaming import CaseExpander, stream
 from ...rollouts.shipping import with_task_of, without_tasks
 from ...rollouts.tree import Group
-from ..bridge.alarm import NoCollectives, apart
 from ..bridge.ranks import Ranks
-from ..bridge.requests import Requests
 from ..bridge.rewards import TrlRewards
+from ..bridge.sampling.alarm import NoCollectives, apart
+from ..bridge.sampling.requests import Requests
 from ..config import FeedbackConfig
 from .reporting import Reporter, TimedGrader
 

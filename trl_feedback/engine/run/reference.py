@@ -18,7 +18,7 @@ def weights_of(model: nn.Module, wanted: bool) -> dict[str, Tensor]:
     """On the host's memory, for the ranks that want them. Under ZeRO-3 it is a collective."""
     weights = {}
     for name, parameter in model.named_parameters():
-        with _whole(parameter, writer=None):
+        with whole(parameter, writer=None):
             if wanted:
                 weights[name] = parameter.detach().to("cpu", copy=True)
     return weights
@@ -37,11 +37,11 @@ def load(model: nn.Module, checkpoint: Path) -> None:
         if (version := file.metadata()["version"]) != VERSION:
             raise ValueError(f"{checkpoint / FILE} has format {version}, but this release reads {VERSION}. Upgrade it.")
         for name, parameter in model.named_parameters():
-            with _whole(parameter, writer=0):
+            with whole(parameter, writer=0):
                 parameter.data.copy_(file.get_tensor(name))
 
 
-def _whole(parameter: nn.Parameter, writer: int | None) -> AbstractContextManager[object]:
+def whole(parameter: nn.Parameter, writer: int | None) -> AbstractContextManager[object]:
     if not hasattr(parameter, "ds_id"):
         return nullcontext()
     from deepspeed import zero

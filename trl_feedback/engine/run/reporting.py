@@ -26,6 +26,18 @@ _PHASES = ("sampling", "grading", "updating")
 _DIAGNOSIS_STEPS = 5
 
 
+def expected_cost(args: FeedbackConfig) -> str:
+    size = args.group_size()
+    tasks, most = args.attempts_per_generation // size, sum(args._turn_widths(size))
+    if most == size:
+        return f"Cost: each batch samples {size} attempts for each of {tasks} tasks, as GRPO does."
+    caps = [name for name in ("max_turns", "num_retries", "expansion_budget") if hasattr(args, name)]
+    return (
+        f"Cost: each batch samples {size} to {most} attempts for each of {tasks} tasks, where GRPO samples {size}. "
+        f"The more that fail, the more it takes. To cap it, set {' or '.join(caps)}."
+    )
+
+
 class Reporter:
     def __init__(self, args: FeedbackConfig, logs: TrlLogs, rewards: TrlRewards, ranks: Ranks) -> None:
         self._args, self._trl, self._rewards, self._ranks = args, logs, rewards, ranks

@@ -38,6 +38,11 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
     return batch
 
 
+def trained_mask(batch: dict[str, Tensor]) -> Tensor:
+    """(rows, completion tokens): 1 for what the policy wrote, and the loss counts."""
+    return batch["completion_mask"] * batch.get("tool_mask", 1)
+
+
 def _rectangle(ids: Ids, counts: Ids) -> Ids:
     rectangle = np.full((len(counts), counts.max()), -1, np.int32)
     rectangle[np.arange(counts.max()) < counts[:, None]] = ids

@@ -101,10 +101,9 @@ class Work:
         return total
 
     def _loss(self, model: nn.Module, planned: Planned) -> Tensor:
-        scorer = self.generation.scorer
+        scorer, objective = self.generation.scorer, self.generation.objectives[planned.kind]
         if not planned.units:
-            return scorer.logps(model, scorer.batch([])).sum() * 0.0
-        objective = self.generation.objectives[planned.kind]
+            return objective.idle(model, scorer)
         loss = objective.loss(model, planned.units, self.totals[planned.kind], scorer)
         self.records.extend([(loss.size, loss.metrics), (len(planned.units), dict(loss.metrics_by_unit))])
         return loss.value

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...rollouts.tree import Group, attempts_of
+from .batches import trained_mask
 from .normalisers import Totals
 from .planning import Unit
 from .scoring import Scorer
@@ -33,8 +34,12 @@ class Objective(Protocol):
     def loss(self, model: nn.Module, units: Sequence[Unit], totals: Totals, scorer: Scorer) -> Loss:
         """With exactly one forward pass of `model`, since every rank must make as many."""
 
+    def idle(self, model: nn.Module, scorer: Scorer) -> Tensor:
+        """A loss of 0 for a rank with no units, by the same collectives as `loss`. The first objective's is used."""
+        return scorer.logps(model, scorer.batch([])).sum() * 0.0
 
-class PolicyLoss:
+
+class PolicyLoss(Objective):
     """TRL's own loss, on the attempts whose objective is "grpo"."""
 
     def units(self, trees: Sequence[Group]) -> list[Unit]:
@@ -70,7 +75,7 @@ class PolicyLoss:
 
 
 @dataclass(frozen=True)
-class PairLoss:
+class PairLoss(Objective):
     """Prefers each attempt that has a `rival` to that rival.
 
     Args:
@@ -91,7 +96,7 @@ class PairLoss:
 
     def loss(self, model: nn.Module, units: Sequence[Unit], totals: Totals, scorer: Scorer) -> Loss:
         batch = scorer.batch([row for pair in units for row in pair])
-        mask = batch["completion_mask"]
+        mask = trained_mask(batch)
         log_ratios = scorer.logps(model, batch) - batch["ref_per_token_logps"]
         scores = (log_ratios * mask).sum(1) / mask.sum(1)
         value, metrics = self.function(scores[0::2], scores[1::2])

@@ -1,13 +1,14 @@
 """Runs rows through a model without a gradient: the old policy and the reference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor, nn
 
 from ...packing.sharing import Sharing
 from ...rollouts.tree import Attempt, Floats
-from ..bridge.loss import Batch, TrlLoss
+from ..bridge.loss import Batch, TrlLoss, whole_rows
 from ..bridge.ranks import Ranks
 from ..config import FeedbackConfig
 from .batches import collate, filler
@@ -36,6 +37,10 @@ class Scorer:
         """(rows, completion tokens)."""
         return self.trl.logps(model, batch, self.sharing.packed)
 
+    def places(self, batch: Batch) -> Tensor:
+        """(rows, completion tokens): where each is predicted, among the pass's last hidden states."""
+        return self.sharing.places(*whole_rows(batch))
+
     def tokens(self, units: Sequence[Unit]) -> int:
         """How many of their tokens are trained on."""
         mask_truncated = self.trl.settings.mask_truncated
@@ -49,21 +54,21 @@ class Scorer:
         uses = self.args.batches_per_generation * self.args.num_iterations
         if rows and self.trl.settings.is_training and self.args.gradient_accumulation_steps % uses != 0:
             with self.trl.policy() as model:
-                self._store("old_per_token_logps", model, rows)
+                self.store("old_per_token_logps", partial(self.logps, model), rows)
 
     def store_reference(self, rows: Sequence[Attempt]) -> None:
         if rows:
             with self.trl.reference() as model:
-                self._store("ref_per_token_logps", model, rows)
+                self.store("ref_per_token_logps", partial(self.logps, model), rows)
 
-    def _store(self, key: str, model: nn.Module, rows: Sequence[Attempt]) -> None:
+    def store(self, key: str, score: Callable[[Batch], Tensor], rows: Sequence[Attempt]) -> None:
         """Score `rows` and keep the result on each, on all ranks, since any rank may train any row. A collective."""
         plan = self.plan([[(row,) for row in rows]])
         scores: list[Floats] = []
         for planned in plan[self.ranks.index]:
             mine = [row for (row,) in planned.units]
-            logps = self.logps(model, self.batch(mine)).float().cpu().numpy()
+            logps = score(self.batch(mine)).float().cpu().numpy()
             scores += [logps[index, : len(row.sample.ids)].copy() for index, row in enumerate(mine)]
         in_order = [row for passes in plan for planned in passes for (row,) in planned.units]
-        for row, score in zip(in_order, self.ranks.concatenate(scores), strict=True):
-            row.scores[key] = score
+        for row, values in zip(in_order, self.ranks.concatenate(scores), strict=True):
+            row.scores[key] = values

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, NoReturn, Protocol
 from trl.generation.vllm_client import VLLMClient
 from trl.generation.vllm_generation import extract_logprobs
 
-from ...backends.client import Client
-from ...backends.engine import RunningEngine
-from ...backends.tokens import TokenPolicy
-from ...retry.streaming import Stream
-from ...rollouts.tree import Group, Sample
-from ...support.records import Column, Options
+from ....backends.client import Client
+from ....backends.engine import RunningEngine
+from ....backends.tokens import TokenPolicy
+from ....retry.streaming import Stream
+from ....rollouts.tree import Group, Sample
+from ....support.records import Column, Options
+from ..patching import swapped
+from ..trainer import TrlTrainer
 from .generation import Record, as_generated
-from .patching import swapped
-from .trainer import TrlTrainer
 
 if TYPE_CHECKING:
     from vllm import RequestOutput, SamplingParams

@@ -10,17 +10,17 @@ from transformers import PreTrainedTokenizerBase
 from transformers.integrations import is_deepspeed_zero3_enabled
 from trl.extras.profiling import profiling_context
 
-from ...backends.tokens import Generated, TokenPolicy
-from ...packing import decoding
-from ...rollouts.tree import Group, Ids, Text
-from ...support.peers import split_evenly
-from ...support.records import Options
-from ...text.prompts import Prompts
-from ...text.replies import ReplyReader, end_of_turn
-from ...text.tools import TextTools
-from ..refusals import refuse
-from .patching import swapped
-from .trainer import TrlTrainer
+from ....backends.tokens import Generated, TokenPolicy
+from ....packing import decoding
+from ....rollouts.tree import Group, Ids, Text
+from ....support.peers import split_evenly
+from ....support.records import Options
+from ....text.prompts import Prompts
+from ....text.replies import ReplyReader, end_of_turn
+from ....text.tools import TextTools
+from ...refusals import refuse
+from ..patching import swapped
+from ..trainer import TrlTrainer
 
 if TYPE_CHECKING:
     from vllm import RequestOutput
@@ -83,7 +83,8 @@ class _Colocated(TrlGenerator):
         labels = [f"turn_{seat.turn}" if seat.task else "critic" for seat in seats[:1]]
         parts = self._trainer.ranks.gather(lambda: (labels, counts))
         cached, total = np.sum([count for _, part in parts for count in part], axis=0)
-        self._record({f"sampling/prefix_cache_hit_rate/{parts[-1][0][0]}": float(cached / total)})
+        label = next(label for labels, _ in parts for label in labels)
+        self._record({f"sampling/prefix_cache_hit_rate/{label}": float(cached / total)})
         return generated
 
 
@@ -162,11 +163,16 @@ def tokenizer_of(trainer: TrlTrainer) -> PreTrainedTokenizerBase:
 def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
     """Contexts are rendered by TRL, which is how the model will see them in deployment."""
 
-    def render(prompt: Text) -> Ids:
-        (ids,), images, _ = trainer._tokenize_prompts([prompt])
+    def render_in(environment: str | None, prompt: Text) -> Ids:
+        with swapped(trainer, _batch_environments=[environment]):
+            (ids,), images, _ = trainer._tokenize_prompts([prompt])
         if images:
             raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
         return np.asarray(ids, dtype=np.int32)
+
+    def render(prompt: Text) -> Ids:
+        """Of several environments, the one with the longest list of tools decides what fits."""
+        return max((render_in(name, prompt) for name in trainer.environment_factories or [None]), key=len)
 
     return Prompts(render, TextTools(trainer._tokenizer), limit, bool(trainer._tokenizer.chat_template))
 

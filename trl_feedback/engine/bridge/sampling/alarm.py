@@ -11,8 +11,8 @@ from torch import distributed, nn
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ...support.peers import Peers
-from ...support.records import Column, Options
+from ....support.peers import Peers
+from ....support.records import Column, Options
 
 _BATCHES = count()
 _POLL_SECONDS = 0.02

@@ -1,0 +1,20 @@
+# The settings of `recipes/self_distillation.py` when no config names a model: a few minutes on two CPU cores.
+# All values are ours.
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+dataset_name: tiny-repairs
+output_dir: outputs/self_distillation
+
+num_generations: 4
+max_completion_length: 24
+max_feedback_length: 48
+temperature: 0.7
+test_timeout: 2
+
+per_device_train_batch_size: 16
+max_steps: 4
+learning_rate: 1.0e-5
+activation_checkpointing: false
+
+logging_steps: 1
+save_strategy: "no"
+report_to: none

@@ -1,0 +1,87 @@
+"""The teacher's weights: a moving average of the policy's, with their place in a checkpoint."""
+
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers import TrainerCallback, TrainerState
+from transformers.integrations import is_deepspeed_zero3_enabled
+
+from ..engine.bridge.twin import Twin
+from ..engine.method import State
+from ..engine.run.reference import whole
+from ..support.peers import Peers
+
+VERSION = "1"
+_FILES = "teacher-*.safetensors"
+
+
+class Teacher(TrainerCallback):
+    """The average is kept in float32, since a step of 1% would be lost to rounding in bfloat16.
+
+    Under ZeRO-3 each weight's average is kept, and saved, by one rank.
+    """
+
+    def __init__(self, twin: Twin, rate: float, ranks: Peers) -> None:
+        self.twin, self._rate, self._ranks = twin, rate, ranks
+        self._is_sharded = is_deepspeed_zero3_enabled()
+        self._averages: dict[str, Tensor] = {}
+        self._is_ready = False
+        self._saved: dict[str, Path] = {}  # the file of each weight, if the run is resumed
+
+    def get_ready(self) -> None:
+        """Take the checkpoint's weights, or else the policy's. A collective, for when DeepSpeed has started."""
+        if not self._is_ready:
+            self._averages.clear()
+            self.twin.copy_buffers()
+            self._follow()
+            self._is_ready = True
+
+    def on_train_begin(self, args: object, state: TrainerState, control: object, **kwargs: object) -> None:
+        self._is_ready = False
+        if state.global_step == 0:
+            self._saved = {}
+
+    def on_optimizer_step(self, *args: object, **kwargs: object) -> None:
+        if self._rate:
+            self._follow()
+
+    @torch.no_grad()
+    def _follow(self) -> None:
+        for index, (name, (policy, teacher)) in enumerate(self.twin.pairs().items()):
+            keeper = index % self._ranks.count if self._is_sharded else self._ranks.index
+            with whole(policy, writer=None), whole(teacher, writer=keeper):
+                if keeper == self._ranks.index:
+                    teacher.data.copy_(self._average(name, policy, teacher))
+
+    def _average(self, name: str, policy: nn.Parameter, teacher: nn.Parameter) -> Tensor:
+        if name in self._averages:
+            return self._averages[name].lerp_(policy.data.float(), self._rate)
+        start = policy.data
+        if self._saved:
+            with safe_open(self._saved[name], "pt") as file:
+                start = file.get_tensor(name)
+        can_be_its_own = teacher.dtype == torch.float32 and not self._is_sharded
+        average = teacher.data if can_be_its_own else torch.empty_like(teacher.data, dtype=torch.float32)
+        self._averages[name] = average.copy_(start)
+        return average
+
+    def save(self, checkpoint: Path, is_saver: bool) -> None:
+        if self._is_sharded or is_saver:
+            path = checkpoint / _FILES.replace("*", str(self._ranks.index))
+            save_file({name: value.cpu() for name, value in self._averages.items()}, path, {"version": VERSION})
+
+    def state_dict(self, checkpoint: Path) -> State:
+        return {}
+
+    def load_state_dict(self, state: State, checkpoint: Path) -> None:
+        self._saved = {}
+        for path in checkpoint.glob(_FILES):
+            with safe_open(path, "pt") as file:
+                if (version := file.metadata()["version"]) != VERSION:
+                    raise ValueError(f"{path} has format {version}, but this release reads {VERSION}. Upgrade it.")
+                self._saved |= dict.fromkeys(file.keys(), path)
+        if missing := self.twin.pairs().keys() - self._saved.keys():
+            raise ValueError(f"The files {_FILES} in {checkpoint} lack the teacher's {min(missing)}. Copy all of them.")

@@ -1,0 +1,54 @@
+"""The self-distillation trainer."""
+
+from pathlib import Path
+from typing import Any
+
+from ..engine.bridge.hub import Card
+from ..engine.bridge.twin import Twin
+from ..engine.method import Method, Toolkit
+from ..engine.trainer import FeedbackTrainer
+from ..retry.diagnosis import Diagnosis
+from .config import SelfDistillationConfig
+from .lessons import Lessons
+from .objective import Distillation
+from .teacher import Teacher
+
+_DIAGNOSIS = Diagnosis(
+    always_solved="the teacher is shown wrong answers as correct, or has nothing to add",
+    never_solved="the teacher is never shown a solution, and has only the feedback",
+    no_feedback="nothing is learnt from a group in which every attempt fails",
+)
+
+
+class SelfDistillationTrainer(FeedbackTrainer):
+    """Learns from feedback token by token, as in [SDPO](https://huggingface.co/papers/2601.20802).
+
+    A moving average of the policy reads each attempt's feedback, and a solved attempt of its group if there is one.
+    The policy, which reads neither, is trained to predict the attempt's tokens as that teacher does. Nothing is
+    sampled twice. The arguments are those of [`~trl.GRPOTrainer`].
+    """
+
+    config_class = SelfDistillationConfig
+    card = Card("SelfDistillation", "self-distillation", "SDPO", "2601.20802")
+    args: SelfDistillationConfig
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._teacher = Teacher(Twin(self), self.args.teacher_update_rate, self.ranks)
+        self.stateful_parts = [self._teacher]
+        self.add_callback(self._teacher)
+
+    def method(self, kit: Toolkit) -> Method:
+        self._teacher.get_ready()
+        lessons = Lessons(kit.prompts, self.args)
+        return Method(
+            selection=lessons.select,
+            advantages=lessons.advantages,
+            objectives=[Distillation(self.model, self._teacher.twin, lessons.contexts, self.args)],
+            measures=[lessons.metrics],
+            diagnosis=_DIAGNOSIS,
+        )
+
+    def _save_own_state(self, checkpoint: Path) -> None:
+        self.ranks.gather(lambda: self._teacher.save(checkpoint, self.args.should_save))
+        super()._save_own_state(checkpoint)

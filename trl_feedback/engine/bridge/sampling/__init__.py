@@ -1,0 +1,1 @@
+"""The policy in training, through TRL's generators and loops."""

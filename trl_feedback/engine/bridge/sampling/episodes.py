@@ -1,0 +1,161 @@
+"""The policy whose attempts are whole episodes of TRL's own loops: tools, environments or a `rollout_func`."""
+
+import copy
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from trl import GRPOTrainer
+
+from ....backends.tokens import TokenPolicy
+from ....rollouts.metrics import Mean
+from ....rollouts.tree import Episode, Group, Sample, Task, Text, seats_of
+from ..patching import swapped
+from ..trainer import TrlTrainer
+from .generation import Record, as_generated
+from .turns import SharedTurns, refuse_images
+
+logger = logging.getLogger(__name__)
+
+
+class _Counts(NamedTuple):
+    episodes: int
+    calls: float
+    failures: float
+
+
+class _Sampled(Exception):
+    """Leaves TRL's method at the point where it would compute rewards."""
+
+
+class EpisodePolicy:
+    def __init__(self, trainer: TrlTrainer, tokens: TokenPolicy, record: Record) -> None:
+        self._trainer, self._tokens, self._record = trainer, tokens, record
+        self._has_warned = trainer.ranks.index != 0
+        self._counts: _Counts | None = None  # of this rank's latest episodes
+
+    def sample(self, groups: Sequence[Group]) -> list[Sample]:
+        """Each attempt starts from a reset environment. A rank with no seat plays one episode that nobody reads."""
+        ranks, seats = self._trainer.ranks, seats_of(groups)
+        mine = ranks.share(seats)
+        samples = ranks.concatenate(self._play(mine or seats[:1])[: len(mine)])
+        for group, sample in reversed(list(zip(seats, samples, strict=True))):
+            assert sample.episode
+            group.prompt_ids = sample.episode.prompt_ids  # a group stands for the context of its first attempt
+            if group.parent is None:
+                group.task, group.prompt = sample.episode.task, sample.episode.task["prompt"]
+            elif sample.episode.task["prompt"] != group.parent.task["prompt"]:
+                self._warn_of_another_task()
+        self._record(_tool_metrics(ranks.concatenate([self._counts] if mine and self._counts else [])))
+        return samples
+
+    def _warn_of_another_task(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "The environment's reset() gave a retry another observation than the attempt that it retries. If that "
+                "is another task, the feedback does not apply to it. Make reset() depend only on the dataset's row."
+            )
+
+    def _play(self, seats: Sequence[Group]) -> list[Sample]:
+        rows = [_row_of(seat) for seat in seats]
+        tasks, trainer = copy.deepcopy([dict(row) for row in rows]), self._trainer
+        loop = partial(self._run_trl, seats, tasks)
+        outputs = loop() if trainer.rollout_func else SharedTurns(trainer, self._tokens.generator, seats[0]).run(loop)
+        prompt_ids, ids, masks, completions, logprobs, supports, _, images, _ = outputs
+        if images and any(images):
+            raise refuse_images()
+        samples = []
+        for row, generated in enumerate(as_generated(trainer, ids, logprobs, supports)):
+            task = tasks[row]
+            context = Group(task, task["prompt"], np.asarray(prompt_ids[row], np.int32), prefill=seats[row].prefill)
+            sample = self._tokens.read(context, generated)
+            sample.episode = Episode(task, context.prompt_ids, rows[row])
+            if masks:
+                sample.written = np.asarray(masks[row], np.int32)
+                self._read_last_reply(sample, context, completions[row], masks[row])
+            samples.append(sample)
+        return samples
+
+    def _read_last_reply(self, sample: Sample, group: Group, completion: Text, written: Sequence[int]) -> None:
+        """TRL's completion holds the tools' results too. Only its last reply can be all reasoning."""
+        start = max((index + 1 for index, flag in enumerate(written) if not flag), default=0)
+        context = [*group.prompt_ids.tolist(), *sample.ids[:start].tolist()]
+        last, reader = sample.ids[start:].tolist(), self._tokens.reader
+        sample.completion, sample.unfinished = completion, ""
+        if last and reader.is_unfinished(context, last, sample.truncated):
+            reply, sample.unfinished = reader.read(context, last, not isinstance(completion, str), sample.truncated)
+            sample.completion = (
+                reply if isinstance(reply, str) or isinstance(completion, str) else completion[:-1] + reply
+            )
+
+    def _run_trl(self, seats: Sequence[Group], tasks: list[Task]) -> list[Any]:
+        """What TRL's `_generate` returns. The tasks get the prompts and columns that TRL would give to rewards."""
+        trainer, generate, tokenize = self._trainer, self._trainer._generate, self._trainer._tokenize_prompts
+        results: list[Any] = []
+        logged: dict[str, list[float]] = defaultdict(list)
+
+        def contexts(openings: list[Text]) -> tuple[list[list[int]], object, object]:
+            ids, images, fields = tokenize(list(map(_retry_prompt, seats, openings)))
+            return [[*own, *_prefill_ids(seat)] for own, seat in zip(ids, seats, strict=True)], images, fields
+
+        def keep(prompts: list[Text]) -> list[Any]:
+            results.extend(generate(prompts))
+            return results
+
+        def stop(inputs: list[Task], prompts: list[Text], *_: object) -> NoReturn:
+            for task, prompt in zip(inputs, prompts, strict=True):
+                task["prompt"] = prompt
+            raise _Sampled
+
+        def skip_scoring(*_: object, **__: object) -> tuple[None, None, None]:
+            """The engine scores the old and reference policies, and logs lengths, itself."""
+            return None, None, None
+
+        hooks = {"_generate": keep, "_calculate_rewards": stop, "_get_per_token_logps_and_entropies": skip_scoring}
+        with (
+            swapped(trainer, **hooks, _tokenize_prompts=contexts),
+            swapped(trainer, beta=0.0, _metrics={"train": logged, "eval": logged}),
+            swapped(trainer.state, num_input_tokens_seen=0),
+            suppress(_Sampled),
+        ):
+            GRPOTrainer._generate_and_score_completions(trainer, tasks)
+        if "tools/call_frequency" in logged:
+            calls = logged["tools/call_frequency"][-1] * len(tasks)
+            self._counts = _Counts(len(tasks), calls, logged["tools/failure_frequency"][-1] * calls)
+        return results
+
+
+def _row_of(seat: Group) -> Task:
+    episode = seat.parent.sample.episode if seat.parent else None
+    return episode.given if episode else seat.task
+
+
+def _retry_prompt(seat: Group, opening: Text) -> Text:
+    """The expander extended the prompt of the tree's first episode. This puts the fresh `opening` in its place."""
+    first, prompt = seat.root.prompt, seat.prompt
+    if seat.parent is None:
+        return opening
+    if isinstance(first, str) or isinstance(prompt, str) or isinstance(opening, str):
+        return prompt
+    last = len(first) - 1
+    addition = prompt[last]["content"][len(first[last]["content"]) :]
+    return [*opening[:-1], opening[-1] | {"content": opening[-1]["content"] + addition}, *prompt[last + 1 :]]
+
+
+def _prefill_ids(seat: Group) -> list[int]:
+    return seat.prompt_ids[len(seat.root.prompt_ids) :].tolist() if seat.prefill else []
+
+
+def _tool_metrics(counts: Sequence[_Counts]) -> dict[str, float]:
+    if not counts:
+        return {}
+    episodes, calls, failures = np.sum(counts, axis=0).tolist()
+    return {
+        "tools/call_frequency": Mean(calls / episodes, episodes),
+        "tools/failure_frequency": failures / calls if calls else 0.0,
+    }
