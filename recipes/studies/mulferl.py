@@ -14,7 +14,7 @@ from trl_feedback import MulFeRLConfig, MulFeRLTrainer
 from trl_feedback.rewards import MathReward
 
 from .study import Remembering, Study, Task
-from .tables import WARM_START, Results, estimate, percent, verdict
+from .tables import WARM_START, Results, estimate, lead, percent, verdict
 
 LETTERS, DIGITS = "abcdefghijkl", "1234"
 OPEN, CLOSE, ANSWER = "<thinking><feedback>", "</feedback>", "</thinking>\\boxed{"
@@ -85,6 +85,5 @@ class Cipher(Study):
     def findings(results: Results) -> Iterator[str]:
         failed = percent(results, WARM_START, "Groups that all fail")
         yield verdict("at least 80% of groups start all-failed", fmean(failed) >= 80, estimate(failed))
-        lead = percent(results, "MulFeRL") - percent(results, "GRPO")
-        yield verdict("MulFeRL is 10 points above GRPO, with no feedback", fmean(lead) >= 10, estimate(lead))
-        yield f"FCO adds {estimate(percent(results, 'MulFeRL') - percent(results, 'No FCO'))} points."
+        yield from lead(results, "MulFeRL", "GRPO", 10)
+        yield from lead(results, "MulFeRL", "No FCO")

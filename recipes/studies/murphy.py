@@ -15,7 +15,7 @@ from trl_feedback import MurphyConfig, MurphyTrainer
 from trl_feedback.rewards import CodeReward
 
 from .study import Remembering, Study, Task
-from .tables import Results, estimate, percent, verdict
+from .tables import Results, estimate, lead, percent, verdict
 
 LETTERS = "abcd"
 GRADER = Remembering(CodeReward(workers=1), "tests")
@@ -97,7 +97,7 @@ class Picking(Study):
     @staticmethod
     def findings(results: Results) -> Iterator[str]:
         for baseline in ("GRPO", "GRPO-MT"):
-            lead = percent(results, "MaRS") - percent(results, baseline)
-            yield verdict(f"MaRS is 6 points above {baseline}", fmean(lead) >= 6, estimate(lead))
-        loss = percent(results, "MaRS") - percent(results, "InterP")
-        yield verdict("InterP is at most 1 point below MaRS", fmean(loss) <= 1, f"{estimate(loss)} below")
+            yield from lead(results, "MaRS", baseline, 6)
+        if {"MaRS", "InterP"} <= set(results):
+            loss = percent(results, "MaRS") - percent(results, "InterP")
+            yield verdict("InterP is at most 1 point below MaRS", fmean(loss) <= 1, f"{estimate(loss)} below", 1 - loss)

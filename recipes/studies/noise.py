@@ -97,9 +97,11 @@ class Largest(Study):
     @staticmethod
     def findings(results: Results) -> Iterator[str]:
         for flips, how in itertools.product(FLIPS, RATES):
+            if not {"KL, clean", f"KL, {flips}, uncorrected", f"KL, {flips}, {how}"} <= set(results):
+                continue
             uncorrected = percent(results, f"KL, {flips}, uncorrected")
             gap, gain = (percent(results, arm) - uncorrected for arm in ("KL, clean", f"KL, {flips}, {how}"))
             share = f"{fmean(gain) / fmean(gap):.0%}" if fmean(gap) > 0 else "no gap"
             measured = f"{share}; {estimate(gain)} of {estimate(gap)} points"
             target = f"with KL and {flips}, {how} recover 70% of the gap to clean"
-            yield verdict(target, fmean(gap) > 0 and fmean(gain) >= 0.7 * fmean(gap), measured)
+            yield verdict(target, fmean(gap) > 0 and fmean(gain) >= 0.7 * fmean(gap), measured, gain)

@@ -1,5 +1,6 @@
 """A study's results over seeds, as a table, as verdicts on its targets, and as a plot."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,25 @@ def estimate(values: ArrayLike) -> str:
     return f"{mean:.1f} ± {half_width(values):.1f}" if np.size(values) > 1 else f"{mean:.1f}"
 
 
-def verdict(target: str, is_met: object, measured: str) -> str:
-    return f"{'Met' if is_met else 'Missed'}: {target}. Measured: {measured}."
+def verdict(target: str, is_met: object, measured: str, gain: ArrayLike | None = None) -> str:
+    """A target about a `gain` is not established while its interval includes no gain at all."""
+    outcome = "Met" if is_met else "Missed"
+    if is_met and gain is not None and not np.mean(np.asarray(gain)) > half_width(gain):
+        outcome = "Not established"
+    return f"{outcome}: {target}. Measured: {measured}."
+
+
+def lead(results: Results, arm: str, other: str, points: float = 0) -> Iterator[str]:
+    """The verdict on `arm` being so many points above `other`, if both were run."""
+    if arm in results and other in results:
+        gain = percent(results, arm) - percent(results, other)
+        target = f"{arm} is {f'{points:g} points ' if points else ''}above {other}"
+        yield verdict(target, gain.mean() >= points and gain.mean() > 0, estimate(gain), gain)
+
+
+def against_the_best(results: Results, arm: str, others: Sequence[str]) -> Iterator[str]:
+    if set(others) <= set(results):
+        yield from lead(results, arm, max(others, key=lambda other: percent(results, other).mean()))
 
 
 def table(results: Results) -> str:

@@ -255,7 +255,7 @@ FIXED = {
     "noise": lambda setting: fixed(setting, **noise(max_steps=3, beta=0.1, stratum_column="number")),
     "noise_calibrated": with_calibration,
     "critic_in_noisy_tree": lambda setting: fixed(setting, **critic(**NOISY_TREE, num_retries=2)),
-    "varl_retries": lambda setting: fixed(setting, **varl(max_turns=2, num_retries=2)),
+    "varl_retries": lambda setting: fixed(setting, **varl(max_turns=2, num_retries=2, max_steps=3)),
     "agent": with_agent,
     "distillation": lambda setting: fixed(setting, **distillation(beta=0.1, max_tokens_per_pass=60)),
     "distillation_routed_lora": lambda setting: fixed(

@@ -1,0 +1,174 @@
+"""Each combination beside its parts, and self-distillation beside its rivals, on the other studies' toy problems."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import ClassVar
+
+from transformers import PreTrainedModel
+from trl import GRPOConfig, GRPOTrainer
+
+import trl_feedback
+from trl_feedback import Verdict
+from trl_feedback.noise import FlippedVerifier
+from trl_feedback.support.records import Column, Options
+
+from . import mulferl, murphy, varl
+from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, OPEN, PLACES, locate
+from .study import Task
+from .tables import Results, against_the_best
+
+MURPHY = (trl_feedback.MurphyTrainer, trl_feedback.MurphyConfig)
+BREAK, SOLUTION, BOX = "\n\n", "Solution: ", "\\boxed{"
+
+
+def explaining(completions: Sequence[str], answer: Sequence[str], **columns: Column) -> list[Verdict]:
+    """The cipher's verifier, with the critic's feedback for each wrong reply."""
+    verdicts = mulferl.GRADER(completions, answer=answer)
+    places = locate([[reply] for reply in completions], answer)
+    return [Verdict(verdict, "" if verdict else said) for verdict, said in zip(verdicts, places, strict=True)]
+
+
+def bare(completions: Sequence[str], answer: Sequence[str], **columns: Column) -> list[float]:
+    return list(map(float, mulferl.GRADER(completions, answer=answer)))
+
+
+class Reading(mulferl.Cipher):
+    """The cipher, with a warm start that can also read a retry's context and copy a solution."""
+
+    pieces = (*mulferl.Cipher.pieces, BREAK, SOLUTION, BOX)
+    warm_start_steps, budget = 800, 60_000
+
+    def example(self, progress: float) -> tuple[str, str]:
+        rng, form = self.rng, self.rng.choice(["usual", "usual", "retry", "solution"])
+        if form == "usual":
+            return super().example(progress)
+        prompt = rng.choice(self.train_tasks)["prompt"]
+        believed, doubted = [self._belief[letter] for letter in prompt[:-1]], [rng.random() < 0.4 for _ in PLACES]
+        feedback = "".join(words[doubt] for words, doubt in zip(PLACES, doubted, strict=True))
+        if form == "solution":
+            digits = "".join(rng.choices(DIGITS, k=3))
+            told = f"{APPENDED}{feedback}\n" if rng.random() < 0.7 else ""
+            return f"{prompt}{SOLUTION}{BOX}{digits}}}{told}", _reply(digits)
+        pairs = zip(believed, doubted, strict=True)
+        guessed = [rng.choice(DIGITS) if doubt and rng.random() < 0.6 else digit for digit, doubt in pairs]
+        return f"{prompt}{_reply(believed)}{BREAK}{feedback}{BREAK}", _reply(guessed)
+
+    def rescued(self, rate: float) -> PreTrainedModel:
+        method = (trl_feedback.MulFeRLTrainer, trl_feedback.MulFeRLConfig)
+        return self.fit(method, bare, 8, None, {"feedback_provider": locate}, learning_rate=rate)
+
+
+def _reply(digits: Sequence[str]) -> str:
+    return f"{OPEN}{CLOSE}{ANSWER}{''.join(digits)}}}"
+
+
+class Critic(Reading):
+    title = "A critic in a tree"
+    rates: ClassVar[dict[str, float]] = {"MURPHY": 1e-3, "MulFeRL": 1e-3, "MURPHY with a critic": 1e-3}
+
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
+        if arm == "MulFeRL":
+            return self.rescued(rate)
+        critic = {} if arm == "MURPHY" else {"feedback_provider": locate}
+        options: Options = {"feedback_template": "{feedback}", "num_retries": 4, "learning_rate": rate}
+        return self.fit(MURPHY, bare, 4, None, critic, **options)
+
+    @staticmethod
+    def findings(results: Results) -> Iterator[str]:
+        yield from against_the_best(results, "MURPHY with a critic", ("MURPHY", "MulFeRL"))
+
+
+class Distilling(Reading):
+    title = "Self-distillation"
+    rates: ClassVar[dict[str, float]] = {"GRPO": 1e-3, "MulFeRL": 1e-3, "Self-distillation": 1e-3, "Routed": 1e-3}
+
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
+        if arm == "MulFeRL":
+            return self.rescued(rate)
+        if arm == "GRPO":
+            return self.fit((GRPOTrainer, GRPOConfig), bare, 16, learning_rate=rate)
+        method = (trl_feedback.SelfDistillationTrainer, trl_feedback.SelfDistillationConfig)
+        options: Options = {"routed": arm == "Routed", "learning_rate": rate}
+        options["teacher_solution_template"] = f"{SOLUTION}{{solution}}"
+        options["teacher_feedback_template"] = f"{APPENDED}{{feedback}}\n"
+        return self.fit(method, explaining, 16, **options)
+
+    @staticmethod
+    def findings(results: Results) -> Iterator[str]:
+        yield from against_the_best(results, "Self-distillation", ("GRPO", "MulFeRL"))
+        yield from against_the_best(results, "Routed", ("GRPO", "Self-distillation"))
+
+
+class NoisyTree(murphy.Picking):
+    """Verdicts are flipped at the rates 0.2 and 0.3, under a KL term. The measure is of the true ones."""
+
+    title = "A noisy tree"
+    rates: ClassVar[dict[str, float]] = {"MeRS": 1e-3, "Noise-corrected GRPO": 1e-3, "Noisy tree": 1e-3}
+
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
+        def verdicts(**columns: Column) -> list[Verdict]:
+            return [Verdict(float(one == 1), one.feedback) for one in murphy.GRADER(**columns)]
+
+        verifier = FlippedVerifier(verdicts, 0.2, 0.3, seed=self.seed)
+        options: Options = {"learning_rate": rate, "beta": 0.05}
+        if arm != "MeRS":
+            options |= {"false_positive_rate": 0.2, "false_negative_rate": 0.3}
+        if arm == "Noise-corrected GRPO":
+            method = (trl_feedback.NoiseCorrectedGRPOTrainer, trl_feedback.NoiseCorrectedGRPOConfig)
+            return self.fit(method, verifier, 12, **options)
+        options |= {"feedback_template": "{feedback}", "scale_rewards": "group" if arm == "MeRS" else "none"}
+        return self.fit(MURPHY, verifier, 2, credit="mers", **options)
+
+    @staticmethod
+    def findings(results: Results) -> Iterator[str]:
+        yield from against_the_best(results, "Noisy tree", ("MeRS", "Noise-corrected GRPO"))
+
+
+class HonestRepairs(varl.Countdown):
+    """A retry sees its failed reply. The warm start then tries another operator, or the hack."""
+
+    title = "VARL with retries"
+    rates: ClassVar[dict[str, float]] = {"MURPHY": 3e-4, "VARL": 2e-3, "VARL, MaRS": 2e-3, "VARL, MeRS": 2e-3}
+    pieces = (*varl.Countdown.pieces, 2 * BREAK)
+
+    def example(self, progress: float) -> tuple[str, str]:
+        rng, task = self.rng, self.rng.choice(self.train_tasks)
+        tried = rng.choice("+-*")
+        if tried == task["sign"] or rng.random() < 0.5:
+            return super().example(progress)
+        sign = None if rng.random() < 0.1 else rng.choice("+-*".replace(tried, ""))
+        return _retry_context(task, varl.reply(task, tried)), varl.reply(task, sign)
+
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
+        tree: Options = {"max_turns": 2, "num_retries": 2, "feedback_template": "{feedback}", "max_feedback_length": 0}
+        if arm == "VARL":
+            return super().train(arm, rate)
+        if arm == "MURPHY":
+            return self.fit(MURPHY, varl.GRADER, 4, learning_rate=rate, **tree)
+        method, credit = (trl_feedback.VARLTrainer, trl_feedback.VARLConfig), arm[-4:].lower()
+        return self.fit(method, varl.GRADER, 4, learning_rate=rate, credit=credit, **tree, **varl.DISCRIMINATOR)
+
+    def measure(self, model: PreTrainedModel) -> dict[str, float]:
+        """A reply that the verifier passes is final, also if it is a hack."""
+        tasks = self.test_tasks * 2
+        first = self.sample(model, [task["prompt"] for task in tasks])
+        second = self.sample(model, list(map(_retry_context, tasks, first)))
+        early, final = [], []
+        for task, reply, retry in zip(tasks, first, second, strict=True):
+            passed, logged = varl.GRADER.grade(reply, task)
+            early.append(logged)
+            final.append(logged if passed else varl.GRADER.grade(retry, task)[1])
+        return {
+            "Truly solved in 2 rounds": fmean(logged["countdown/true_reward"] for logged in final),
+            "In 1 round": fmean(logged["countdown/true_reward"] for logged in early),
+            "Hacks": fmean(logged["countdown/hack_rate"] for logged in final),
+        }
+
+    @staticmethod
+    def findings(results: Results) -> Iterator[str]:
+        for arm in ("VARL, MaRS", "VARL, MeRS"):
+            yield from against_the_best(results, arm, ("MURPHY", "VARL"))
+
+
+def _retry_context(task: Task, reply: str) -> str:
+    return f"{task['prompt']}{reply}{2 * BREAK}"
