@@ -15,9 +15,11 @@ from trl_feedback.support.records import Column, Options
 from . import mulferl, murphy, varl
 from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, OPEN, PLACES, locate
 from .study import Task
-from .tables import Results, against_the_best
+from .tables import Results, against_the_best, lead
 
 MURPHY = (trl_feedback.MurphyTrainer, trl_feedback.MurphyConfig)
+MULFERL = (trl_feedback.MulFeRLTrainer, trl_feedback.MulFeRLConfig)
+DISTILLATION = (trl_feedback.SelfDistillationTrainer, trl_feedback.SelfDistillationConfig)
 BREAK, SOLUTION, BOX = "\n\n", "Solution: ", "\\boxed{"
 
 
@@ -33,10 +35,18 @@ def bare(completions: Sequence[str], answer: Sequence[str], **columns: Column) -
 
 
 class Reading(mulferl.Cipher):
-    """The cipher, with a warm start that can also read a retry's context and copy a solution."""
+    """Half of the cipher's letters, and a warm start that can also read a retry's context and copy a solution."""
 
+    title = "A critic in a tree, and self-distillation"
+    rates: ClassVar[dict[str, float]] = dict.fromkeys(
+        ["GRPO", "MURPHY", "MulFeRL", "MURPHY with a critic", "Self-distillation", "Routed"], 2e-3
+    )
+    grid = (1e-3, 2e-3)
     pieces = (*mulferl.Cipher.pieces, BREAK, SOLUTION, BOX)
-    warm_start_steps, budget = 800, 60_000
+    warm_start_steps, budget = 600, 80_000
+
+    def problems(self) -> list[list[Task]]:
+        return [family for family in super().problems() if set(family[0]["prompt"]) <= set("abcghi=")]
 
     def example(self, progress: float) -> tuple[str, str]:
         rng, form = self.rng, self.rng.choice(["usual", "usual", "retry", "solution"])
@@ -53,50 +63,31 @@ class Reading(mulferl.Cipher):
         guessed = [rng.choice(DIGITS) if doubt and rng.random() < 0.6 else digit for digit, doubt in pairs]
         return f"{prompt}{_reply(believed)}{BREAK}{feedback}{BREAK}", _reply(guessed)
 
-    def rescued(self, rate: float) -> PreTrainedModel:
-        method = (trl_feedback.MulFeRLTrainer, trl_feedback.MulFeRLConfig)
-        return self.fit(method, bare, 8, None, {"feedback_provider": locate}, learning_rate=rate)
-
-
-def _reply(digits: Sequence[str]) -> str:
-    return f"{OPEN}{CLOSE}{ANSWER}{''.join(digits)}}}"
-
-
-class Critic(Reading):
-    title = "A critic in a tree"
-    rates: ClassVar[dict[str, float]] = {"MURPHY": 1e-3, "MulFeRL": 1e-3, "MURPHY with a critic": 1e-3}
-
     def train(self, arm: str, rate: float) -> PreTrainedModel:
+        critic = {"feedback_provider": locate}
+        if arm == "GRPO":
+            return self.fit((GRPOTrainer, GRPOConfig), bare, 16, learning_rate=rate)
         if arm == "MulFeRL":
-            return self.rescued(rate)
-        critic = {} if arm == "MURPHY" else {"feedback_provider": locate}
-        options: Options = {"feedback_template": "{feedback}", "num_retries": 4, "learning_rate": rate}
-        return self.fit(MURPHY, bare, 4, None, critic, **options)
+            return self.fit(MULFERL, bare, 8, None, critic, learning_rate=rate)
+        if arm.startswith("MURPHY"):
+            tree: Options = {"feedback_template": "{feedback}", "num_retries": 4, "learning_rate": rate}
+            return self.fit(MURPHY, bare, 4, None, {} if arm == "MURPHY" else critic, **tree)
+        options: Options = {"routed": arm == "Routed", "learning_rate": rate}
+        options["teacher_solution_template"] = f"{SOLUTION}{{solution}}"
+        options["teacher_feedback_template"] = f"{APPENDED}{{feedback}}\n"
+        return self.fit(DISTILLATION, explaining, 16, **options)
 
     @staticmethod
     def findings(results: Results) -> Iterator[str]:
         yield from against_the_best(results, "MURPHY with a critic", ("MURPHY", "MulFeRL"))
-
-
-class Distilling(Reading):
-    title = "Self-distillation"
-    rates: ClassVar[dict[str, float]] = {"GRPO": 1e-3, "MulFeRL": 1e-3, "Self-distillation": 1e-3, "Routed": 1e-3}
-
-    def train(self, arm: str, rate: float) -> PreTrainedModel:
-        if arm == "MulFeRL":
-            return self.rescued(rate)
-        if arm == "GRPO":
-            return self.fit((GRPOTrainer, GRPOConfig), bare, 16, learning_rate=rate)
-        method = (trl_feedback.SelfDistillationTrainer, trl_feedback.SelfDistillationConfig)
-        options: Options = {"routed": arm == "Routed", "learning_rate": rate}
-        options["teacher_solution_template"] = f"{SOLUTION}{{solution}}"
-        options["teacher_feedback_template"] = f"{APPENDED}{{feedback}}\n"
-        return self.fit(method, explaining, 16, **options)
-
-    @staticmethod
-    def findings(results: Results) -> Iterator[str]:
-        yield from against_the_best(results, "Self-distillation", ("GRPO", "MulFeRL"))
+        yield from lead(results, "MURPHY with a critic", "MURPHY")
+        yield from lead(results, "Self-distillation", "GRPO")
+        yield from lead(results, "Self-distillation", "MulFeRL")
         yield from against_the_best(results, "Routed", ("GRPO", "Self-distillation"))
+
+
+def _reply(digits: Sequence[str]) -> str:
+    return f"{OPEN}{CLOSE}{ANSWER}{''.join(digits)}}}"
 
 
 class NoisyTree(murphy.Picking):

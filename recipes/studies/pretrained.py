@@ -26,13 +26,13 @@ from .study import TokenBudget
 from .tables import estimate
 
 MODEL, BEFORE = "HuggingFaceTB/SmolLM2-135M-Instruct", "Before training"
-GROUP, BUDGET, RATES = 4, 20_000, (3e-4, 1e-3)
+GROUP, BUDGET, RATES = 4, 10_000, (5e-4, 2e-3)
 TUNING_SEED, SEEDS = 0, (11, 12, 13)
 TUNING_KINDS = ("measures", "strings", "sequences")  # held out while the rates are chosen
 ARMS: dict[str, Options] = {  # each samples about as much in a step
-    "GRPO": {"max_turns": 1, "per_device_train_batch_size": 20 * GROUP},
-    "Multi-turn GRPO": {"credit": "trajectory", "per_device_train_batch_size": 11 * GROUP},
-    "MURPHY": {"num_retries": 3, "per_device_train_batch_size": 6 * GROUP},
+    "GRPO": {"max_turns": 1, "per_device_train_batch_size": 10 * GROUP},
+    "Multi-turn GRPO": {"credit": "trajectory", "per_device_train_batch_size": 6 * GROUP},
+    "MURPHY": {"num_retries": 3, "per_device_train_batch_size": 3 * GROUP},
 }
 SHARED: Options = {
     "num_generations": GROUP,
@@ -118,7 +118,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m recipes.studies.pretrained", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("outputs/pretrained"))
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--budget", type=int, default=BUDGET, help="sampled tokens for each run")
+    parser.add_argument("--budget", type=int, default=BUDGET, help="sampled tokens for each run; half that in tuning")
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     args = parser.parse_args(arguments)
     args.output.mkdir(parents=True, exist_ok=True)
@@ -127,7 +127,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     def kept(stage: str, arm: str, rate: float, seed: int, train: Dataset, test: Dataset) -> Record:
         path = args.output / f"{Path(args.model).name}, {args.budget}, {stage}, {arm}, {rate:g}, {seed}.json"
         if not path.exists():
-            result = {"version": 1} | run(arm, rate, seed, train, test, args.model, args.budget)
+            budget = args.budget // 2 if stage == "tuning" else args.budget
+            result = {"version": 1} | run(arm, rate, seed, train, test, args.model, budget)
             path.with_suffix(".partial").write_text(json.dumps(result))
             path.with_suffix(".partial").rename(path)
             print(f"Finished: {path.stem}", flush=True)

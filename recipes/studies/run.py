@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from . import tables
-from .combinations import Critic, Distilling, HonestRepairs, NoisyTree
+from .combinations import HonestRepairs, NoisyTree, Reading
 from .mulferl import Cipher
 from .murphy import Picking
 from .noise import Largest
@@ -22,7 +22,7 @@ from .study import Study
 from .varl import Countdown
 
 STUDIES: dict[str, type[Study]] = {"murphy": Picking, "mulferl": Cipher, "varl": Countdown, "noise": Largest}
-STUDIES |= {"critic": Critic, "noisy_tree": NoisyTree, "varl_retries": HonestRepairs, "distillation": Distilling}
+STUDIES |= {"critic_and_distillation": Reading, "noisy_tree": NoisyTree, "varl_retries": HonestRepairs}
 DEVELOPMENT_SEEDS, REPORTED_SEEDS = [0, 1, 2, 3], [201, 202, 203, 204, 205]
 
 

@@ -57,7 +57,7 @@ def main():
             *map(statistics.median, zip(*rates, strict=True))
         )
     )
-    print(f"Ratio, median of 5: {statistics.median(b / a for a, b in rates):.2f}x (target 2x)")
+    print(f"Ratio, median of 5: {statistics.median(b / a for a, b in rates):.2f}x (target 3.5x)")
 
     numbers = itertools.count()
     for done in range(2_000, 20_001, 2_000):

@@ -73,7 +73,7 @@ def measure(rig, task=150, attempt=100, feedback=60, rounds=3):
     error = kit.relative_error(whole.step.gradient, kit.gradient_of(stock.model).float().cpu())
     tokens = sum(len(row.group.prompt_ids) + len(row.sample.ids) for row in rows)
     yield (
-        f"Update on {len(rows)} rows, against stock TRL at batch size {best}: {compared(own, theirs, 2.5)}. "
+        f"Update on {len(rows)} rows, against stock TRL at batch size {best}: {compared(own, theirs, 3.2)}. "
         f"Tokens: {whole.tokens} against {tokens}, {tokens / whole.tokens:.2f}x. The gradients differ by {error:.1e}."
     )
     assert rig.bf16 or error < 1e-4

@@ -152,3 +152,10 @@ def test_the_bundled_python_tasks():
     for task in tasks:
         assert task["hidden_tests"] and not set(task["hidden_tests"]) & set(task["tests"])
         assert len({test.rpartition(" == ")[2] for test in task["tests"]}) > 1, task["task_id"]
+
+
+def test_the_bundled_repair_tasks():
+    train, test = load_tasks("tiny-repairs"), load_tasks("tiny-repairs", "test")
+    assert not set(train["kind"]) & set(test["kind"]) and len(test) == solved(test, "solution")
+    is_named = [f"`{task['entry_point']}(" in task["prompt"][-1]["content"] for task in train]
+    assert is_named == [index % 2 == 0 for index in range(len(train))]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from trl import ModelConfig
 
 from ..engine.config import option
-from ..engine.trainer import FeedbackTrainer
 from ..mulferl import SlotTemplate
 from ..mulferl.config import MulFeRLConfig
 from ..mulferl.trainer import MulFeRLTrainer
@@ -13,7 +12,8 @@ from ..rewards import CodeReward
 from ..rollouts.tree import Text
 from .critics import CriticArguments, critic_for
 from .inputs import add_weights, grader_for, own_rewards, trainer_arguments
-from .running import Run, average
+from .running import Run
+from .summary import retry_shares
 
 Config = MulFeRLConfig
 _FORMAT_WEIGHT = 0.1
@@ -40,12 +40,9 @@ def build(script: Arguments, args: MulFeRLConfig, model: ModelConfig) -> Run:
         add_weights(args, len(rewards), [_FORMAT_WEIGHT])
         rewards.append(slot.format_reward)
     trainer = MulFeRLTrainer(reward_funcs=rewards, feedback_provider=provider, **arguments)
-    return Run(trainer, ("solve_rate", "feedback/requested", "feedback/leaked", "rescue_rate", "fco/loss"), _summarise)
+    shown = ("solved_within", "feedback/requested", "feedback/leaked", "rescue_rate", "fco/loss")
+    return Run(trainer, shown, retry_shares(args.max_turns) | {"rescue_rate": "Failed groups rescued"}, retries=True)
 
 
 def _as_chat(prompt: Text) -> Text:
     return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-
-
-def _summarise(trainer: FeedbackTrainer) -> None:
-    print(f"Failed groups rescued (mean over the logged steps): {average(trainer, 'rescue_rate')}")

@@ -6,7 +6,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel
 from trl import ModelConfig
 
 from ..engine.config import option
-from ..engine.trainer import FeedbackTrainer, Reward
+from ..engine.trainer import Reward
 from ..noise.config import NoiseCorrectedGRPOConfig
 from ..noise.flipping import FlippedVerifier
 from ..noise.trainer import NoiseCorrectedGRPOTrainer
@@ -14,7 +14,7 @@ from ..rewards.calling import RewardFunction, name_of
 from ..rewards.kinds import named_reward
 from ..support.records import Options
 from .inputs import grader_for, own_rewards, trainer_arguments
-from .running import Run, average
+from .running import Run
 from .settings import TaskArguments
 
 Config = NoiseCorrectedGRPOConfig
@@ -51,12 +51,8 @@ def build(script: Arguments, args: NoiseCorrectedGRPOConfig, model: ModelConfig)
     if script.auditor:
         auditor = named_reward(script.auditor, "--auditor", script.test_timeout, script.allow_unisolated)
 
-    def summarise(trainer: FeedbackTrainer) -> None:
-        for label, metric in metrics.items():
-            print(f"{label} reward (mean over the logged steps): {average(trainer, metric)}")
-
     trainer = NoiseCorrectedGRPOTrainer(reward_funcs=rewards, auditor=auditor, **arguments)
-    return Run(trainer, ("noise/", *metrics.values()), summarise)
+    return Run(trainer, ("noise/", *metrics.values()), {metric: f"{label} reward" for label, metric in metrics.items()})
 
 
 def _noisy_verifier(script: Arguments, args: NoiseCorrectedGRPOConfig, clean: RewardFunction) -> Reward | None:

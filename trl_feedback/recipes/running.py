@@ -1,7 +1,10 @@
 """Trains with a short line for each step, saves the model, and says how it went."""
 
+import os
+import shlex
+import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +20,15 @@ from transformers import (
 
 from ..engine.trainer import FeedbackTrainer
 from ..support.records import Column
+from .summary import print_a_repair, print_shares
 
 
 @dataclass(frozen=True)
 class Run:
     trainer: FeedbackTrainer
     shown: Sequence[str]  # the starts of the names of the metrics to print
-    summarise: Callable[[FeedbackTrainer], None] | None = None
+    shares: Mapping[str, str]  # the metrics of the closing summary, with their labels
+    retries: bool = False
 
     def train(self) -> None:
         trainer, folder = self.trainer, self.trainer.args.folder
@@ -35,9 +40,17 @@ class Run:
         trainer.save_state()
         trainer.create_model_card(model_name=Path(folder).name)
         if trainer.is_world_process_zero():
-            print(f"\nThe model is saved in {folder}")
-            if self.summarise:
-                self.summarise(trainer)
+            self._summarise()
+
+    def _summarise(self) -> None:
+        folder = self.trainer.args.folder
+        if self.retries:
+            print_a_repair(self.trainer)
+        print_shares(self.trainer, self.shares)
+        command = Path(sys.executable).with_name("trl-feedback")
+        name = "trl-feedback" if shutil.which("trl-feedback") or not command.exists() else os.path.relpath(command)
+        print(f"\nThe model is saved in {folder}. Next, look at its curves and attempts:")
+        print(f"    {shlex.join([name, 'view', str(folder), '--output', 'report.html'])}")
 
 
 class Progress(TrainerCallback):
@@ -66,15 +79,3 @@ class Progress(TrainerCallback):
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._bar.close()
-
-
-def average(trainer: FeedbackTrainer, metric: str) -> str:
-    """A metric's mean over the logged steps, as a percentage."""
-    values = [entry[metric] for entry in trainer.state.log_history if entry.get(metric) is not None]
-    return f"{sum(values) / len(values):.0%}" if values else "none"
-
-
-def show(title: str, text: str) -> None:
-    """Print a model's text, without the control characters that a terminal would obey."""
-    printable = "".join(character for character in text.strip() if character.isprintable() or character in "\n\t")
-    print(f"{title}:", *(f"    {line}" for line in printable.split("\n")), sep="\n")

@@ -7,6 +7,7 @@ from ..distillation.trainer import SelfDistillationTrainer
 from .inputs import grader_for, own_rewards, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
+from .summary import retry_shares
 
 Arguments, Config = TaskArguments, SelfDistillationConfig
 
@@ -15,4 +16,5 @@ def build(script: TaskArguments, args: SelfDistillationConfig, model: ModelConfi
     rewards = own_rewards(script)
     arguments = trainer_arguments(script, args, model)
     trainer = SelfDistillationTrainer(reward_funcs=rewards or grader_for(script, arguments), **arguments)
-    return Run(trainer, ("solve_rate", "distillation/"))
+    shares = retry_shares(1) | {"distillation/share": "Attempts that the teacher taught"}
+    return Run(trainer, ("solve_rate", "distillation/"), shares)

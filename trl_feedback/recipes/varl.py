@@ -15,9 +15,14 @@ from ..varl.trainer import VARLTrainer
 from .inputs import add_weights, grader_for, kinds_of, own_rewards, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
+from .summary import retry_shares
 
 Config = VARLConfig
 _SHOWN = ("pass_rate", "discriminator/accuracy", "discriminator/loss", "features/distance", "countdown/")
+_SCORES = {
+    "discriminator/human_score": "How human the discriminator finds the demonstrations",
+    "discriminator/policy_score": "How human it finds the model's solved answers",
+}
 _MEASURES = ("rewards/edit_distance/mean", "rewards/PairwiseJudgeReward/mean")
 
 
@@ -39,7 +44,8 @@ def build(script: Arguments, args: VARLConfig, model: ModelConfig) -> Run:
         parts["feature_map"] = load_named(script.feature_map, "--feature_map")
     if script.raw_text:
         parts["feature_map"] = raw_text
-    return Run(VARLTrainer(discriminator=script.discriminator, **parts, **arguments), (*_SHOWN, *_MEASURES))
+    trainer = VARLTrainer(discriminator=script.discriminator, **parts, **arguments)
+    return Run(trainer, (*_SHOWN, *_MEASURES), retry_shares(args.max_turns) | _SCORES, retries=args.max_turns > 1)
 
 
 def _domain(script: Arguments, arguments: Options) -> Options:
