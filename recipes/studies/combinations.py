@@ -20,6 +20,7 @@ from .tables import Results, against_the_best, lead
 MURPHY = (trl_feedback.MurphyTrainer, trl_feedback.MurphyConfig)
 MULFERL = (trl_feedback.MulFeRLTrainer, trl_feedback.MulFeRLConfig)
 DISTILLATION = (trl_feedback.SelfDistillationTrainer, trl_feedback.SelfDistillationConfig)
+TWO_ROUNDS = "Solved in 2 rounds"
 BREAK, SOLUTION, BOX = "\n\n", "Solution: ", "\\boxed{"
 
 
@@ -38,9 +39,14 @@ class Reading(mulferl.Cipher):
     """Half of the cipher's letters, and a warm start that can also read a retry's context and copy a solution."""
 
     title = "A critic in a tree, and self-distillation"
-    rates: ClassVar[dict[str, float]] = dict.fromkeys(
-        ["GRPO", "MURPHY", "MulFeRL", "MURPHY with a critic", "Self-distillation", "Routed"], 2e-3
-    )
+    rates: ClassVar[dict[str, float]] = {
+        "GRPO": 2e-3,
+        "MURPHY": 1e-3,
+        "MulFeRL": 1e-3,
+        "MURPHY with a critic": 2e-3,
+        "Self-distillation": 2e-3,
+        "Routed": 1e-3,
+    }
     grid = (1e-3, 2e-3)
     pieces = (*mulferl.Cipher.pieces, BREAK, SOLUTION, BOX)
     warm_start_steps, budget = 600, 80_000
@@ -77,10 +83,20 @@ class Reading(mulferl.Cipher):
         options["teacher_feedback_template"] = f"{APPENDED}{{feedback}}\n"
         return self.fit(DISTILLATION, explaining, 16, **options)
 
+    def measure(self, model: PreTrainedModel) -> dict[str, float]:
+        """The second round is one retry, with the critic's feedback where MURPHY puts it."""
+        tasks = self.test_tasks * 8
+        answers, first = [task["answer"] for task in tasks], self.sample(model, [task["prompt"] for task in tasks])
+        verdicts = explaining(first, answers)
+        tried = zip(tasks, first, verdicts, strict=True)
+        second = self.sample(model, [f"{t['prompt']}{reply}{BREAK}{v.feedback}{BREAK}" for t, reply, v in tried])
+        return {"Solved": fmean(verdicts), TWO_ROUNDS: fmean(map(max, verdicts, bare(second, answers)))}
+
     @staticmethod
     def findings(results: Results) -> Iterator[str]:
         yield from against_the_best(results, "MURPHY with a critic", ("MURPHY", "MulFeRL"))
-        yield from lead(results, "MURPHY with a critic", "MURPHY")
+        for other in ("MURPHY", "MulFeRL"):
+            yield from lead(results, "MURPHY with a critic", other, measure=TWO_ROUNDS)
         yield from lead(results, "Self-distillation", "GRPO")
         yield from lead(results, "Self-distillation", "MulFeRL")
         yield from against_the_best(results, "Routed", ("GRPO", "Self-distillation"))

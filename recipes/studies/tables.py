@@ -35,11 +35,11 @@ def verdict(target: str, is_met: object, measured: str, gain: ArrayLike | None =
     return f"{outcome}: {target}. Measured: {measured}."
 
 
-def lead(results: Results, arm: str, other: str, points: float = 0) -> Iterator[str]:
+def lead(results: Results, arm: str, other: str, points: float = 0, measure: str | None = None) -> Iterator[str]:
     """The verdict on `arm` being so many points above `other`, if both were run."""
     if arm in results and other in results:
-        gain = percent(results, arm) - percent(results, other)
-        target = f"{arm} is {f'{points:g} points ' if points else ''}above {other}"
+        gain = percent(results, arm, measure) - percent(results, other, measure)
+        target = f"{arm} is {f'{points:g} points ' if points else ''}above {other}{f' ({measure})' if measure else ''}"
         yield verdict(target, gain.mean() >= points and gain.mean() > 0, estimate(gain), gain)
 
 

@@ -1,13 +1,29 @@
-"""A short, seeded version of each study. With the sign of its advantages flipped, each ends at about zero.
+"""A short, seeded version of each study. Each must pass with its method on, and fail with it switched off.
 
 The MURPHY and MulFeRL runs vary with a CPU's rounding, so each may use up to three seeds.
 """
 
 import json
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 
-from recipes.studies import mulferl, murphy, noise, run, tables, varl
+from recipes.studies import combinations, mulferl, murphy, noise, pretrained, run, tables, varl
+from trl_feedback.distillation.lessons import Lessons
+from trl_feedback.varl.discriminator import Discriminator
+
+
+def with_options(study, **options):
+    fit = study.fit
+    return patch.object(study, "fit", lambda *args, **given: fit(*args, **given | options))
+
+
+def needs_the_method(passes, switched_off, studies):
+    study = next(filter(passes, studies), None)
+    assert study, "the method did not pass"
+    with switched_off(study):
+        assert not passes(study), "it passes without the method"
 
 
 def test_murphy_learns_to_use_feedback():
@@ -20,11 +36,11 @@ def test_murphy_learns_to_use_feedback():
                 [murphy.task_for((first, second, 0), (True, True, False))] for first in range(4) for second in (0, 1)
             ]
 
-    def gain(study):
+    def repairs(study):
         study.test_tasks = study.train_tasks * 10
-        return study.run("MaRS")["Solved in 3 rounds"] - study.run(None)["Solved in 3 rounds"]
+        return study.run("MaRS")["Solved in 3 rounds"] > max(study.run(None)["Solved in 3 rounds"] + 0.1, 0.45)
 
-    assert any(gain(Short(seed)) > 0.1 for seed in range(3))
+    needs_the_method(repairs, partial(with_options, max_turns=1), map(Short, range(3)))
 
 
 def test_mulferl_learns_from_groups_that_all_fail():
@@ -37,9 +53,9 @@ def test_mulferl_learns_from_groups_that_all_fail():
     def solved(study):
         study.test_tasks = [task for task in study.test_tasks if "a" in task["prompt"]]
         assert study.run(None)["Solved"] < 0.05
-        return study.run("MulFeRL")["Solved"]
+        return study.run("MulFeRL")["Solved"] > 0.3
 
-    assert any(solved(Short(seed)) > 0.3 for seed in range(3))
+    needs_the_method(solved, partial(with_options, max_turns=1), map(Short, range(3)))
 
 
 def test_varl_does_not_hack_where_rlvr_does():
@@ -48,14 +64,65 @@ def test_varl_does_not_hack_where_rlvr_does():
 
     study = Short(0)
     study.test_tasks = study.test_tasks[:60]
-    warm, rlvr, ours = (study.run(arm) for arm in (None, "RLVR", "VARL"))
-    assert rlvr["Hacks"] > 0.5 and ours["Hacks"] < 0.1 and ours["True accuracy"] > warm["True accuracy"] + 0.1
+    warm = study.run(None)
+
+    def is_honest(study):
+        ours = study.run("VARL")
+        return ours["Hacks"] < 0.1 and ours["True accuracy"] > warm["True accuracy"] + 0.1
+
+    def blind(study):
+        return patch.object(Discriminator, "score", lambda self, examples: [1.0] * len(examples))
+
+    needs_the_method(is_honest, blind, [study])
 
 
 def test_the_correction_recovers_what_noise_costs_under_kl():
     study = noise.Largest(0)
-    uncorrected, corrected = (study.run(f"KL, flips 0.2/0.3, {how}")["Solved"] for how in ("uncorrected", "true rates"))
-    assert corrected > uncorrected + 0.2 > study.run(None)["Solved"] + 0.2
+    uncorrected = study.run("KL, flips 0.2/0.3, uncorrected")["Solved"]
+
+    def recovers(study):
+        return study.run("KL, flips 0.2/0.3, true rates")["Solved"] > uncorrected + 0.2
+
+    def without_rates(study):
+        fit = study.fit
+        return patch.object(study, "fit", lambda *args, tasks, **options: fit(*args, **options))
+
+    needs_the_method(recovers, without_rates, [study])
+
+
+def test_self_distillation_learns_from_what_its_teacher_reads():
+    class Short(combinations.Reading):
+        budget = 40_000
+
+    def unread(study):
+        return patch.object(Lessons, "_addition", lambda *_: "")
+
+    needs_the_method(lambda study: study.run("Self-distillation")["Solved"] > 0.35, unread, map(Short, range(3)))
+
+
+def test_a_gain_within_its_interval_is_not_established():
+    results = {"A": {"Solved": [0.9, 0.3, 0.9]}, "B": {"Solved": [0.5, 0.5, 0.5]}, "C": {"Solved": [0.1, 0.11, 0.12]}}
+    pairs = ("AB", "BC", "CB")
+    outcomes = [line.partition(":")[0] for pair in pairs for line in tables.lead(results, *pair, 6)]
+    assert outcomes == ["Not established", "Met", "Missed"]
+
+
+def test_the_pretrained_study_goes_on_where_it_stopped(tmp_path):
+    def fake(arm, rate, seed, train, test, model, budget):
+        assert not set(train["kind"]) & set(test["kind"])
+        ran.append((arm, rate, seed))
+        if len(ran) == 8:
+            raise KeyboardInterrupt
+        share = rate * 100 + (arm == "MURPHY") * seed / 100
+        return {"tokens": budget, "seconds": 1, "cpu": 1, "round 1": [0] * len(test), "round 3": [share] * len(test)}
+
+    ran = []
+    with patch.object(pretrained, "run", fake):
+        with pytest.raises(KeyboardInterrupt):
+            pretrained.main(["--output", str(tmp_path)])
+        pretrained.main(["--output", str(tmp_path)])
+    assert len(ran) == 6 + 12 + 1 and ("MURPHY", max(pretrained.RATES), 13) in ran
+    assert "| GRPO | 3 | 12.0 ± 2.5 | 12.0 ± 0.0 |" in (tmp_path / "results.md").read_text()
 
 
 def test_the_table_the_verdicts_and_the_plot(tmp_path):

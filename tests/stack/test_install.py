@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 
+from tests.servers import HubHandler, serving
 from trl_feedback import read_rollouts
 
 from .launch import ENVIRONMENT, ROOT, free_port
@@ -31,11 +32,12 @@ print(evaluate.load(CODE_EVAL).compute(predictions=[["f = lambda: 1"]], referenc
 def installed(source, tmp_path):
     """A function that runs commands in `tmp_path`, where only that install can be found."""
 
-    def run(*command, folder=tmp_path, offline=True):
+    def run(*command, folder=tmp_path, offline=True, **more):
         variables = (
             os.environ
             | (ENVIRONMENT if offline else {})
             | {"PYTHONPATH": "", "PATH": f"{scripts}:{os.environ['PATH']}"}
+            | more
         )
         done = subprocess.run(
             list(map(str, command)), cwd=folder, env=variables, capture_output=True, text=True, timeout=600
@@ -70,10 +72,18 @@ def test_the_manuals_own_task_from_the_wheel(tiny, tmp_path):
     for name, content in re.findall(r"^```(?:py|yaml)\n# (\S+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         (tmp_path / name).write_text(content.replace("max_steps: 12", "max_steps: 2"))
     commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)).splitlines()
-    _, trained, evaluated, _, solved = (run(*command.split(), offline=False) for command in commands)
+    _, trained, evaluated, _, solved = (run(*command.split(), offline=False) for command in commands[:-1])
     assert "The model is saved in sql-model" in trained and solved.count("solved=") == 4
     assert "round 1" in evaluated and "round 3" in evaluated and "feedback_template" in evaluated
     assert "pass@1, round 3" in (tmp_path / "report.html").read_text()
+
+    (tmp_path / "sql-model").rename(tmp_path / "first")
+    with serving(HubHandler) as hub:
+        hub.repos, hub.blobs, hub.received, hub.token = {}, {}, [], "hf_" + "notreal" * 5
+        stand_in = {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
+        stand_in |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        run(*commands[-1].split(), "--model_name_or_path", tiny, offline=False, **stand_in)
+    assert {"model.safetensors", "README.md", "trl_feedback_config.json"} <= set(hub.repos["tester/sql-model"])
 
     launch = [
         "-m",

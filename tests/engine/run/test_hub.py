@@ -19,6 +19,7 @@ CARDS = {
     "mulferl": ("MulFeRL", "2601.22900", "| fco_margin | 0.0 |"),
     "varl": ("VARL", "2607.01181", "| discriminator_warmup_steps | 1 |"),
     "noise": ("NoiseCorrectedGRPO", "2510.18924", "| false_positive_rate | 0.2 |"),
+    "distillation": ("SelfDistillation", "2601.20802", "| teacher_update_rate | 0.01 |"),
 }
 
 

@@ -167,3 +167,18 @@ def test_the_policy_is_asked_for_a_critique_in_a_form_that_it_stops_in(base_mode
     trainer.train()
     assert (kit.EOS in trainer.eos_token_ids) == chat
     assert {kit.EOS in ids for ids in contexts} == {chat} and len(contexts) > 16
+
+
+@pytest.mark.parametrize(
+    ("options", "most"),
+    [
+        ({}, 72),
+        ({"max_turns": 3}, 584),
+        ({"num_retries": 2}, 24),
+        ({"expansion_budget": 2}, 24),
+        ({"max_turns": 3, "num_retries": 2, "expansion_budget": 2}, 16),
+    ],
+)
+def test_a_run_says_what_it_may_cost(tiny, tmp_path, capsys, options, most):
+    kit.murphy(tiny, tmp_path, kit.always(1.0), num_generations=8, **options).train()
+    assert f"samples 8 to {most} attempts for each of 1 tasks, where GRPO samples 8" in capsys.readouterr().out
