@@ -110,7 +110,7 @@ class NoisyTree(murphy.Picking):
     """Verdicts are flipped at the rates 0.2 and 0.3, under a KL term. The measure is of the true ones."""
 
     title = "A noisy tree"
-    rates: ClassVar[dict[str, float]] = {"MeRS": 1e-3, "Noise-corrected GRPO": 1e-3, "Noisy tree": 1e-3}
+    rates: ClassVar[dict[str, float]] = dict.fromkeys(["MeRS", "Noise-corrected GRPO", "Noisy tree"], 2e-3)
 
     def train(self, arm: str, rate: float) -> PreTrainedModel:
         def verdicts(**columns: Column) -> list[Verdict]:
@@ -135,7 +135,7 @@ class HonestRepairs(varl.Countdown):
     """A retry sees its failed reply. The warm start then tries another operator, or the hack."""
 
     title = "VARL with retries"
-    rates: ClassVar[dict[str, float]] = {"MURPHY": 3e-4, "VARL": 2e-3, "VARL, MaRS": 2e-3, "VARL, MeRS": 2e-3}
+    rates: ClassVar[dict[str, float]] = {"MURPHY": 3e-4, "VARL": 1e-3, "VARL, MaRS": 1e-3, "VARL, MeRS": 1e-3}
     pieces = (*varl.Countdown.pieces, 2 * BREAK)
 
     def example(self, progress: float) -> tuple[str, str]:

@@ -28,6 +28,7 @@ from .tables import estimate
 MODEL, BEFORE = "HuggingFaceTB/SmolLM2-135M-Instruct", "Before training"
 GROUP, BUDGET, RATES = 4, 10_000, (5e-4, 2e-3)
 TUNING_SEED, SEEDS = 0, (11, 12, 13)
+CHAINS = {"tuning": 4, "test": 2}  # for each task and seed
 TUNING_KINDS = ("measures", "strings", "sequences")  # held out while the rates are chosen
 ARMS: dict[str, Options] = {  # each samples about as much in a step
     "GRPO": {"max_turns": 1, "per_device_train_batch_size": 10 * GROUP},
@@ -54,7 +55,9 @@ SHARED: Options = {
 }
 
 
-def run(arm: str, rate: float, seed: int, train: Dataset, test: Dataset, model_name: str, budget: int) -> Record:
+def run(
+    arm: str, rate: float, seed: int, train: Dataset, test: Dataset, model_name: str, budget: int, chains: int
+) -> Record:
     """The weights are frozen in bfloat16, and a LoRA adapter learns."""
     set_seed(seed)
     model: PreTrainedModel | PeftModel = AutoModelForCausalLM.from_pretrained(model_name, dtype=torch.bfloat16)
@@ -70,11 +73,11 @@ def run(arm: str, rate: float, seed: int, train: Dataset, test: Dataset, model_n
             trainer.train()
             model = trainer.accelerator.unwrap_model(trainer.model).merge_and_unload().requires_grad_()
         cost = {"tokens": tokens.spent, "seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}
-        return cost | solved_by_round(model, test, reward, folder, seed)
+        return cost | solved_by_round(model, test, reward, folder, seed, chains)
 
 
 def solved_by_round(
-    model: PreTrainedModel | PeftModel, tasks: Dataset, reward: CodeReward, folder: str, seed: int
+    model: PreTrainedModel | PeftModel, tasks: Dataset, reward: CodeReward, folder: str, seed: int, chains: int
 ) -> Record:
     """Each task's share of chains solved at round 1 and by round 3. One batch holds all, so a call is a round."""
     rounds: list[Counter[str]] = []
@@ -84,13 +87,13 @@ def solved_by_round(
         rounds.append(Counter(name for name, one in zip(task_id, verdicts, strict=True) if one and one.solved))
         return [Verdict(0.0, one.feedback, one.solved) if one is not None else 0.0 for one in verdicts]  # no update
 
-    sizes = {"per_device_train_batch_size": GROUP, "per_device_eval_batch_size": GROUP * len(tasks)}
+    sizes = {"num_generations_eval": chains, "per_device_eval_batch_size": chains * len(tasks)}
     config = MurphyConfig(folder, **SHARED | sizes, credit="trajectory", max_turns=3, seed=seed)
     examiner = MurphyTrainer(model, recording, config, tasks, tasks)
     examiner.remove_callback(PrinterCallback)
     examiner.evaluate()
     names = tasks["task_id"]
-    return {f"round {n}": [sum(solved[name] for solved in rounds[:n]) / GROUP for name in names] for n in (1, 3)}
+    return {f"round {n}": [sum(solved[name] for solved in rounds[:n]) / chains for name in names] for n in (1, 3)}
 
 
 def report(results: dict[str, list[Record]], rates: dict[str, float]) -> Iterator[str]:
@@ -128,7 +131,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         path = args.output / f"{Path(args.model).name}, {args.budget}, {stage}, {arm}, {rate:g}, {seed}.json"
         if not path.exists():
             budget = args.budget // 2 if stage == "tuning" else args.budget
-            result = {"version": 1} | run(arm, rate, seed, train, test, args.model, budget)
+            result = {"version": 1} | run(arm, rate, seed, train, test, args.model, budget, CHAINS[stage])
             path.with_suffix(".partial").write_text(json.dumps(result))
             path.with_suffix(".partial").rename(path)
             print(f"Finished: {path.stem}", flush=True)

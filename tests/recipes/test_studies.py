@@ -108,7 +108,7 @@ def test_a_gain_within_its_interval_is_not_established():
 
 
 def test_the_pretrained_study_goes_on_where_it_stopped(tmp_path):
-    def fake(arm, rate, seed, train, test, model, budget):
+    def fake(arm, rate, seed, train, test, model, budget, chains):
         assert not set(train["kind"]) & set(test["kind"])
         ran.append((arm, rate, seed))
         if len(ran) == 8:

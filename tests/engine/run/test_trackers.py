@@ -8,6 +8,7 @@ from tests import kit, methods
 from trl_feedback import read_rollouts
 
 OWN = {"murphy": "repair_rate", "mulferl": "rescue_rate", "varl": "pass_rate", "noise": "noise/debiased_reward"}
+OWN["distillation"] = "distillation/loss"
 
 
 @pytest.mark.parametrize("name", methods.NAMES)

@@ -14,6 +14,7 @@ from trl_feedback.engine.config import FeedbackConfig
 from trl_feedback.noise import FlippedVerifier, calibrate
 
 CLASSES = {"murphy": "Murphy", "mulferl": "MulFeRL", "varl": "VARL", "noise": "NoiseCorrectedGRPO"}
+CLASSES["distillation"] = "SelfDistillation"
 TASKS = kit.tasks(demonstration=["Hello."] * 4)
 
 
