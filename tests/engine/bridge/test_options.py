@@ -197,7 +197,7 @@ ELSEWHERE = {
     ),
     "engine/run/test_resume.py": "resume_from_checkpoint",
     "engine/update/test_devices.py": "use_cpu bf16",
-    "engine/run/test_set_up.py": "router_aux_loss_coef",
+    "packing/test_families.py": "router_aux_loss_coef",
     "engine/bridge/test_episodes.py": "max_tool_calling_iterations",
     "kit.py": "output_dir",
     "engine/run/test_trackers.py": "report_to",
