@@ -42,7 +42,7 @@ def locate(completions: Sequence[Sequence[str]], answer: Sequence[str], **column
 class Cipher(Study):
     title = "MulFeRL"
     rates: ClassVar[dict[str, float]] = dict.fromkeys(OPTIONS, 1e-3) | {"GRPO": 5e-4, "MulFeRL": 2e-3, "No FCO": 2e-3}
-    grid = (5e-4, 1e-3, 2e-3)
+    grid: ClassVar[tuple[float, ...]] = (5e-4, 1e-3, 2e-3)
     pieces = (*LETTERS, *DIGITS, "=", "}", "\n", OPEN, CLOSE, ANSWER, APPENDED, *itertools.chain(*PLACES))
     warm_start_steps, max_tokens, budget = 500, 9, 150_000
 

@@ -87,7 +87,7 @@ def solved_by_round(
         rounds.append(Counter(name for name, one in zip(task_id, verdicts, strict=True) if one and one.solved))
         return [Verdict(0.0, one.feedback, one.solved) if one is not None else 0.0 for one in verdicts]  # no update
 
-    sizes = {"num_generations_eval": chains, "per_device_eval_batch_size": chains * len(tasks)}
+    sizes: Options = {"num_generations_eval": chains, "per_device_eval_batch_size": chains * len(tasks)}
     config = MurphyConfig(folder, **SHARED | sizes, credit="trajectory", max_turns=3, seed=seed)
     examiner = MurphyTrainer(model, recording, config, tasks, tasks)
     examiner.remove_callback(PrinterCallback)

@@ -76,4 +76,7 @@ def test_runs_evaluations_calibrations_and_pickles_open(stored):
     assert (verdict, verdict.feedback, verdict.solved, calibration.false_positive_rate) == (0.5, "Why.", True, 0.25)
     assert code(completions=["f = lambda: 1"], tests=[["assert f() == 1"]]) == [1]
     assert maths(completions=["\\boxed{2}"], answer=["2"]) == [1]
+    assert code(completions=["f = lambda: 2"], tests=[["assert f() == 1"]]) == [0]
+    assert maths(completions=["3"], answer=["2"]) == [0]
+    assert critic(["Q"], [["A"]], policy_chat=lambda chats: ["Why."] * len(chats)) == ["Why."]
     assert critic.chat is None and slot.thinking_tag == "think"

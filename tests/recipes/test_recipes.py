@@ -74,7 +74,7 @@ def test_a_local_file_with_evaluation_and_lora(run, public_data, capsys):
     output = run("murphy", "--dataset_name", public_data / "mbpp" / "mbpp.jsonl", "--use_peft", *evaluation)
     assert "max_chain_length" in read_rollouts(output)[0]["task"]  # task 601, the first of the training split
     assert (output / "adapter_model.safetensors").exists()
-    assert "eval_solve_rate/turn_2" in capsys.readouterr().out
+    assert "eval_solved_within/turn_2" in capsys.readouterr().out
 
 
 def test_a_repair_is_shown(run, monkeypatch, capsys):
@@ -85,7 +85,10 @@ def test_a_repair_is_shown(run, monkeypatch, capsys):
     monkeypatch.setattr(CodeReward, "__call__", lambda self, completions, **_: [next(verdicts)] * len(completions))
     run("murphy")
     output = capsys.readouterr().out
-    assert "Feedback:\n    the [2Jfeedback\nRepair:" in output and "turn 1: 0%\n    turn 2: 100%" in output
+    assert "Feedback:\n    the [2Jfeedback\nRepair:" in output
+    assert (
+        "Solved at first: 0%\n    Solved at first or after feedback: 100%" in output and "trl-feedback view" in output
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,4 +110,4 @@ def test_accelerate_launches_it_with_a_config_of_changes_to_the_demo(tiny, tmp_p
     subprocess.run(
         [*command, "--config", "mine.yaml", "--model_name_or_path", tiny], cwd=tmp_path, check=True, timeout=200
     )
-    assert len(read_rollouts(tmp_path / "outputs" / "murphy")) == 2 * 8 * 3
+    assert len(read_rollouts(tmp_path / "outputs" / "murphy")) == 2 * 16 * 3

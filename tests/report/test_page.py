@@ -60,7 +60,8 @@ def runs(tiny, tmp_path_factory):
 def test_curves_come_first_with_runs_overlaid(browser, runs, tmp_path):
     with opened(browser, tmp_path / "report.html", *(runs / name for name in methods.NAMES)) as page:
         first = page.locator(".chart").first
-        assert first.locator("figcaption").text_content() == "reward" and first.locator("polyline").count() == 4
+        assert first.locator("figcaption").text_content() == "reward"
+        assert first.locator("polyline").count() == len(methods.NAMES)
         last = np.mean([row["reward"] for row in read_rollouts(runs / "murphy") if row["step"] == 2])
         assert float(first.locator(".logged").first.text_content()) == pytest.approx(last, abs=1e-3)
         assert first.bounding_box()["y"] < page.locator("#tree").bounding_box()["y"]

@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin, TrainerCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
-from trl import GRPOConfig, GRPOTrainer
+from trl import GRPOConfig
 from trl.trainer.grpo_trainer import EnvironmentFactory, RolloutFunc
 from trl.trainer.utils import get_config_model_id
 
@@ -196,8 +196,7 @@ class FeedbackTrainer(PublishingTrainer):
     def _own_sampling(self) -> str | None:
         if self._plays_episodes:
             return "TRL's loop for tools and environments does"
-        is_trls = getattr(self._generate_single_turn, "__func__", None) is GRPOTrainer._generate_single_turn
-        return None if is_trls else "_generate_single_turn is overridden"
+        return None if generation.is_trls_own(self) else "_generate_single_turn is overridden"
 
     @property
     def _batch_seed(self) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..rewards.answers.choices import as_letter
-from ..rewards.answers.gold import gold_text
+from ..rewards.gold import gold_text
 from ..rollouts.tree import Task, Text, as_text
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Task]

@@ -49,12 +49,14 @@ class CriticFeedback:
             Length at which a quoted text loses its middle.
     """
 
+    _calls = 0  # that are in flight
+
     def __init__(self, chat: Chat | None = None, *, subgroup_size: int = 2, max_characters: int = 8000) -> None:
         if subgroup_size < 1 or max_characters < 2:
             raise ValueError("subgroup_size must be at least 1, and max_characters at least 2.")
         self.chat = chat
         self._subgroup_size, self._max_characters = subgroup_size, max_characters
-        self._calls, self._reported = 0, Counter[str]()
+        self._reported = Counter[str]()
 
     @property
     def _concurrency(self) -> int:

@@ -106,6 +106,8 @@ class CodeReward(PooledReward):
             `"if_needed"`, only those of a task whose column `solution` fails apart from them and passes with them.
     """
 
+    _same_process: bool | Literal["if_needed"] = False  # for a pickle that has no such option
+
     def __init__(
         self,
         *,

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 from .answers.choices import as_letter
-from .answers.gold import Gold, gold_text
+from .gold import Gold, gold_text
 
 _NUMBER = re.compile(r"(?<![\w.^])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _LABELS = re.compile(

@@ -16,8 +16,8 @@ from ..text.quoting import Chat, request
 from ..text.reasoning import finished, without_reasoning
 from .answers.choices import as_letter, chosen_letter
 from .answers.finding import Found, final_answer
-from .answers.gold import Gold, gold_text
 from .faults import Fault, FaultCounter
+from .gold import Gold, gold_text
 from .judge import QUOTED, ask
 from .pooled import PooledReward
 
@@ -57,6 +57,8 @@ class MathReward(PooledReward):
             A `ChatEndpoint`, a `LocalChat`, or any function from conversations to replies. It is asked only about
             answers that the rules find and cannot show equal to the gold answer.
     """
+
+    _judge: Chat | None = None  # for a pickle that has no such option
 
     def __init__(
         self,

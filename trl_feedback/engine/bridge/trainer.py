@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -57,7 +57,7 @@ class TrlTrainer(GRPOTrainer):
     sharing: Sharing
     chat_template_kwargs: Options
     _start = Position()
-    _batch_environments: list[str | None] = []  # noqa: RUF012  (TRL sets it at the first batch)
+    _batch_environments = []  # noqa: RUF012  (TRL sets it at the first batch)
 
     # What the engine implements
 
@@ -130,7 +130,8 @@ class TrlTrainer(GRPOTrainer):
     def _score(self, model: nn.Module, ids: Tensor, mask: Tensor, width: int, packed: bool, **options: Any) -> Scores:
         is_asked = options.pop("compute_aux_loss", False)
         is_routed = is_asked or (self.aux_loss_enabled and torch.is_grad_enabled())
-        with head_tiles_for(ids.device), router_logits_of(self.model) if is_routed else nullcontext([]) as routed:
+        routers: AbstractContextManager[list[Tensor]] = router_logits_of(self.model) if is_routed else nullcontext([])
+        with head_tiles_for(ids.device), routers as routed:
             if packed:
                 with self.accelerator.autocast():
                     logps, entropies, rows = self.sharing.scores(model, ids, mask, width, options.get("sampling_mask"))

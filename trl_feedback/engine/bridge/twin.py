@@ -26,7 +26,8 @@ class Twin:
     model: PreTrainedModel
 
     def __init__(self, trainer: TrlTrainer) -> None:
-        self._policy, self._is_adapter = trainer.model, is_peft_model(trainer.model)
+        self._policy: Column = trainer.model
+        self._is_adapter = is_peft_model(trainer.model)
         with torch.random.fork_rng(devices=[]):
             if self._is_adapter:
                 self.model = self._runner = _with_second_adapter(trainer.model)

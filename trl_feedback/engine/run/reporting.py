@@ -34,7 +34,7 @@ def expected_cost(args: FeedbackConfig) -> str:
     caps = [name for name in ("max_turns", "num_retries", "expansion_budget") if hasattr(args, name)]
     return (
         f"Cost: each batch samples {size} to {most} attempts for each of {tasks} tasks, where GRPO samples {size}. "
-        f"The more that fail, the more it takes. To cap it, set {' or '.join(caps)}."
+        f"The more that fail, the more it takes. To cap it, use {', '.join(caps)}."
     )
 
 

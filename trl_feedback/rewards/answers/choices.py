@@ -3,7 +3,7 @@
 
 import re
 
-from .boxes import boxes_in
+from ...text.boxes import boxes_in
 from .finding import final_answer
 from .prose import announcements_in
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sympy import FiniteSet, Interval, Set
 
-from .boxes import boxes_in
+from ...text.boxes import boxes_in
 from .equality import EXACT, Tolerance, same_quantity, same_relation, same_value
 from .expressions import Unreadable, variable
 from .reading import read

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from .boxes import Box, boxes_in
+from ...text.boxes import Box, boxes_in
 from .prose import Announcement, announcements_in, last_expression
 
 _DELIMITERS = re.compile(r"\$|\\[()\[\],; ]|\\q?quad|\\text|[{}*]")

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Callable, Collection
 from functools import partial
 
+from ...text.boxes import closing_braces
 from . import units, words
-from .boxes import closing_braces
 
 Tokens = tuple[str, ...]  # numbers, single letters, commands and signs. A word of running text is `«word»`.
 _Rule = tuple[str, str | Callable[[re.Match[str]], str]]  # a pattern, and what replaces it

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 from transformers.integrations import is_deepspeed_zero3_enabled
+from trl import GRPOTrainer
 from trl.extras.profiling import profiling_context
 
 from ....backends.tokens import Generated, TokenPolicy
@@ -134,6 +135,11 @@ def generator_for(trainer: TrlTrainer, record: Record) -> TrlGenerator:
     return _Colocated(trainer, record) if trainer.vllm_mode == "colocate" else TrlGenerator(trainer)
 
 
+def is_trls_own(trainer: TrlTrainer) -> bool:
+    """Whether no subclass has put its own sampling in the place of TRL's."""
+    return getattr(trainer._generate_single_turn, "__func__", None) is GRPOTrainer._generate_single_turn
+
+
 def policy_for(trainer: TrlTrainer, generator: TrlGenerator) -> TokenPolicy:
     reader = ReplyReader(trainer._tokenizer, getattr(trainer.processing_class, "chat_template", None), trainer.tools)
     return TokenPolicy(generator, reader, trainer.ranks)
@@ -172,7 +178,8 @@ def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
 
     def render(prompt: Text) -> Ids:
         """Of several environments, the one with the longest list of tools decides what fits."""
-        return max((render_in(name, prompt) for name in trainer.environment_factories or [None]), key=len)
+        names = getattr(trainer, "_env_tools", [None])
+        return max((render_in(name, prompt) for name in names), key=len)
 
     return Prompts(render, TextTools(trainer._tokenizer), limit, bool(trainer._tokenizer.chat_template))
 
