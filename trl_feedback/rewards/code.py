@@ -106,8 +106,6 @@ class CodeReward(PooledReward):
             `"if_needed"`, only those of a task whose column `solution` fails apart from them and passes with them.
     """
 
-    _same_process: bool | Literal["if_needed"] = False  # for a pickle that has no such option
-
     def __init__(
         self,
         *,
@@ -132,6 +130,10 @@ class CodeReward(PooledReward):
         limits = Limits(timeout, total_timeout, memory_mb, output_mb, disk_mb)
         self._sandbox = Sandbox(limits, workers, allow_unisolated)
         self._pool, self._memory = self._sandbox.pool, _Memory()
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A pickle may be from before `same_process`."""
+        vars(self).update({"_same_process": False, "_has_warned": False, "_needs_one_process": {}} | state)
 
     def __call__(
         self,
