@@ -18,7 +18,8 @@ def runs(request, tiny, tmp_path_factory):
     if mode == "server":
         url = request.getfixturevalue("vllm_server")
         return folder, run_cases(backend, tiny, folder, [*VLLM, "vllm_cache"], VLLM_URL=url, NO_PROXY="127.0.0.1")
-    return folder, run_cases(backend, tiny, folder, [*VLLM, "vllm_cache"])
+    cases = [*VLLM, "vllm_cache"]  # in two launches, since each engine keeps its gigabyte of cache until the exit
+    return folder, run_cases(backend, tiny, folder, cases[:6]) | run_cases(backend, tiny, folder, cases[6:])
 
 
 @pytest.mark.parametrize("case", VLLM)
