@@ -33,6 +33,8 @@ class Twin:
                 self.model = self._runner = _with_second_adapter(trainer.model)
             else:
                 self.model, self._runner = _second_model(trainer)
+        if is_deepspeed_zero3_enabled():
+            claim_weights(self.model)
 
     def pairs(self) -> dict[str, tuple[nn.Parameter, nn.Parameter]]:
         """The policy's weight and the twin's, by the name of the former."""
@@ -71,7 +73,4 @@ def _second_model(trainer: TrlTrainer) -> tuple[PreTrainedModel, nn.Module]:
     add_fused_lm_head(model, trainer.temperature, trainer.args.cast_lm_head_to_fp32)
     if not trainer.is_deepspeed_enabled:
         return model, trainer.accelerator.prepare_model(model.requires_grad_(False), evaluation_mode=True)
-    engine = prepare_deepspeed(model, trainer.accelerator)
-    if is_deepspeed_zero3_enabled():
-        claim_weights(model)
-    return model, engine
+    return model, prepare_deepspeed(model, trainer.accelerator)
