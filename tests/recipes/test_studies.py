@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from recipes.studies import combinations, mulferl, murphy, noise, pretrained, run, tables, varl
+from recipes.studies import combinations, murphy, noise, pretrained, run, tables, varl
 from trl_feedback.distillation.lessons import Lessons
 from trl_feedback.varl.discriminator import Discriminator
 
@@ -44,18 +44,11 @@ def test_murphy_learns_to_use_feedback():
 
 
 def test_mulferl_learns_from_groups_that_all_fail():
-    class Short(mulferl.Cipher):
-        warm_start_steps, budget = 300, 50_000
-
-        def problems(self):
-            return [family for family in super().problems() if set(family[0]["prompt"]) <= set("aghi=")]
-
     def solved(study):
-        study.test_tasks = [task for task in study.test_tasks if "a" in task["prompt"]]
-        assert study.run(None)["Solved"] < 0.05
-        return study.run("MulFeRL")["Solved"] > 0.3
+        assert study.run(None)["Solved"] < 0.2
+        return study.run("MulFeRL")["Solved"] > 0.75
 
-    needs_the_method(solved, partial(with_options, max_turns=1), map(Short, range(3)))
+    needs_the_method(solved, partial(with_options, max_turns=1), map(combinations.Reading, range(3)))
 
 
 def test_varl_does_not_hack_where_rlvr_does():
