@@ -4,14 +4,17 @@ The MURPHY and MulFeRL runs vary with a CPU's rounding, so each may use up to th
 """
 
 import json
-from functools import partial
+from functools import cache, partial
 from unittest.mock import patch
 
 import pytest
 
 from recipes.studies import combinations, murphy, noise, pretrained, run, tables, varl
 from trl_feedback.distillation.lessons import Lessons
+from trl_feedback.retry.failures import RetryFailures
 from trl_feedback.varl.discriminator import Discriminator
+
+reading = cache(combinations.Reading)  # by seed, so that three tests share a warm start
 
 
 def with_options(study, **options):
@@ -48,7 +51,7 @@ def test_mulferl_learns_from_groups_that_all_fail():
         assert study.run(None)["Solved"] < 0.2
         return study.run("MulFeRL")["Solved"] > 0.75
 
-    needs_the_method(solved, partial(with_options, max_turns=1), map(combinations.Reading, range(3)))
+    needs_the_method(solved, partial(with_options, max_turns=1), map(reading, range(3)))
 
 
 def test_varl_does_not_hack_where_rlvr_does():
@@ -84,13 +87,21 @@ def test_the_correction_recovers_what_noise_costs_under_kl():
 
 
 def test_self_distillation_learns_from_what_its_teacher_reads():
-    class Short(combinations.Reading):
-        budget = 40_000
+    def solved(study):
+        with patch.object(study, "budget", 40_000):
+            return study.run("Self-distillation")["Solved"] > 0.35
 
-    def unread(study):
-        return patch.object(Lessons, "_addition", lambda *_: "")
+    needs_the_method(solved, lambda _: patch.object(Lessons, "_addition", lambda *_: ""), map(reading, range(3)))
 
-    needs_the_method(lambda study: study.run("Self-distillation")["Solved"] > 0.35, unread, map(Short, range(3)))
+
+def test_a_tree_learns_to_use_its_critic():
+    def repairs(study):
+        return study.run("MURPHY with a critic")[combinations.TWO_ROUNDS] > 0.8
+
+    def unheard(study):
+        return patch.object(RetryFailures, "_hear", lambda *_: None)
+
+    needs_the_method(repairs, unheard, map(reading, range(3)))
 
 
 def test_a_gain_within_its_interval_is_not_established():
