@@ -1,4 +1,4 @@
-# The run in docs/murphy.md: the demo's model and tasks, for about a quarter of an hour on one CPU core. All values are ours.
+# A longer run of the demo's model: about a quarter of an hour on one CPU core. All values are ours.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: tiny-python
 output_dir: outputs/murphy-135m
