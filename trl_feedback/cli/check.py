@@ -26,6 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    graders = logging.getLogger("trl_feedback.rewards")
+    level = graders.level
+    graders.setLevel(logging.ERROR)  # the report lists their faults
+    try:
+        return _check(args)
+    finally:
+        graders.setLevel(level)
+
+
+def _check(args: argparse.Namespace) -> int:
     from ..rewards import CodeReward, MathReward
     from ..rewards.code import BOUNDARY
     from ..rewards.kinds import explain, kind_of
@@ -35,7 +45,6 @@ def run(args: argparse.Namespace) -> int:
         warnings.simplefilter("always")
         tasks = load_tasks(args.dataset, args.split, config=args.config, limit=args.limit)
     left_out = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
-    logging.getLogger("trl_feedback.rewards").setLevel(logging.ERROR)  # they are listed below
     settings = {"timeout": args.timeout, "workers": args.workers, "max_consecutive_faults": sys.maxsize}
     print(f"Tasks: {len(tasks)}")
     kinds = list(map(kind_of, tasks))
