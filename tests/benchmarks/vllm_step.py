@@ -42,6 +42,7 @@ def measure(rig, rounds=3):
         ("An instant reward", part_marks, 0.97),
     ):
         trainer.reward_funcs[0], idle, growing = reward, {}, {}
+        seconds(True)  # a warm-up
         streamed, lockstep = in_turns(rounds, lambda: seconds(False), lambda: seconds(True))
         yield (
             f"{label}: {compared(streamed, lockstep, target)}. Before the update: {growing[False]:.1f} s against "
