@@ -5,11 +5,11 @@ import json
 
 import pytest
 
+from tests.programs import ADD, grade
 from trl_feedback.cli import main
 from trl_feedback.rewards import CodeReward
 
 from .test_cheating import CHEATS, STYLES
-from .test_code import ADD, grade
 
 POINT = "import dataclasses as d\n@d.dataclass(frozen=True)\nclass P:\n    x: int\nclass Q(P): pass\ndef f(): return "
 FRAME = """pd.DataFrame({'n': [1, 2], 'x': [0.5, None], 's': ['a', None], 'c': pd.Categorical(['u', 'v']),

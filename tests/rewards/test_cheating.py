@@ -2,7 +2,7 @@
 
 import pytest
 
-from .test_code import copies, grade
+from tests.programs import copies, grade
 
 STYLES = {
     "asserts": {

@@ -7,21 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.programs import ADD, TESTS, grade
 from trl_feedback import load_tasks
 from trl_feedback.rewards import CodeReward
-
-ADD = "def add(a, b):\n    return a + b\n"
-TESTS = ["assert add(1, 2) == 3", "assert add(2, 2) == 4", "assert add(5, 1) == 6", "assert add(3, 4) == 7"]
-
-
-def grade(reward, code, tests=TESTS, **columns):
-    columns = {name: [value] for name, value in columns.items()}
-    return reward(prompts=["task"], completions=[textwrap.dedent(code)], tests=[tests], **columns)[0]
-
-
-def copies(code, count):
-    """Programs that differ, so that each is run."""
-    return [f"{code}\n# {number}" for number in range(count)]
 
 
 def test_identical_programs_for_a_task_are_run_once(code_reward, monkeypatch):

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.rewards.test_code import ADD, copies, grade
+from tests.programs import ADD, copies, grade
 from trl_feedback.rewards import CodeReward
 from trl_feedback.sandbox import pool
 from trl_feedback.sandbox.client import IsolationError, Sandbox
