@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, ClassVar
 
+from transformers import PreTrainedModel
 from trl import GRPOConfig, GRPOTrainer
 
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer
 from trl_feedback.rewards import MathReward
+from trl_feedback.support.records import Column
 
 from .study import Remembering, Study, Task
 from .tables import WARM_START, Results, estimate, lead, percent, verdict
@@ -86,4 +88,44 @@ class Cipher(Study):
         failed = percent(results, WARM_START, "Groups that all fail")
         yield verdict("at least 80% of groups start all-failed", fmean(failed) >= 80, estimate(failed))
         yield from lead(results, "MulFeRL", "GRPO", 10)
+        yield from lead(results, "MulFeRL", "No FCO")
+
+
+TOLD = [{digit: f"{place} is {digit};" for digit in DIGITS} for place in ("first", "second", "third")]
+
+
+def dictate(answer: Sequence[str], **columns: Column) -> list[str]:
+    """A feedback provider that gives each place's digit."""
+    return list(map(_dictation, answer))
+
+
+def _dictation(digits: str) -> str:
+    return "".join(words[digit] for words, digit in zip(TOLD, digits, strict=True))
+
+
+class Dictation(Cipher):
+    """The warm start copies the digits from the feedback. So a retried group is all solved, and only FCO sees it.
+
+    Without feedback it guesses a tenth of its digits, since a reply that is certain has no gradient under any loss.
+    """
+
+    title = "FCO where every retry is solved"
+    rates: ClassVar[dict[str, float]] = {"MulFeRL": 1e-3, "No FCO": 1e-3}
+    pieces = (*Cipher.pieces, *(word for words in TOLD for word in words.values()))
+    budget = 80_000
+
+    def example(self, progress: float) -> tuple[str, str]:
+        prompt, digits = self.rng.choice(self.train_tasks)["prompt"], "".join(self.rng.choices(DIGITS, k=3))
+        if self.rng.random() < 0.5:
+            return f"{prompt}{OPEN}{_dictation(digits)}{CLOSE}", f"{ANSWER}{digits}}}"
+        pairs = zip(prompt, digits, strict=False)
+        believed = "".join(digit if self.rng.random() < 0.1 else self._belief[letter] for letter, digit in pairs)
+        return prompt, f"{OPEN}{CLOSE}{ANSWER}{believed}}}"
+
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
+        method, provider = (MulFeRLTrainer, MulFeRLConfig), {"feedback_provider": dictate}
+        return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **OPTIONS[arm])
+
+    @staticmethod
+    def findings(results: Results) -> Iterator[str]:
         yield from lead(results, "MulFeRL", "No FCO")

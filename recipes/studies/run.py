@@ -15,14 +15,19 @@ import transformers
 
 from . import tables
 from .combinations import HonestRepairs, NoisyTree, Reading
-from .mulferl import Cipher
+from .mulferl import Cipher, Dictation
 from .murphy import Picking
 from .noise import Largest
 from .study import Study
 from .varl import Countdown
 
 STUDIES: dict[str, type[Study]] = {"murphy": Picking, "mulferl": Cipher, "varl": Countdown, "noise": Largest}
-STUDIES |= {"critic_and_distillation": Reading, "noisy_tree": NoisyTree, "varl_retries": HonestRepairs}
+STUDIES |= {
+    "critic_and_distillation": Reading,
+    "noisy_tree": NoisyTree,
+    "varl_retries": HonestRepairs,
+    "fco": Dictation,
+}
 DEVELOPMENT_SEEDS, REPORTED_SEEDS = [0, 1, 2, 3], [201, 202, 203, 204, 205]
 
 
