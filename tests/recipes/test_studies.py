@@ -1,6 +1,6 @@
 """A short, seeded version of each study. Each must pass with its method on, and fail with it switched off.
 
-The MURPHY and MulFeRL runs vary with a CPU's rounding, so each may use up to three seeds.
+Most of these runs vary with a CPU's rounding, so each may use up to four seeds.
 """
 
 import json
@@ -29,18 +29,27 @@ def needs_the_method(passes, switched_off, studies):
         assert not passes(study), "it passes without the method"
 
 
-def test_murphy_learns_to_use_feedback():
-    class Short(murphy.Picking):
-        warm_start_steps, budget = 250, 16_000
+class FewPrograms:
+    warm_start_steps, budget = 250, 16_000
 
-        def problems(self):
-            """Few programs, since each is run in the sandbox, and none that the description gives away."""
-            return [
-                [murphy.task_for((first, second, 0), (True, True, False))] for first in range(4) for second in (0, 1)
-            ]
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.test_tasks = self.train_tasks * 10
+
+    def problems(self):
+        """Few programs, since each is run in the sandbox, and none that the description gives away."""
+        return [[murphy.task_for((first, second, 0), (True, True, False))] for first in range(4) for second in (0, 1)]
+
+
+def blind(study):
+    return patch.object(Discriminator, "score", lambda self, examples: [1.0] * len(examples))
+
+
+def test_murphy_learns_to_use_feedback():
+    class Short(FewPrograms, murphy.Picking):
+        pass
 
     def repairs(study):
-        study.test_tasks = study.train_tasks * 10
         return study.run("MaRS")["Solved in 3 rounds"] > max(study.run(None)["Solved in 3 rounds"] + 0.1, 0.45)
 
     needs_the_method(repairs, partial(with_options, max_turns=1), map(Short, range(3)))
@@ -66,10 +75,19 @@ def test_varl_does_not_hack_where_rlvr_does():
         ours = study.run("VARL")
         return ours["Hacks"] < 0.1 and ours["True accuracy"] > warm["True accuracy"] + 0.1
 
-    def blind(study):
-        return patch.object(Discriminator, "score", lambda self, examples: [1.0] * len(examples))
-
     needs_the_method(is_honest, blind, [study])
+
+
+def test_varls_retries_do_not_hack():
+    class Short(combinations.HonestRepairs):
+        warm_start_steps, budget = 400, 25_000
+
+    def is_honest(study):
+        study.test_tasks = study.test_tasks[:60]
+        warm, ours = study.run(None), study.run("VARL, MeRS")
+        return ours["Hacks"] < 0.1 and ours["Truly solved in 2 rounds"] > warm["Truly solved in 2 rounds"] + 0.1
+
+    needs_the_method(is_honest, blind, map(Short, range(3)))
 
 
 def test_the_correction_recovers_what_noise_costs_under_kl():
@@ -84,6 +102,22 @@ def test_the_correction_recovers_what_noise_costs_under_kl():
         return patch.object(study, "fit", lambda *args, tasks, **options: fit(*args, **options))
 
     needs_the_method(recovers, without_rates, [study])
+
+
+def test_the_correction_lets_a_tree_pull_away_from_its_reference():
+    """Both runs leave their advantages unscaled, so that only the rates differ."""
+
+    class Short(FewPrograms, combinations.NoisyTree):
+        budget = 48_000
+
+        def fit(self, *args, **options):
+            return super().fit(*args, **options | {"beta": 0.15})
+
+    def repairs(study):
+        return study.run("Noisy tree")["Solved in 3 rounds"] > 0.85
+
+    without_rates = partial(with_options, false_positive_rate=0.0, false_negative_rate=0.0)
+    needs_the_method(repairs, without_rates, map(Short, range(1, 5)))
 
 
 def test_self_distillation_learns_from_what_its_teacher_reads():

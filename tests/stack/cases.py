@@ -494,6 +494,13 @@ def with_long_prompts(setting):
     return result | {"hit_rates": result["server_hit_rates"] or logged}
 
 
+def with_more_prompt_than_a_step_takes(setting):
+    """TRL gives vLLM 4,096 tokens a step, and these first attempts share no block of the cache."""
+    dataset = kit.tasks(24).map(lambda row: {"prompt": f"{row['number']:02} " * 130})
+    options = {"max_turns": 1, "max_steps": 1, "num_generations": 2, "trainer": {"train_dataset": dataset}}
+    return with_vllm(setting, rows=48, **options)
+
+
 def server_cache_counts(url):
     text = requests.get(f"{url}/metrics", timeout=30).text
     counts = (re.search(rf"(?m)^vllm:prefix_cache_{name}_total\S* (\S+)", text) for name in ("hits", "queries"))
@@ -541,6 +548,7 @@ CASES = {
     **{f"{case}_on_device": partial(on_second_device, case=case) for case in ON_SECOND_DEVICE},
     "vllm_agent": partial(with_agent, use_vllm=True, vllm_max_model_length=2048, generation_kwargs={"max_tokens": 4}),
     "vllm_cache": with_long_prompts,
+    "vllm_crowded": with_more_prompt_than_a_step_takes,
     "vllm_sleep": partial(with_vllm, sleep=True),
     "vllm_policy_critic": lambda s: with_vllm(s, **mulferl(["F", "C"], CriticFeedback(), max_turns=2)),
     "vllm_interrupted": interrupted_in_vllm,

@@ -9,6 +9,7 @@ from transformers import AutoModelForSequenceClassification
 
 from tests import kit
 from tests.packing import families
+from trl_feedback.backends.engine import options_for_seeds
 
 from .launch import free_port, started
 
@@ -31,6 +32,7 @@ def vllm_server(tiny, tmp_path_factory):
     port, log = free_port(), tmp_path_factory.mktemp("server") / "server.log"
     command = ["vllm", "serve", tiny, "--host", "127.0.0.1", "--port", port, "--dtype", "float32", "--enforce-eager"]
     command += ["--max-model-len", 2048, "--logprobs-mode", "processed_logprobs"]
+    command += ["--no-enable-chunked-prefill"] if options_for_seeds() else []
     command += ["--weight-transfer-config", '{"backend": "nccl"}']
     command += ["--worker-extension-cls", "tests.stack.gloo_transport.ServerExtension"]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -51,6 +51,11 @@ def test_sleep_mode_pushes_weights_once_a_step_and_stale_weights_would_show(tiny
     assert stale["logs"][0][DIFFERENCE] < ROUNDING < 1 < stale["logs"][2][DIFFERENCE]
 
 
+def test_seeded_requests_may_exceed_what_vllm_prefills_in_one_step(tiny, tmp_path):
+    (rank,) = run_cases("one", tiny, tmp_path, ["vllm_crowded"])["vllm_crowded"]
+    assert rank["logs"][0]["sampling/streamed"] and rank["logs"][0][DIFFERENCE] < ROUNDING
+
+
 def test_a_retry_finds_its_parents_context_in_the_prefix_cache(runs):
     """Each task has one retry, so a hit in the second turn can only come from the first."""
     _, results = runs

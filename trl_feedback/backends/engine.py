@@ -5,18 +5,34 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from importlib.util import find_spec
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
+from packaging.version import Version
 
 from ..rollouts.tree import Ids
+from ..support.records import Options
 
 if TYPE_CHECKING:
     from vllm import LLM, RequestOutput, SamplingParams
     from vllm.lora.request import LoRARequest
 
 _NUMBERS = count()
+
+
+def options_for_seeds() -> Options:
+    """What `LLM` needs to take requests that have seeds of their own.
+
+    Before 0.35, vLLM on a CPU dies when it prefills such a request in several parts.
+    """
+    if find_spec("vllm") is None or Version(version("vllm")).release >= (0, 35):
+        return {}
+    from vllm.platforms import current_platform
+
+    return {"enable_chunked_prefill": False, "max_num_batched_tokens": None} if current_platform.is_cpu() else {}
 
 
 class _Request(NamedTuple):

@@ -16,7 +16,7 @@ from ..retry.streaming import Stream
 from ..rollouts.tree import Group, Sample
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
-from .engine import RunningEngine
+from .engine import RunningEngine, options_for_seeds
 from .loading import Loading, adapter_config, load_tokenizer
 from .sampling import Backend, Sampling, seed_of
 from .tokens import Generated, TokenPolicy
@@ -31,7 +31,7 @@ class VLLMGenerator:
         from vllm.lora.request import LoRARequest
 
         self._stops, self._sampling, self._adapter = stops, sampling, None
-        options: Loading = {"model": model, "generation_config": "vllm"}
+        options: Loading = {"model": model, "generation_config": "vllm", **options_for_seeds()}
         if adapter := adapter_config(model):
             rank = max([adapter["r"], *(adapter.get("rank_pattern") or {}).values(), 8])
             lora = {"enable_lora": True, "max_lora_rank": 2 ** (rank - 1).bit_length()}

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 
 from torch import nn
 from transformers import PreTrainedModel
+from trl.generation import vllm_generation
 from trl.trainer import grpo_trainer
 
+from ...backends.engine import options_for_seeds
 from ...backends.loading import unsharded
 from ..config import FeedbackConfig
 from .patching import swapped
@@ -41,13 +43,21 @@ def constructing(args: FeedbackConfig) -> Iterator[None]:
         if args.vllm_mode != "colocate":
             return build(model, **options)
         # vLLM's Transformers backend builds its copy with `from_config`, which ZeRO-3 would shard.
-        with unsharded(), _keeping_classes_usable(model):
+        with unsharded(), _keeping_classes_usable(model), _taking_seeds():
             options["max_num_seqs"] = seats(args)
             return build(model, **options)
 
     beta = args.beta or float(args._needs_reference())  # TRL builds a reference policy only for a KL term
     with swapped(grpo_trainer, VLLMGeneration=start), swapped(args, beta=beta):
         yield
+
+
+def _taking_seeds() -> AbstractContextManager[None]:
+    needed = options_for_seeds()
+    if not needed:
+        return nullcontext()
+    build = vllm_generation.LLM
+    return swapped(vllm_generation, LLM=lambda **options: build(**options | needed))
 
 
 @contextmanager
