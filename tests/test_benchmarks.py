@@ -8,7 +8,8 @@ from trl import GRPOTrainer
 
 from tests import kit
 from tests.benchmarks import memory, one_turn, tree_step, update
-from tests.benchmarks.rig import QWEN3_1_7B, Rig, compared, in_turns
+from tests.benchmarks.rig import QWEN3_1_7B, Rig
+from tests.benchmarks.timing import compared, in_turns
 from tests.second_device import accelerator
 
 

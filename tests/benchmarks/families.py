@@ -6,7 +6,8 @@ from functools import partial
 from tests import kit
 from tests.packing import families
 
-from .rig import compared, in_turns, main
+from .rig import main
+from .timing import compared, in_turns
 from .update import Ours
 
 SIZES = {"hidden_size": 256, "intermediate_size": 768, "num_attention_heads": 8, "num_key_value_heads": 2}

@@ -6,7 +6,8 @@ from trl import GRPOConfig, GRPOTrainer
 
 from tests import kit
 
-from .rig import Step, compared, exactly, in_turns, main, part_marks, with_shape
+from .rig import Step, exactly, main, part_marks, with_shape
+from .timing import compared, in_turns
 
 
 def seconds(trainer, length):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import operator
 import os
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 from human_eval.data import HUMAN_EVAL, read_problems
@@ -17,13 +19,15 @@ from human_eval.execution import check_correctness
 from trl_feedback.rewards import CodeReward
 from trl_feedback.rewards.programs import suites
 
+from .timing import in_turns
+
 WORKERS = len(os.sched_getaffinity(0))
 
 
-def timed(run, count):
+def timed(run):
     started = time.perf_counter()
     assert all(run()), "a reference solution failed"
-    return count / (time.perf_counter() - started)
+    return time.perf_counter() - started
 
 
 def columns_of_humaneval():
@@ -45,19 +49,30 @@ def main():
                 r["passed"] for r in threads.map(lambda p: check_correctness(p, p["canonical_solution"], 3.0), problems)
             ]
 
-    def ours():
-        suites._read_source.cache_clear()
+    def solutions(reward):
         return reward(completions=[problem["canonical_solution"] for problem in problems], **columns)
 
+    def ours():
+        suites._read_source.cache_clear()
+        return solutions(reward)
+
+    def trivial():
+        programs = [f"def f(): return {number} >= 0" for number in range(len(problems))]
+        return reward(completions=programs, tests=[["assert f()"]] * len(programs))
+
+    arms = {
+        "CodeReward (target 3.5x)": ours,
+        "With the tests already parsed": partial(solutions, reward),
+        "A one-line program with one test": trivial,
+        "Tests already parsed, and same_process=True": partial(solutions, CodeReward(same_process=True)),
+    }
     ours()
-    rates = [(timed(theirs, len(problems)), timed(ours, len(problems))) for _ in range(5)]
+    theirs_seconds, *seconds = in_turns(5, *(partial(timed, arm) for arm in (theirs, *arms.values())))
     print(f"Workers: {WORKERS}. Isolation: {'; '.join(reward._sandbox.isolation()[0])}")
-    print(
-        "Programs per second: human-eval {:.0f}, CodeReward {:.0f}".format(
-            *map(statistics.median, zip(*rates, strict=True))
-        )
-    )
-    print(f"Ratio, median of 5: {statistics.median(b / a for a, b in rates):.2f}x (target 3.5x)")
+    print(f"human-eval: {len(problems) / statistics.median(theirs_seconds):.0f} programs per second")
+    for name, own in zip(arms, seconds, strict=True):
+        ratio = statistics.median(map(operator.truediv, theirs_seconds, own))
+        print(f"{name}: {len(problems) / statistics.median(own):.0f} per second, {ratio:.2f}x")
 
     numbers = itertools.count()
     for done in range(2_000, 20_001, 2_000):

@@ -11,7 +11,8 @@ from tests import kit
 from trl_feedback.engine.update.batches import collate
 from trl_feedback.rollouts.tree import attempts_of
 
-from .rig import Step, clock, compared, fastest, in_turns, main, part_marks, random_ids, with_shape
+from .rig import Step, clock, fastest, main, part_marks, random_ids, with_shape
+from .timing import compared, in_turns
 
 
 class Ours:

@@ -1,55 +1,72 @@
 """A two-turn step with colocated vLLM, streamed and in lockstep. It needs the environment of `make test-stack`."""
 
 import os
+from collections import defaultdict
+from functools import partial
 from itertools import count
+from statistics import median
 
 from tests.stack.launch import ENVIRONMENT
 from trl_feedback import Verdict, load_tasks
 from trl_feedback.rewards import CodeReward
 
-from .rig import Step, compared, in_turns, main, part_marks
+from .rig import Step, clock, main, part_marks
+from .timing import compared, in_turns
 
 HANGS = "import time\ntime.sleep(1000)"
 
 
-def with_timeouts(reward, every):
-    """Every so many programs, one waits until the time limit. None counts as solved, so trees are of one size."""
-    grade, programs = reward._grade, count(1)
+def with_timeouts(reward):
+    """One of the 8 first attempts and one of the 16 retries wait until the time limit. None counts as solved."""
+    grade, programs = reward._grade, count()
 
     def hanging(job):
-        verdict = grade(job._replace(code=HANGS) if next(programs) % every == 0 else job)
+        verdict = grade(job._replace(code=HANGS) if next(programs) in (0, 12) else job)
         return Verdict(float(verdict) / 2, "Wrong.")
 
     reward._grade = hanging
     return reward
 
 
-def measure(rig, rounds=3):
+class Stopwatch:
+    """The seconds that a module's calls have taken."""
+
+    def __init__(self, module):
+        self.seconds = 0.0
+        module.register_forward_pre_hook(lambda *_: self._add(-clock()))
+        module.register_forward_hook(lambda *_: self._add(clock()))
+
+    def _add(self, seconds):
+        self.seconds += seconds
+
+
+def measure(rig, rounds=4):
     options = {"use_vllm": True, "vllm_max_model_length": 1024, "max_completion_length": 32, "num_generations": 4}
     options |= {"num_retries": 2, "optim": "sgd", "vllm_importance_sampling_correction": False}
     options |= {"generation_kwargs": {"ignore_eos": True}, "skip_zero_advantage": False}  # equal work in both arms
-    trainer = rig.trainer(CodeReward(workers=8), load_tasks("tiny-python").select(range(2)), **options)
+    trainer = rig.trainer(part_marks, load_tasks("tiny-python").select(range(2)), **options)
+    drawing = Stopwatch(trainer.vllm_generation.llm.llm_engine.model_executor.driver_worker.model_runner.sampler)
 
-    def seconds(lockstep):
-        trainer.args.lockstep = lockstep
+    def seconds(new_reward, lockstep):
+        trainer.args.lockstep, drawing.seconds = lockstep, 0.0
+        trainer.reward_funcs[0] = new_reward()  # a used one would remember the verdicts of this step
         step = Step(trainer, keep_gradient=False)
-        idle[lockstep], growing[lockstep] = (
-            step.metrics["seconds/sampler_idle_share"],
-            step.seconds - step.update_seconds,
-        )
+        parts["Seconds before the update"][lockstep].append(step.seconds - step.update_seconds)
+        parts["Of those, drawing tokens from the logits"][lockstep].append(drawing.seconds)
+        parts["The sampler's idle share"][lockstep].append(step.metrics["seconds/sampler_idle_share"])
         return step.seconds
 
-    for label, reward, target in (
-        ("10% of programs time out", with_timeouts(trainer.reward_funcs[0], 10), 1.3),
-        ("An instant reward", part_marks, 0.97),
+    parts = defaultdict(lambda: ([], []))
+    for label, new_reward, target in (
+        ("A program times out in each turn", lambda: with_timeouts(CodeReward(workers=3)), 1.3),
+        ("An instant reward", lambda: part_marks, 0.97),
     ):
-        trainer.reward_funcs[0], idle, growing = reward, {}, {}
-        seconds(True)  # a warm-up
-        streamed, lockstep = in_turns(rounds, lambda: seconds(False), lambda: seconds(True))
-        yield (
-            f"{label}: {compared(streamed, lockstep, target)}. Before the update: {growing[False]:.1f} s against "
-            f"{growing[True]:.1f} s. The sampler is idle for {idle[False]:.0%} of the step, against {idle[True]:.0%}."
-        )
+        seconds(new_reward, True)  # a warm-up
+        parts.clear()
+        streamed, lockstep = in_turns(rounds, partial(seconds, new_reward, False), partial(seconds, new_reward, True))
+        yield f"{label}: {compared(streamed, lockstep, target)}"
+        for part, (ours, theirs) in parts.items():
+            yield f"    {part}: {median(ours):.2f} against {median(theirs):.2f}"
 
 
 if __name__ == "__main__":
