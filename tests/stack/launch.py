@@ -24,6 +24,7 @@ ENVIRONMENT = {
     "MASTER_ADDR": "127.0.0.1",
     "OMP_NUM_THREADS": "1",
     "TORCH_COMPILE_DISABLE": "1",
+    "TORCHDYNAMO_DISABLE": "1",  # without it, the compiled sampler of vLLM 0.35 raises
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_HOST_IP": "127.0.0.1",
