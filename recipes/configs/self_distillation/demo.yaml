@@ -11,7 +11,7 @@ temperature: 0.7
 test_timeout: 2
 
 per_device_train_batch_size: 16
-max_steps: 4
+max_steps: 3
 learning_rate: 1.0e-5
 activation_checkpointing: false
 
