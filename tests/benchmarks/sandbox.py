@@ -41,7 +41,7 @@ def columns_of_humaneval():
 
 def main():
     problems, columns = list(read_problems().values()), columns_of_humaneval()
-    reward = CodeReward(workers=WORKERS)
+    reward, unguarded = CodeReward(workers=WORKERS), CodeReward(workers=WORKERS, same_process=True)
 
     def theirs():
         with ThreadPoolExecutor(WORKERS) as threads:
@@ -64,7 +64,7 @@ def main():
         "CodeReward (target 3.5x)": ours,
         "With the tests already parsed": partial(solutions, reward),
         "A one-line program with one test": trivial,
-        "Tests already parsed, and same_process=True": partial(solutions, CodeReward(same_process=True)),
+        "Tests already parsed, and same_process=True": partial(solutions, unguarded),
     }
     ours()
     theirs_seconds, *seconds = in_turns(5, *(partial(timed, arm) for arm in (theirs, *arms.values())))
@@ -74,6 +74,7 @@ def main():
         ratio = statistics.median(map(operator.truediv, theirs_seconds, own))
         print(f"{name}: {len(problems) / statistics.median(own):.0f} per second, {ratio:.2f}x")
 
+    unguarded.close()
     numbers = itertools.count()
     for done in range(2_000, 20_001, 2_000):
         programs = [f"def f(): return {next(numbers)} >= 0" for _ in range(2_000)]
