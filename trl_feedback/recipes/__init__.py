@@ -1,6 +1,5 @@
 """A whole training run from a YAML file and flags. `trl-feedback train` and the scripts in `recipes/` call this."""
 
-import atexit
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,5 +27,3 @@ def main(method: str, demo: Path) -> None:
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
     run.train()
-    # The threads of the process group could abort the exit. Until then, another recipe in this process may need it.
-    atexit.register(run.trainer.accelerator.end_training)

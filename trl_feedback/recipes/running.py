@@ -1,5 +1,6 @@
 """Trains with a short line for each step, saves the model, and says how it went."""
 
+import atexit
 import os
 import shlex
 import shutil
@@ -8,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from tqdm.auto import tqdm
 from transformers import (
     PrinterCallback,
@@ -41,6 +43,9 @@ class Run:
         trainer.create_model_card(model_name=Path(folder).name)
         if trainer.is_world_process_zero():
             self._summarise()
+        if torch.distributed.is_initialized():
+            # The group's threads could abort the exit. Until then, another recipe in this process may need it.
+            atexit.register(trainer.accelerator.end_training)
 
     def _summarise(self) -> None:
         folder = self.trainer.args.folder
