@@ -18,6 +18,9 @@ class Link:
     def broadcast(self, tensor, src):
         self._gloo.broadcast(tensor, src).wait()
 
+    def destroy(self):
+        self._gloo.shutdown()
+
 
 def use_in_trainer():
     from trl.generation import vllm_client

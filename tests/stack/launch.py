@@ -1,5 +1,6 @@
 """Starts distributed runs on loopback, each with a time limit."""
 
+import atexit
 import os
 import signal
 import socket
@@ -66,6 +67,25 @@ def finish(process, log, timeout=700, succeeds=True):
     output = Path(log).read_text(errors="replace")
     assert status != "a hang" and (status == 0) == succeeds, f"The run ended with {status}:\n{output[-8000:]}"
     return output
+
+
+@contextmanager
+def no_teardown_after_success():
+    """For a rank's main. It still joins its threads and runs its exit handlers, but the interpreter is not torn down.
+
+    gloo's threads outlive the groups that DeepSpeed and vLLM hold, and such a thread can abort the teardown: see
+    pytorch/pytorch#38228.
+    """
+
+    def leave():
+        if has_succeeded:
+            sys.stdout.flush()
+            os._exit(0)
+
+    has_succeeded = False
+    atexit.register(leave)
+    yield
+    has_succeeded = True
 
 
 def launcher(backend):

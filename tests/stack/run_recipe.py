@@ -11,6 +11,7 @@ from torch import nn
 from transformers import Trainer, training_args
 from trl.trainer import grpo_trainer
 
+from .launch import no_teardown_after_success
 from .setting import skip_shared_memory_build
 
 REPORT = "set_up.json"
@@ -55,4 +56,5 @@ def main(arguments):
 if __name__ == "__main__":
     skip_shared_memory_build()
     training_args.is_torch_bf16_gpu_available = lambda: True  # DeepSpeed runs in bfloat16 on a CPU too
-    main(sys.argv[1:])
+    with no_teardown_after_success():
+        main(sys.argv[1:])

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from .cases import CASES
+from .launch import no_teardown_after_success
 from .setting import Setting, skip_shared_memory_build
 
 
@@ -18,9 +19,10 @@ def main(backend, model, folder, *names):
         setting = Setting(backend, model, Path(folder, name))
         result = CASES[name](setting)
         torch.save(result, Path(folder, f"{name}.rank{setting.rank}.pt"))
-    if torch.distributed.is_initialized():  # or gloo's threads may abort the interpreter as it exits
+    if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with no_teardown_after_success():
+        main(*sys.argv[1:])
