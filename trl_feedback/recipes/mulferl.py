@@ -13,7 +13,7 @@ from ..rollouts.tree import Text
 from .critics import CriticArguments, critic_for
 from .inputs import add_weights, grader_for, own_rewards, trainer_arguments
 from .running import Run
-from .summary import retry_shares
+from .summary import print_a_repair, retry_shares
 
 Config = MulFeRLConfig
 _FORMAT_WEIGHT = 0.1
@@ -41,7 +41,7 @@ def build(script: Arguments, args: MulFeRLConfig, model: ModelConfig) -> Run:
         rewards.append(slot.format_reward)
     trainer = MulFeRLTrainer(reward_funcs=rewards, feedback_provider=provider, **arguments)
     shown = ("solved_within", "feedback/requested", "feedback/leaked", "rescue_rate", "fco/loss")
-    return Run(trainer, shown, retry_shares(args.max_turns) | {"rescue_rate": "Failed groups rescued"}, retries=True)
+    return Run(trainer, shown, retry_shares(args.max_turns) | {"rescue_rate": "Failed groups rescued"}, print_a_repair)
 
 
 def _as_chat(prompt: Text) -> Text:

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from transformers import (
 
 from ..engine.trainer import FeedbackTrainer
 from ..support.records import Column
-from .summary import print_a_repair, print_shares
+from .summary import print_shares
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Run:
     trainer: FeedbackTrainer
     shown: Sequence[str]  # the starts of the names of the metrics to print
     shares: Mapping[str, str]  # the metrics of the closing summary, with their labels
-    retries: bool = False
+    print_example: Callable[[FeedbackTrainer], None] | None = None  # from the rollout log
 
     def train(self) -> None:
         trainer, folder = self.trainer, self.trainer.args.folder
@@ -49,8 +49,8 @@ class Run:
 
     def _summarise(self) -> None:
         folder = self.trainer.args.folder
-        if self.retries:
-            print_a_repair(self.trainer)
+        if self.print_example and self.trainer.args.max_logged_trees != 0:
+            self.print_example(self.trainer)
         print_shares(self.trainer, self.shares)
         command = Path(sys.executable).with_name("trl-feedback")
         name = "trl-feedback" if shutil.which("trl-feedback") or not command.exists() else os.path.relpath(command)

@@ -1,6 +1,8 @@
 """What a finished run tells its user, in plain words."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from operator import itemgetter
 
 from ..engine.trainer import FeedbackTrainer
 from ..rollouts.log import read_rollouts
@@ -21,8 +23,6 @@ def retry_shares(turns: int) -> dict[str, str]:
 
 def print_a_repair(trainer: FeedbackTrainer) -> None:
     """The shortest one in the log."""
-    if trainer.args.max_logged_trees == 0:
-        return
     columns = ["step", "id", "parent", "solved", "task", "completion", "feedback"]
     rows = {(row["step"], row["id"]): row for row in read_rollouts(trainer.args.folder).select_columns(columns)}
     repairs = []
@@ -38,6 +38,28 @@ def print_a_repair(trainer: FeedbackTrainer) -> None:
     _show("Failed attempt", failure["completion"])
     _show("Feedback", failure["feedback"])
     _show("Repair", repair["completion"])
+
+
+def print_a_contrast(trainer: FeedbackTrainer) -> None:
+    """Two solved attempts at one task that were paid differently: the widest gap of the last step that has one."""
+    columns = ["step", "group", "solved", "task", "completion", "credit"]
+    groups = defaultdict(list)
+    for row in read_rollouts(trainer.args.folder).select_columns(columns):
+        if row["solved"] and row["credit"] is not None:
+            groups[row["step"], row["group"]].append(row)
+    contrasts = []
+    for (step, _), rows in groups.items():
+        rows.sort(key=itemgetter("credit"))
+        if (gap := rows[-1]["credit"] - rows[0]["credit"]) > 0:
+            contrasts.append((step, gap, rows[-1], rows[0]))
+    if not contrasts:
+        print("\nNo logged task has two solved attempts that were paid differently.")
+        return
+    step, _, better, worse = max(contrasts, key=itemgetter(0, 1))
+    print(f"\nTwo solved attempts at one task, from step {step}")
+    _show("Task", better["task"])
+    _show(f"More like the demonstrations, paid {better['credit']:.2f}", better["completion"])
+    _show(f"Less like them, paid {worse['credit']:.2f}", worse["completion"])
 
 
 def _show(title: str, text: str) -> None:

@@ -15,7 +15,7 @@ from ..varl.trainer import VARLTrainer
 from .inputs import add_weights, grader_for, kinds_of, own_rewards, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
-from .summary import retry_shares
+from .summary import print_a_contrast, print_a_repair, retry_shares
 
 Config = VARLConfig
 _SHOWN = ("pass_rate", "discriminator/accuracy", "discriminator/loss", "features/distance", "countdown/")
@@ -45,7 +45,8 @@ def build(script: Arguments, args: VARLConfig, model: ModelConfig) -> Run:
     if script.raw_text:
         parts["feature_map"] = raw_text
     trainer = VARLTrainer(discriminator=script.discriminator, **parts, **arguments)
-    return Run(trainer, (*_SHOWN, *_MEASURES), retry_shares(args.max_turns) | _SCORES, retries=args.max_turns > 1)
+    print_example = print_a_repair if args.max_turns > 1 else print_a_contrast
+    return Run(trainer, (*_SHOWN, *_MEASURES), retry_shares(args.max_turns) | _SCORES, print_example)
 
 
 def _domain(script: Arguments, arguments: Options) -> Options:

@@ -5,6 +5,7 @@ dataset_name: tiny-bugs
 output_dir: outputs/varl
 
 discriminator_warmup_steps: 2
+discriminator_learning_rate: 1.0e-4
 discriminator_batch_size: 8
 discriminator_max_length: 96
 
@@ -14,7 +15,7 @@ temperature: 0.8
 test_timeout: 2
 
 per_device_train_batch_size: 20
-max_steps: 6
+max_steps: 8
 learning_rate: 1.0e-5
 activation_checkpointing: false
 
