@@ -3,9 +3,11 @@
 import math
 import zlib
 from collections import defaultdict
+from importlib.metadata import version
 
 import torch
 from datasets import Dataset
+from packaging.version import Version
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 
@@ -193,3 +195,7 @@ def standardised(values):
 
 def last_log(trainer):
     return next(entry for entry in reversed(trainer.state.log_history) if "reward" in entry)
+
+
+def transformers_is_before(release):
+    return Version(version("transformers")) < Version(release)

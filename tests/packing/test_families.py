@@ -19,6 +19,8 @@ from trl_feedback.packing.trie import Trie
 
 from . import families
 
+HYBRIDS = ("qwen3_5_text", "qwen3_5", "qwen3_next", "olmo_hybrid", "lfm2")
+UNSHARED = HYBRIDS if kit.transformers_is_before("5.25") else ()
 ROUTER = 0.5  # large enough to be a good part of the gradient
 
 
@@ -52,7 +54,8 @@ def test_the_gradient_is_that_of_plain_transformers(tmp_path, name, lora):
     plain, trainer = copy.deepcopy(model), trainer_for(model, tmp_path, activation_checkpointing=lora)
     (gradient,) = kit.train(trainer)
     coefficient = trainer.router_aux_loss_coef * trainer.aux_loss_enabled
-    assert trainer.sharing.packed and bool(coefficient) == (name in ("gpt_oss", "qwen3_moe", "mixtral", "qwen3_next"))
+    assert trainer.sharing.packed == (name not in UNSHARED)
+    assert bool(coefficient) == (name in ("gpt_oss", "qwen3_moe", "mixtral", "qwen3_next"))
     assert kit.relative_error(gradient, plain_gradient(plain, read_rollouts(tmp_path), coefficient)) < 1e-5
 
 
@@ -79,6 +82,8 @@ def test_the_routers_loss_does_not_depend_on_packing_or_passes(tmp_path, options
 
 @pytest.mark.parametrize("name", ["olmo3", "gemma2", "gpt_oss", "qwen3_moe", "qwen3_5", "gemma4"])
 def test_a_default_tree_puts_far_fewer_tokens_through_the_model(tmp_path, name):
+    if name in UNSHARED:
+        pytest.skip("this version of transformers gives a hybrid's convolution no way to take a prefix tree")
     model, counts = families.build(name), []
     dataset = kit.tasks(1).map(lambda _: {"prompt": [{"role": "user", "content": "Say something. " * 10}]})
     options = {"num_generations": 8, "num_retries": None, "max_tokens_per_pass": None, "max_completion_length": 40}

@@ -223,7 +223,8 @@ def with_architecture(setting, architecture, **options):
     # One process trains on plain rows, so the comparison is also one of packed with plain.
     trainer.sharing.decided = setting.backend == "one"
     result = setting.train(fix_samples(trainer))
-    assert trainer.sharing.packed == (setting.backend != "one")
+    can_share = not (architecture == "qwen3_5_text" and kit.transformers_is_before("5.25"))
+    assert trainer.sharing.packed == (can_share and setting.backend != "one")
     return result
 
 

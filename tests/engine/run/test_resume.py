@@ -107,6 +107,10 @@ def test_a_stream_resumes_in_any_pass(tiny, tmp_path, tasks, accumulation):
         return kit.murphy(tiny, tmp_path, dataset=stream, max_steps=8, **STEPS | options)
 
     whole = build()
+    if accumulation > 1 and kit.transformers_is_before("5.27"):
+        with pytest.raises(RuntimeError, match="ended in the middle of a step"):
+            whole.train()
+        return
     whole.train()
     log = read_rollouts(tmp_path).to_list()
     assert whole.state.epoch > 2

@@ -107,6 +107,12 @@ class TrlTrainer(GRPOTrainer):
             self._generation = self._generate_and_score_completions(generation_batch)["generation"]
         if self._generation is not None and not self._planned:
             left_in_step = self.current_gradient_accumulation_steps - self._batches_into_step
+            if left_in_step <= 0:
+                raise RuntimeError(
+                    "The streamed dataset ended in the middle of a step, and this version of transformers would add "
+                    "that step's gradient to the next. Upgrade transformers to 5.27.1, or make steps_per_generation "
+                    "a multiple of gradient_accumulation_steps."
+                )
             self._planned.extend(self._generation.plan(self._step % size, left_in_step))
         self._batches_into_step = 0 if self.accelerator.sync_gradients else self._batches_into_step + 1
         return {"work": self._planned.popleft()}
