@@ -14,8 +14,9 @@ from trl_feedback.tasks import contest_sets
 
 
 def solved(tasks, programs):
+    """References get time to spare: one case of MBPP's task 123 takes about the default limit, by the host."""
     columns = tasks.to_dict()
-    with CodeReward(timeout=6 if programs == "solution" else 1) as reward:
+    with CodeReward(timeout=100 if programs == "solution" else 1) as reward:
         completions = columns[programs] if isinstance(programs, str) else programs
         verdicts = reward(prompts=columns.pop("prompt"), completions=completions, **columns)
     assert None not in verdicts
