@@ -23,6 +23,8 @@ TEXT_ONLY = {
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 NAMES = (*TEXT_ONLY, "gemma4_text", "gemma4", "gemma3", "qwen3_5")
+HYBRIDS = ("qwen3_5_text", "qwen3_5", "qwen3_next", "olmo_hybrid", "lfm2")
+UNSHARED = HYBRIDS if kit.transformers_is_before("5.25") else ()
 _VISION = {"hidden_size": 16, "intermediate_size": 16}
 _WRAPPED = {
     "gemma3": ("gemma3_text", {"num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 32, "patch_size": 2}),

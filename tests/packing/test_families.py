@@ -19,8 +19,6 @@ from trl_feedback.packing.trie import Trie
 
 from . import families
 
-HYBRIDS = ("qwen3_5_text", "qwen3_5", "qwen3_next", "olmo_hybrid", "lfm2")
-UNSHARED = HYBRIDS if kit.transformers_is_before("5.25") else ()
 ROUTER = 0.5  # large enough to be a good part of the gradient
 
 
@@ -54,7 +52,7 @@ def test_the_gradient_is_that_of_plain_transformers(tmp_path, name, lora):
     plain, trainer = copy.deepcopy(model), trainer_for(model, tmp_path, activation_checkpointing=lora)
     (gradient,) = kit.train(trainer)
     coefficient = trainer.router_aux_loss_coef * trainer.aux_loss_enabled
-    assert trainer.sharing.packed == (name not in UNSHARED)
+    assert trainer.sharing.packed == (name not in families.UNSHARED)
     assert bool(coefficient) == (name in ("gpt_oss", "qwen3_moe", "mixtral", "qwen3_next"))
     assert kit.relative_error(gradient, plain_gradient(plain, read_rollouts(tmp_path), coefficient)) < 1e-5
 
@@ -82,7 +80,7 @@ def test_the_routers_loss_does_not_depend_on_packing_or_passes(tmp_path, options
 
 @pytest.mark.parametrize("name", ["olmo3", "gemma2", "gpt_oss", "qwen3_moe", "qwen3_5", "gemma4"])
 def test_a_default_tree_puts_far_fewer_tokens_through_the_model(tmp_path, name):
-    if name in UNSHARED:
+    if name in families.UNSHARED:
         pytest.skip("this version of transformers gives a hybrid's convolution no way to take a prefix tree")
     model, counts = families.build(name), []
     dataset = kit.tasks(1).map(lambda _: {"prompt": [{"role": "user", "content": "Say something. " * 10}]})

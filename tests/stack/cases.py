@@ -16,6 +16,7 @@ from transformers import AutoModelForSequenceClassification
 from tests import kit
 from tests.engine.bridge.test_episodes import Counter as Environment
 from tests.mulferl.common import by_plan, counting_pairs, planned
+from tests.packing.families import UNSHARED
 from tests.second_device import second_device
 from tests.streams import streaming
 from trl_feedback import (
@@ -223,8 +224,7 @@ def with_architecture(setting, architecture, **options):
     # One process trains on plain rows, so the comparison is also one of packed with plain.
     trainer.sharing.decided = setting.backend == "one"
     result = setting.train(fix_samples(trainer))
-    can_share = not (architecture == "qwen3_5_text" and kit.transformers_is_before("5.25"))
-    assert trainer.sharing.packed == (can_share and setting.backend != "one")
+    assert trainer.sharing.packed == (architecture not in UNSHARED and setting.backend != "one")
     return result
 
 

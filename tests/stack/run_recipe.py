@@ -1,5 +1,6 @@
 """Runs recipes unchanged, and reports how each was set up: `run_recipe.py SCRIPT FLAG... [then SCRIPT FLAG...]`."""
 
+import atexit
 import gc
 import itertools
 import json
@@ -7,7 +8,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from torch import nn
+from torch import distributed, nn
 from transformers import Trainer, training_args
 from trl.trainer import grpo_trainer
 
@@ -57,4 +58,5 @@ if __name__ == "__main__":
     skip_shared_memory_build()
     training_args.is_torch_bf16_gpu_available = lambda: True  # DeepSpeed runs in bfloat16 on a CPU too
     with no_teardown_after_success():
+        atexit.register(lambda: print(f"Process group left open: {distributed.is_initialized()}"))
         main(sys.argv[1:])

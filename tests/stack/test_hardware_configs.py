@@ -39,7 +39,7 @@ def test_a_step(tiny, tmp_path, name):
             for log, n in machines.items()
         }
         for log, process in runs.items():
-            finish(process, log)
+            assert "Process group left open: False" in finish(process, log)
     report = json.loads((tmp_path / "set_up.json").read_text())
     assert (report["ranks"], report["stage"]) == EXPECTED[name]
     before, after = (kit.flat(AutoModelForCausalLM.from_pretrained(path).parameters()) for path in (tiny, tmp_path))
