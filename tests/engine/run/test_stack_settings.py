@@ -78,8 +78,27 @@ def test_both_ends_of_every_declared_range_are_pinned_for_a_run():
     ],
 )
 def test_the_deepspeed_that_drops_passes_is_refused(zero, installed, is_refused):
-    with pytest.raises(ValueError, match=r"deepspeed>=0\.19") if is_refused else warnings.catch_warnings():
-        check_deepspeed({"zero_optimization": zero}, installed)
+    with pytest.raises(ValueError, match="drops the gradients") if is_refused else warnings.catch_warnings():
+        check_deepspeed({"zero_optimization": zero}, installed, "nccl")
+
+
+@pytest.mark.parametrize(
+    ("stage", "installed", "backend", "is_refused"),
+    [
+        (3, "0.19.7", "gloo", True),
+        (3, "0.19.8", "gloo", False),
+        (3, "0.19.7", "nccl", False),
+        (2, "0.19.7", "gloo", False),
+    ],
+)
+def test_the_deepspeed_that_does_not_wait_for_its_gathers_is_refused(stage, installed, backend, is_refused):
+    with pytest.raises(ValueError, match="before they arrive") if is_refused else warnings.catch_warnings():
+        check_deepspeed({"zero_optimization": {"stage": stage}}, installed, backend)
+
+
+def test_the_upgrade_that_a_refusal_names_is_the_lowest_deepspeed():
+    with pytest.raises(ValueError, match=re.escape(f"'deepspeed>={pins('lowest.txt')['deepspeed']}'")):
+        check_deepspeed({"zero_optimization": {"stage": 3}}, "0.19.0", "gloo")
 
 
 @pytest.mark.parametrize(

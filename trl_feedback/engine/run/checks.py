@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import TypeAlias
 
 from packaging.version import Version
-from torch import nn
+from torch import distributed, nn
 from torch.optim import Optimizer
 from transformers import PreTrainedConfig
 
@@ -92,7 +92,8 @@ def check_built_trainer(trainer: TrlTrainer) -> None:
     check_trainable(trainer.model, trainer.optimizer)
     plugin = trainer.accelerator.state.deepspeed_plugin if trainer.is_deepspeed_enabled else None
     if plugin:
-        check_deepspeed(plugin.deepspeed_config, version("deepspeed"))
+        backend = distributed.get_backend() if distributed.is_initialized() else None
+        check_deepspeed(plugin.deepspeed_config, version("deepspeed"), backend)
     warn_of_lost_updates(trainer.model.parameters(), trainer.args, plugin and plugin.deepspeed_config)
 
 
@@ -112,14 +113,18 @@ def check_trainable(model: nn.Module, optimizer: Optimizer | None) -> None:
         )
 
 
-def check_deepspeed(config: Record, installed: str) -> None:
-    zero = config.get("zero_optimization", {})
+def check_deepspeed(config: Record, installed: str, backend: str | None) -> None:
+    zero, upgrade = config.get("zero_optimization", {}), "Run pip install 'deepspeed>=0.20.2'"
     offloads = zero.get("cpu_offload") or (zero.get("offload_optimizer") or {}).get("device") in ("cpu", "nvme")
     if offloads and zero.get("stage") in (1, 2) and Version(installed) < Version("0.19"):
         raise refuse(
             f"ZeRO-{zero['stage']} with offload_optimizer in DeepSpeed {installed}",
             "it drops the gradients of all but one of a step's passes",
-            "Run pip install 'deepspeed>=0.19', or use ZeRO-3",
+            upgrade,
+        )
+    if zero.get("stage") == 3 and backend == "gloo" and Version(installed) < Version("0.19.8"):
+        raise refuse(
+            f"ZeRO-3 over gloo in DeepSpeed {installed}", "it can use gathered weights before they arrive", upgrade
         )
 
 
