@@ -3,6 +3,7 @@
 import ast
 import re
 import textwrap
+import threading
 import warnings
 from collections.abc import Collection
 
@@ -14,6 +15,13 @@ _FENCE = re.compile(r"(?P<before>.*?)(?P<marks>`{3,}|(?<!~)~{3,}+(?=[ \t]*+\w*+[
 _PYTHON = re.compile(r"|py|py3|python[\d.]*", re.IGNORECASE)
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|open\(\s*0|\bfileinput\b|os\.read")
 _MAX_PARSED = 200_000
+_PARSING = threading.Lock()  # before Python 3.11.8, threads that parse at once get SystemError: python/cpython#106905
+
+
+def silence_compiler(filename: str) -> None:
+    """Graders run in threads, where `catch_warnings` can leave its filter behind, and so silence the whole run."""
+    for category in (SyntaxWarning, DeprecationWarning):
+        warnings.filterwarnings("ignore", category=category, module=rf"{re.escape(filename)}\Z")
 
 
 def parse(source: str, limit: int | None = _MAX_PARSED) -> ast.Module | None:
@@ -21,8 +29,9 @@ def parse(source: str, limit: int | None = _MAX_PARSED) -> ast.Module | None:
     if limit is not None and len(source) > limit:
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        with _PARSING:
+            silence_compiler("<graded>")
+            return ast.parse(source, "<graded>")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

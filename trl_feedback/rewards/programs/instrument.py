@@ -2,7 +2,8 @@
 
 import ast
 import types
-import warnings
+
+from .extraction import silence_compiler
 
 
 def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types.CodeType:
@@ -10,9 +11,9 @@ def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types
     _instrument(statements, solution_names)
     if "type" not in solution_names:
         statements = [_AskingTypes().visit(statement) for statement in statements]
+    silence_compiler("tests")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return compile(ast.Module(statements, []), "tests", "exec", dont_inherit=True)
+        return compile(ast.Module(statements, []), "tests", "exec", dont_inherit=True)
     except SyntaxError as error:
         raise ValueError(f"a test is not valid Python: {error.msg}") from error
 
