@@ -39,7 +39,9 @@ def test_a_step(tiny, tmp_path, name):
             for log, n in machines.items()
         }
         for log, process in runs.items():
-            assert "Process group left open: False" in finish(process, log)
+            output = finish(process, log)
+            assert "Process group left open: False" in output
+            assert output.count("FutureWarning: `torch.distributed.") <= 4  # once for each rank and collective
     report = json.loads((tmp_path / "set_up.json").read_text())
     assert (report["ranks"], report["stage"]) == EXPECTED[name]
     before, after = (kit.flat(AutoModelForCausalLM.from_pretrained(path).parameters()) for path in (tiny, tmp_path))

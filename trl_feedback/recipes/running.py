@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,8 @@ class Run:
         trainer.remove_callback(ProgressCallback)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(Progress((*self.shown, "step_time")))
+        # DeepSpeed calls collectives by names that torch 2.13 deprecates, and the repeats would bury the steps' lines.
+        warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed\.c10d_logger")
         trainer.train()
         trainer.save_model()  # which also uploads, with --push_to_hub
         trainer.save_state()
