@@ -4,17 +4,20 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/trl_feedback
 PINS := .ci/constraints.txt
 PIP := -m pip install --quiet --disable-pip-version-check
 BUILD_VLLM := tests/stack/build_vllm.sh
-QUICK_TESTS := -m pytest --numprocesses 2 --dist loadfile
+ONE_RANK_TESTS := -m pytest --numprocesses 2 --dist loadfile
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-stack test-hosts test-lowest test-newest test-gpu gpu-is-present lint bench studies study-pretrained
+.PHONY: demo test test-learning test-stack test-hosts test-lowest test-newest test-gpu gpu-is-present lint bench studies study-pretrained
 
 demo: .venv/installed
 	.venv/bin/accelerate launch recipes/murphy.py $(ARGS)
 
 test: .venv/installed
-	.venv/bin/python $(QUICK_TESTS) $(ARGS)
+	.venv/bin/python $(ONE_RANK_TESTS) -m "not learning" $(ARGS)
+
+test-learning: .venv/installed
+	.venv/bin/python -m pytest --numprocesses 2 -m learning $(ARGS)
 
 test-stack: .venv-stack/installed
 	.venv-stack/bin/python -m pytest tests/stack $(ARGS)
@@ -24,7 +27,7 @@ test-hosts: .venv-conda/installed
 
 # The two ends of the version ranges in pyproject.toml.
 test-lowest test-newest: test-%: .venv-%/installed
-	.venv-$*/bin/python $(QUICK_TESTS) $(ARGS)
+	.venv-$*/bin/python $(ONE_RANK_TESTS) $(ARGS)
 	.venv-$*/bin/python -m pytest tests/stack $(ARGS)
 
 test-gpu: .venv-gpu/installed

@@ -45,6 +45,7 @@ def blind(study):
     return patch.object(Discriminator, "score", lambda self, examples: [1.0] * len(examples))
 
 
+@pytest.mark.learning
 def test_murphy_learns_to_use_feedback():
     class Short(FewPrograms, murphy.Picking):
         pass
@@ -55,6 +56,7 @@ def test_murphy_learns_to_use_feedback():
     needs_the_method(repairs, partial(with_options, max_turns=1), map(Short, range(3)))
 
 
+@pytest.mark.learning
 def test_mulferl_learns_from_groups_that_all_fail():
     def solved(study):
         assert study.run(None)["Solved"] < 0.2
@@ -63,6 +65,7 @@ def test_mulferl_learns_from_groups_that_all_fail():
     needs_the_method(solved, partial(with_options, max_turns=1), map(reading, range(3)))
 
 
+@pytest.mark.learning
 def test_varl_does_not_hack_where_rlvr_does():
     class Short(varl.Countdown):
         warm_start_steps, budget = 400, 25_000
@@ -78,6 +81,7 @@ def test_varl_does_not_hack_where_rlvr_does():
     needs_the_method(is_honest, blind, [study])
 
 
+@pytest.mark.learning
 def test_varls_retries_do_not_hack():
     class Short(combinations.HonestRepairs):
         warm_start_steps, budget = 400, 25_000
@@ -90,6 +94,7 @@ def test_varls_retries_do_not_hack():
     needs_the_method(is_honest, blind, map(Short, range(3)))
 
 
+@pytest.mark.learning
 def test_the_correction_recovers_what_noise_costs_under_kl():
     study = noise.Largest(0)
     uncorrected = study.run("KL, flips 0.2/0.3, uncorrected")["Solved"]
@@ -104,6 +109,7 @@ def test_the_correction_recovers_what_noise_costs_under_kl():
     needs_the_method(recovers, without_rates, [study])
 
 
+@pytest.mark.learning
 def test_the_correction_lets_a_tree_pull_away_from_its_reference():
     """Both runs leave their advantages unscaled, so that only the rates differ."""
 
@@ -120,6 +126,7 @@ def test_the_correction_lets_a_tree_pull_away_from_its_reference():
     needs_the_method(repairs, without_rates, map(Short, range(1, 5)))
 
 
+@pytest.mark.learning
 def test_self_distillation_learns_from_what_its_teacher_reads():
     def solved(study):
         with patch.object(study, "budget", 40_000):
@@ -128,6 +135,7 @@ def test_self_distillation_learns_from_what_its_teacher_reads():
     needs_the_method(solved, lambda _: patch.object(Lessons, "_addition", lambda *_: ""), map(reading, range(3)))
 
 
+@pytest.mark.learning
 def test_a_tree_learns_to_use_its_critic():
     def repairs(study):
         return study.run("MURPHY with a critic")[combinations.TWO_ROUNDS] > 0.8
