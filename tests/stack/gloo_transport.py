@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import torch
 from vllm.distributed.utils import StatelessProcessGroup
-from vllm.distributed.weight_transfer import nccl_engine
+from vllm.distributed.weight_transfer import nccl_engine, packed_tensor
 
 
 class Link:
@@ -28,15 +28,19 @@ def use_in_trainer():
     def connect(info):
         return Link(info["master_address"], info["master_port"], 0, info["world_size"])
 
-    def send(iterator, group, src, post_iter_func):
+    def send(iterator, group, src, post_iter_func, **_):
         for tensor in map(post_iter_func, iterator):
             group.broadcast(tensor.contiguous(), src)
 
     original = vllm_client.VLLMClient.init_communicator
     # A CUDA device with no index is accepted without CUDA being touched.
     vllm_client.VLLMClient.init_communicator = lambda client, device=None: original(client, "cuda")
-    vllm_client.open_trainer_endpoint = connect
-    vllm_client.packed_nccl_broadcast_producer = send
+    if vllm_client._HAS_STATEFUL_TRAINER_ENGINE:
+        vllm_client.open_trainer_endpoint = connect
+        vllm_client.packed_nccl_broadcast_producer = send
+    else:
+        nccl_engine.NCCLWeightTransferEngine.trainer_init = connect
+        packed_tensor.packed_nccl_broadcast_producer = send
 
 
 def _join(info, parallel):
