@@ -1,5 +1,6 @@
 import gc
 import os
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,15 @@ def tiny(tmp_path_factory):
     from tests import kit
 
     return kit.save_tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def agent(tmp_path_factory):
+    """The same, with a chat template that has tool calls."""
+    from tests import kit
+
+    template = files("trl").joinpath("chat_templates/qwen3.jinja").read_text()
+    return kit.save_tiny(tmp_path_factory.mktemp("agent"), template=template)
 
 
 @pytest.fixture(scope="session")

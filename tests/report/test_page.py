@@ -10,6 +10,8 @@ from playwright.sync_api import sync_playwright
 from transformers import TrainerCallback
 
 from tests import kit, methods
+from tests.engine.bridge.test_agents import OPTIONS, play, reaches
+from tests.engine.bridge.test_episodes import Counter
 from trl_feedback import Verdict, read_rollouts
 from trl_feedback.cli import main
 from trl_feedback.evaluation import evaluate_model
@@ -103,6 +105,55 @@ def test_each_methods_own_view(browser, runs, tmp_path):
         assert float(facts(page, "attempt")["Discriminator's score"]) == pytest.approx(solved["credit"], rel=0.01)
         page.select_option("#run", "noise")
         assert facts(page, "tree") == {"False-positive rate": "0.2", "False-negative rate": "0.1"}
+
+
+def select_retry(page, folder, solved):
+    """Click a retry in the first tree, and return its row in the log."""
+    first_tree = (row for row in read_rollouts(folder) if (row["step"], row["tree"]) == (1, 0))
+    row = next(row for row in first_tree if row["turn"] == 2 and row["solved"] == solved)
+    page.locator(f'.node[title^="Attempt {row["id"]}:"]').dispatch_event("click")
+    return row
+
+
+def test_a_noisy_tree_shows_its_rates_its_debiased_credit_and_the_critique(browser, tiny, tmp_path):
+    noise = {"false_positive_rate": 0.2, "false_negative_rate": 0.3, "scale_rewards": "none", "credit": "mers"}
+    critic = {"feedback_provider": lambda prompts, **_: ["Look again!"] * len(prompts)}
+    kit.murphy(tiny, tmp_path, kit.always(0), trainer=critic, num_retries=2, **noise).train()
+    with opened(browser, tmp_path / "report.html", tmp_path) as page:
+        select_retry(page, tmp_path, solved=False)
+        assert page.text_content(".given") == "Wrong.\n\nLook again!"
+        assert facts(page, "tree") == {"False-positive rate": "0.2", "False-negative rate": "0.3"}
+        assert float(facts(page, "attempt")["Credit"]) == pytest.approx(-0.2 / (1 - 0.2 - 0.3))
+
+
+def test_a_repair_shows_the_discriminators_score(browser, tiny, tmp_path):
+    trainer = methods.build("varl", tiny, tmp_path, max_turns=2, num_retries=8)
+    trainer._discriminator.score = lambda examples: [0.25] * len(examples)
+    trainer.train()
+    with opened(browser, tmp_path / "report.html", tmp_path) as page:
+        select_retry(page, tmp_path, solved=True)
+        assert facts(page, "attempt")["Discriminator's score"] == "0.25"
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_an_episode_shows_its_calls_and_their_results(browser, agent, tmp_path):
+    trainer = kit.murphy(agent, tmp_path, reaches(12), trainer={"environment_factory": Counter}, **OPTIONS)
+    kit.script(trainer, play)
+    trainer.train()
+    with opened(browser, tmp_path / "report.html", tmp_path) as page:
+        row = select_retry(page, tmp_path, solved=True)
+        number = int(row["feedback"].split()[-1].rstrip("."))
+        call, result, reply = page.text_content(".reply").splitlines()
+        assert (call, result) == (f'Call: double({{"number": {number}}})', f"Result: {2 * number}")
+        assert reply.rstrip("!") == "Done"
+
+
+def test_self_distillation_shows_its_objective_and_the_feedback(browser, runs, tmp_path):
+    row = next(row for row in read_rollouts(runs / "distillation") if not row["solved"])
+    with opened(browser, tmp_path / "report.html", runs / "distillation") as page:
+        page.locator(f'.node[title^="Attempt {row["id"]}:"]').dispatch_event("click")
+        assert page.text_content(".feedback") == row["feedback"] != ""
+        assert facts(page, "attempt")["Objective"] == "DISTILLATION"
 
 
 def test_text_stays_text(browser, tiny, tmp_path):

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ..rollouts.tree import Text, as_text, question_of
+from ..rollouts.tree import Text, as_text, question_of, with_steps
 from ..support.awaiting import concurrency_of, resolve
 from ..support.records import Column
-from ..text.accounts import steps_of
 from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import without_reasoning
 
@@ -111,4 +110,4 @@ class CriticFeedback:
 
 
 def _told(completion: Text) -> str:
-    return "\n".join([*steps_of(completion), as_text(completion)])
+    return with_steps(completion, as_text(completion))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..support.records import Record
-from .tree import Group, groups_of
+from .tree import Group, groups_of, with_steps
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -99,7 +99,7 @@ class RolloutWriter:
                         "completion_ids": attempt.sample.ids,
                         "tool_mask": attempt.sample.written,
                         "task": _task_text(tree),
-                        "completion": attempt.sample.transcript,
+                        "completion": with_steps(attempt.sample.completion, attempt.sample.transcript),
                         "feedback": attempt.feedback,
                         "reward": attempt.reward,
                         "rewards": attempt.grade.rewards,

@@ -1,5 +1,6 @@
 """Attempts, the groups they are sampled in, and the tree of groups that one task grows in one step."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -203,6 +204,24 @@ def as_text(completion: Text) -> str:
     replies = [message for message in completion if message.get("role", "assistant") == "assistant"]
     content = (replies[-1].get("content") if replies else None) or ""
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+
+
+def steps_of(completion: Text) -> list[str]:
+    """Each call and each result, in order."""
+    steps = []
+    for message in [] if isinstance(completion, str) else completion:
+        for call in message.get("tool_calls") or ():
+            function = call.get("function") or {}
+            arguments = json.dumps(function.get("arguments"), ensure_ascii=False, default=str)
+            steps.append(f"Call: {function.get('name')}({arguments})")
+        if message.get("role") == "tool":
+            steps.append(f"Result: {as_text([{'content': message.get('content')}])}")
+    return steps
+
+
+def with_steps(completion: Text, reply: str) -> str:
+    """A whole episode: its calls and results, and then its reply."""
+    return "\n".join([*steps_of(completion), reply])
 
 
 def question_of(prompt: Text) -> str:

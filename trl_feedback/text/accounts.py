@@ -1,25 +1,10 @@
 """Tells a retry, in a bounded number of tokens, which tools a failed episode called and what they returned."""
 
-import json
-
-from ..rollouts.tree import Text, as_text
+from ..rollouts.tree import Text, steps_of
 from .tools import Trimmer
 
 _HEADING = "Tool calls in that attempt:"
 _LEAST_PER_STEP = 24  # tokens
-
-
-def steps_of(completion: Text) -> list[str]:
-    """Each call and each result, in order."""
-    steps = []
-    for message in [] if isinstance(completion, str) else completion:
-        for call in message.get("tool_calls") or ():
-            function = call.get("function") or {}
-            arguments = json.dumps(function.get("arguments"), ensure_ascii=False, default=str)
-            steps.append(f"Call: {function.get('name')}({arguments})")
-        if message.get("role") == "tool":
-            steps.append(f"Result: {as_text([{'content': message.get('content')}])}")
-    return steps
 
 
 def with_account(completion: Text, feedback: str, text: Trimmer, max_tokens: int) -> str:

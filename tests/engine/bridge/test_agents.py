@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-from importlib.resources import files
 
 import pytest
 import torch
@@ -19,12 +18,6 @@ from .test_episodes import Counter, double
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*experimental")
 OPTIONS = {"max_completion_length": 400, "max_tool_calling_iterations": 2, "scale_rewards": "none"}
-
-
-@pytest.fixture(scope="module")
-def agent(tmp_path_factory):
-    template = files("trl").joinpath("chat_templates/qwen3.jinja").read_text()
-    return kit.save_tiny(tmp_path_factory.mktemp("agent"), template=template)
 
 
 def call(name, **arguments):
