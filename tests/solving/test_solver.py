@@ -1,6 +1,8 @@
 """`Solver` and evaluation with a reward of the user's own, and the settings that travel with a model."""
 
 import json
+import re
+import threading
 
 import pytest
 import torch
@@ -43,6 +45,33 @@ def test_each_row_is_retried_until_it_is_solved_or_out_of_turns(counter):
     assert [(result.completion, result.solved) for result in results] == [("2", True), ("3", False), ("1", True)]
     assert [(one.reward, one.feedback) for one in results[0].attempts] == [(0, "Not 1."), (1, "Not 2.")]
     assert len(counter.requests) == 6
+
+
+@pytest.mark.parametrize("caller", ["Solver", "evaluate_model"])
+def test_a_retry_does_not_wait_for_another_tasks_first_attempt(counter, caller):
+    count, retried, released = counter.reply, threading.Event(), []
+
+    def reply(messages):
+        if len(messages) > 1:
+            retried.set()
+        elif messages[0]["content"] == "Task 1":
+            released.append(retried.wait(30))
+        return count(messages)
+
+    counter.reply = reply
+    if caller == "Solver":
+        Solver("m", counts_up, base_url=counter.url, max_turns=2)(goals(2, 1))
+    else:
+        evaluate_model("m", Dataset.from_list(goals(2, 1)), reward_funcs=counts_up, base_url=counter.url, rounds=[2])
+    assert released == [True]
+
+
+def test_the_example_on_the_model_card_runs(trained, monkeypatch):
+    trained.create_model_card()
+    section = (trained.args.folder / "README.md").read_text().partition("## Use it with feedback")[2]
+    monkeypatch.chdir(trained.args.folder.parent)
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], example := {})
+    assert [attempt.feedback for attempt in example["result"].attempts] == ["That is not 6 times 7."] * 2
 
 
 def test_a_local_model_is_prompted_as_it_was_trained(trained):
