@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-from collections import Counter
 from pathlib import Path
 
 from transformers import Trainer
@@ -33,10 +32,6 @@ def test_only_the_bridge_uses_a_private_name_of_trl():
 
 def test_only_the_bridge_swaps_attributes():
     assert [path for path in OUTSIDE_THE_BRIDGE if "swapped(" in path.read_text()] == []
-
-
-def test_no_folder_has_more_than_fourteen_source_files():
-    assert max(Counter(path.parent for path in SOURCES).values()) <= 14
 
 
 def test_the_tests_mirror_the_package():

@@ -36,6 +36,11 @@ class Habits:
     feedback_tag: str = "feedback"
     verifier: str | None = None  # the name of the reward function to which `solved_threshold` belongs
     solved_threshold: float = 1.0
+    max_context_length: int | None = None
+    prompt_format: str | None = None  # whether a plain-text prompt was put as a "chat", or as bare "text"
+    slot_prompt: str = "none"  # with "base", `SlotTemplate.for_base_model` wrapped each prompt
+    tools: list[str] = field(default_factory=list)  # the names of its tools and environments
+    answer_column: str | None = None
 
     def __post_init__(self) -> None:
         require_count("max_completion_length", self.max_completion_length)

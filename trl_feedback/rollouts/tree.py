@@ -202,8 +202,14 @@ def as_text(completion: Text) -> str:
     if isinstance(completion, str):
         return completion
     replies = [message for message in completion if message.get("role", "assistant") == "assistant"]
-    content = (replies[-1].get("content") if replies else None) or ""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+    return content_text(replies[-1].get("content")) if replies else ""
+
+
+def content_text(content: object) -> str:
+    """A message's content as text: a string, a list of parts, or whatever a tool returned."""
+    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
+        return "".join(part.get("text") or "" for part in content)
+    return "" if content is None else str(content)
 
 
 def steps_of(completion: Text) -> list[str]:
@@ -215,7 +221,7 @@ def steps_of(completion: Text) -> list[str]:
             arguments = json.dumps(function.get("arguments"), ensure_ascii=False, default=str)
             steps.append(f"Call: {function.get('name')}({arguments})")
         if message.get("role") == "tool":
-            steps.append(f"Result: {as_text([{'content': message.get('content')}])}")
+            steps.append(f"Result: {content_text(message.get('content'))}")
     return steps
 
 
@@ -228,7 +234,7 @@ def question_of(prompt: Text) -> str:
     """The text of a prompt, without its system message."""
     if isinstance(prompt, str):
         return prompt
-    return "\n\n".join(str(message["content"]) for message in prompt if message["role"] != "system")
+    return "\n\n".join(content_text(message.get("content")) for message in prompt if message["role"] != "system")
 
 
 def check_task(task: Task, reward_funcs: Iterable[object]) -> None:

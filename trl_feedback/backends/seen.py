@@ -1,0 +1,47 @@
+"""Digests of the prompts that a model was trained on, by which evaluation keeps those rows out of a test score."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from ..rollouts.tree import Text, question_of
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+FILE = "trl_feedback_prompts.json"  # never uploaded, since it would confirm a guess at a private task
+_VERSION = 1
+_IN_MEMORY: "WeakKeyDictionary[Module, set[str]]" = WeakKeyDictionary()
+
+
+def digest(prompt: Text) -> str:
+    """The same for plain text and for a chat that holds that text, whatever its system message."""
+    return hashlib.blake2b(question_of(prompt).strip().encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def attach(model: "Module", digests: set[str]) -> None:
+    _IN_MEMORY[model] = digests
+
+
+def save(folder: Path, digests: set[str]) -> None:
+    (folder / FILE).write_text(json.dumps({"version": _VERSION, "digests": sorted(digests)}))
+
+
+def seen_by(model: "str | Path | Module") -> set[str]:
+    """Of a folder or a loaded model. It is empty where there is no record."""
+    if not isinstance(model, str | Path):
+        source = str(getattr(model, "name_or_path", ""))
+        return _IN_MEMORY.get(model) or (seen_by(source) if source else set())
+    path = Path(model, FILE)
+    if not path.is_file():
+        return set()
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["version"]
+        if version == _VERSION:
+            return set(content["digests"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    raise ValueError(f"{path} has format {version}, but this release reads {_VERSION}. Upgrade it.")
