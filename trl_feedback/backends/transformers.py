@@ -11,7 +11,7 @@ from trl.trainer.utils import pad
 from ..rollouts.tree import Group
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
-from .loading import Loading, load_tokenizer
+from .loading import Loading, adapter_config, load_adapter, load_tokenizer
 from .sampling import Backend, Sampling, seed_of
 from .tokens import Generated, TokenPolicy, up_to_stop
 
@@ -81,8 +81,10 @@ def _evaluating(model: PreTrainedModel) -> Iterator[None]:
 
 
 def load(model: str, loading: Loading) -> PreTrainedModel:
-    placement = {"device_map": "auto"} if torch.accelerator.is_available() else {"dtype": "float32"}
-    return AutoModelForCausalLM.from_pretrained(model, **{**placement, **loading})
+    placement = {"device_map": "auto", "dtype": "auto"} if torch.accelerator.is_available() else {"dtype": "float32"}
+    if adapter_config(model, loading):
+        return load_adapter(model, placement | loading)  # type: ignore[return-value]
+    return AutoModelForCausalLM.from_pretrained(model, **placement | loading)
 
 
 def window_of(model: PreTrainedModel) -> int:
