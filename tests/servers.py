@@ -39,16 +39,19 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ChatHandler(Handler):
-    """`server.reply(messages)` gives text, or a status with its message."""
+    """`server.reply(messages)` gives text, or a status with its message. A plain-text prompt is given as it is."""
 
     def do_POST(self):
         request = json.loads(self.body())
         self.server.requests.append(request)
-        reply = self.server.reply(request["messages"])
+        self.server.last_headers = self.headers
+        is_chat = self.path.endswith("/chat/completions")
+        reply = self.server.reply(request["messages" if is_chat else "prompt"])
         if isinstance(reply, tuple):
             self.send({"error": {"message": reply[1]}}, reply[0])
         else:
-            self.send({"choices": [{"message": {"content": reply}, "finish_reason": "stop"}]})
+            choice = {"message": {"content": reply}} if is_chat else {"text": reply}
+            self.send({"choices": [choice | {"finish_reason": "stop"}]})
 
 
 class HubHandler(Handler):

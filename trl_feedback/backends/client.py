@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-import os
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
@@ -11,7 +11,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from ..support import awaiting
+from ..support.credentials import without_credentials
 from ..support.records import Column, Options
+from .keys import is_openai, key_for
 
 if TYPE_CHECKING:
     import openai
@@ -19,9 +21,13 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Request: TypeAlias = Options  # the arguments of `chat.completions.create`
+Request: TypeAlias = Options  # the arguments of `chat.completions.create` or, with a `prompt`, `completions.create`
+Response: TypeAlias = "openai.types.chat.ChatCompletion | openai.types.Completion"
 _THREAD = "endpoint requests"
-_MAY_BE_REFUSED = ("max_tokens", "temperature", "top_p")  # by OpenAI's reasoning models
+_NO_KEY = "no-key"  # the official client insists on one
+_BAD_REQUEST = (400, 413, 422)
+_UNSUPPORTED = re.compile(r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated")
+_PLAIN_HEADER = re.compile(r"host|accept(-encoding)?|connection|content-(type|length)|user-agent|x-stainless-.*")
 
 
 class Completion(NamedTuple):
@@ -32,7 +38,7 @@ class Completion(NamedTuple):
 
 
 class EndpointError(ConnectionError):
-    """Its text never holds the key, which servers quote in their errors."""
+    """A request's failure. Its text never holds the key, which servers quote in their errors."""
 
     def __init__(self, message: str, is_refusal: bool = False) -> None:
         super().__init__(message)
@@ -40,22 +46,35 @@ class EndpointError(ConnectionError):
 
 
 class Client:
-    """`timeout` is for the whole of one try, however slowly its reply arrives."""
+    """The connection to one endpoint.
 
-    def __init__(self, base_url: str | None, api_key: str | None, timeout: float, max_retries: int = 4) -> None:
+    `timeout` is for the whole of one try, however slowly its reply arrives. `optional` names the parameters that are
+    this package's choice and not the user's. If the server refuses one of them, it is left out from then on.
+    """
+
+    def __init__(
+        self,
+        base_url: str | None,
+        api_key: str | None,
+        timeout: float,
+        max_retries: int = 4,
+        *,
+        api_key_env: str | None = None,
+        optional: Collection[str] = (),
+    ) -> None:
         import openai
 
-        key = (api_key or os.environ.get("OPENAI_API_KEY") or "").strip()
-        if not (key or base_url or os.environ.get("OPENAI_BASE_URL")):
-            raise ValueError("ChatEndpoint needs a key for OpenAI (set OPENAI_API_KEY), or another server's base_url.")
+        self._key = key_for(base_url, api_key, api_key_env)
+        key = self._key or _NO_KEY
         self._client = openai.AsyncOpenAI(
-            base_url=base_url,
-            api_key=key or "no-key",
+            base_url=base_url or None,
+            api_key=key,
             timeout=timeout,
             max_retries=max_retries,
-            http_client=_with_deadline(timeout),
+            http_client=_http_client(timeout, None if is_openai(base_url) else key),
         )
-        self._refused: set[str] = set()
+        self._optional, self._limit_name = {*optional, "seed"}, "max_tokens"
+        self.left_out: set[str] = set()
         self.url = str(self._client.base_url)
 
     def start(self, request: Request, seats: asyncio.Semaphore | None = None) -> Future[Completion]:
@@ -66,54 +85,89 @@ class Client:
         """Any other request to the same server, with JSON both ways."""
         return _start(partial(self._client.post, url, body=body, cast_to=object), seats)
 
-    def complete(self, request: Request) -> Completion:
-        return awaiting.wait(self.start(request))
-
     async def _complete(self, request: Request) -> Completion:
-        import openai
-
         try:
-            return self._read(await self._send(request))
+            return _read(await self._send(request))
         except Exception as error:
-            cause = self._without_key(f"{type(error).__name__}: {error}")[:500]
-            is_refusal = isinstance(error, openai.BadRequestError)
+            cause, is_refusal = self._explain(error, request), getattr(error, "status_code", None) in _BAD_REQUEST
         raise EndpointError(cause, is_refusal)
 
-    async def _send(self, request: Request) -> "openai.types.chat.ChatCompletion":
-        """A parameter that the model refuses is replaced or left out, from then on."""
+    async def _send(self, request: Request) -> Response:
         import openai
 
+        left_out = set(self.left_out)
         while True:
-            sent = {name: value for name, value in request.items() if name not in self._refused}
-            if "max_tokens" in self._refused and "max_tokens" in request:
-                sent["max_completion_tokens"] = request["max_tokens"]
+            sent = {name: value for name, value in request.items() if name not in left_out}
+            if "max_tokens" in sent:
+                sent[self._limit_name] = sent.pop("max_tokens")
             try:
-                return await self._client.chat.completions.create(**sent)
-            except openai.BadRequestError as error:
-                if (name := _unsupported(error, sent)) is None:
+                response = await (self._client if "prompt" in sent else self._client.chat).completions.create(**sent)
+                break
+            except openai.APIStatusError as error:
+                name = self._refused(error, sent)
+                if name == "max_tokens" and "messages" in sent:
+                    self._limit_name = "max_completion_tokens"  # as OpenAI's reasoning models call it
+                elif name in self._optional:
+                    left_out.add(name)
+                elif error.status_code in _BAD_REQUEST and "max_tokens" in self._optional - left_out:
+                    left_out.add("max_tokens")  # it may be more than the model has room for, which the server knows
+                else:
                     raise
-                if name not in {"max_tokens", *self._refused}:
-                    logger.warning(f"{request['model']} takes no {name}={sent[name]}, so it samples with its own.")
-                self._refused.add(name)
+        for name in sorted(left_out - self.left_out - {"max_tokens"}):
+            logger.warning(f"{request['model']} takes no {name}, so it samples with its own.")
+        self.left_out |= left_out
+        return response
 
-    def _read(self, response: "openai.types.chat.ChatCompletion") -> Completion:
-        if not hasattr(response, "choices") or response.choices is None:
-            body = " ".join(str(getattr(response, "model_extra", response)).split())
-            kind = "a web page" if body.startswith("<") else "something else"
-            raise ValueError(
-                f"the endpoint answered with {kind}, not a chat completion. Check base_url, which usually ends in "
-                f"/v1, and any proxy or login page before it. The reply began: {body:.200}"
-            )
-        usage = response.usage
-        tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
-        if not response.choices:
-            return Completion("", None, *tokens)
-        choice = response.choices[0]
-        return Completion(self._without_key(choice.message.content or ""), choice.finish_reason, *tokens)
+    def _refused(self, error: "openai.APIStatusError", sent: Request) -> str | None:
+        """The parameter that a server does not take. OpenAI gives it in `param`, and others only in their message."""
+        if error.status_code not in _BAD_REQUEST:
+            return None
+        named = set(re.findall(r"\w+", str(error.param or error.message).lower())).intersection(sent)
+        if "seed" in named:
+            return "seed"
+        if not _UNSUPPORTED.search(error.message.lower()):
+            return None
+        return next((name for name in ("max_tokens", "temperature", "top_p") if name in named), None)
 
-    def _without_key(self, text: str) -> str:
-        key = self._client.api_key
-        return text.replace(key, "[key]") if len(key) > 6 else text  # shorter ones are placeholders, such as EMPTY
+    def _explain(self, error: Exception, request: Request) -> str:
+        import openai
+
+        text, status = f"{type(error).__name__}: {error}", getattr(error, "status_code", None)
+        if isinstance(error, openai.APIConnectionError):
+            root = _root_cause(error)
+            text += f" At {without_credentials(self.url)}: {type(root).__name__}: {root}"
+        if len(self._key) > 6:  # shorter ones are placeholders, such as EMPTY
+            text = text.replace(self._key, "[key]")
+        text = text[:500]
+        if status in (401, 403) and not self._key:
+            return f"{text} No key was sent. Name the variable that holds it, as in api_key_env=MY_KEY."
+        if status in (404, 405) and "prompt" in request:
+            return f'{text} Plain text needs the server\'s /completions. If it has none, set prompt_format="chat".'
+        return text
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The operating system's error, which names what a library calls only a connection error."""
+    cause = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    cause = cause or next((argument for argument in error.args if isinstance(argument, OSError)), None)
+    return _root_cause(cause) if cause else error
+
+
+def _read(response: Response) -> Completion:
+    if not hasattr(response, "choices") or response.choices is None:
+        body = " ".join(str(getattr(response, "model_extra", response)).split())
+        kind = "a web page" if body.startswith("<") else "something else"
+        raise ValueError(
+            f"the endpoint answered with {kind}, not a chat completion. Check base_url, which usually ends in "
+            f"/v1, and any proxy or login page before it. The reply began: {body}"
+        )
+    usage = response.usage
+    tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
+    if not response.choices:
+        return Completion("", None, *tokens)
+    choice = response.choices[0]
+    text = choice.message.content if hasattr(choice, "message") else choice.text
+    return Completion(text or "", choice.finish_reason, *tokens)
 
 
 def _start(send: Callable[[], Awaitable[T]], seats: asyncio.Semaphore | None) -> Future[T]:
@@ -124,16 +178,12 @@ def _start(send: Callable[[], Awaitable[T]], seats: asyncio.Semaphore | None) ->
     return asyncio.run_coroutine_threadsafe(in_turn(), awaiting.loop(_THREAD))
 
 
-def _unsupported(error: "openai.BadRequestError", sent: Request) -> str | None:
-    """OpenAI names the parameter in `param`. Servers that pass its errors on may keep only the message."""
-    message = error.message.lower()
-    if "unsupported" not in message and "not supported" not in message:
-        return None
-    return next((name for name in _MAY_BE_REFUSED if name in sent and name in (error.param or message)), None)
+def _http_client(seconds: float, only_key: str | None) -> "openai.DefaultAsyncHttpxClient":
+    """A client with a deadline, since the HTTP client's own timeout starts again with every byte.
 
-
-def _with_deadline(seconds: float) -> "openai.DefaultAsyncHttpxClient":
-    """The HTTP client's own timeout starts again with every byte."""
+    With `only_key` it sends no other credential. The official client adds an organisation, a project and any
+    `OPENAI_CUSTOM_HEADERS` from the environment, whichever server it talks to.
+    """
     import openai
 
     base = openai.DefaultAsyncHttpxClient.__mro__[1]
@@ -141,6 +191,10 @@ def _with_deadline(seconds: float) -> "openai.DefaultAsyncHttpxClient":
 
     class Bounded(openai.DefaultAsyncHttpxClient):
         async def send(self, request: Column, **options: Column) -> Column:
+            if only_key:
+                for name in [name for name in request.headers if not _PLAIN_HEADER.fullmatch(name.lower())]:
+                    del request.headers[name]
+                request.headers["Authorization"] = f"Bearer {only_key}"
             try:
                 async with asyncio.timeout(seconds):
                     return await super().send(request, **options)

@@ -20,7 +20,7 @@ class EndpointPolicy:
     """A request that fails raises `ConnectionError`. It never counts as a wrong answer."""
 
     def __init__(self, model: str, base_url: str | None, sampling: Sampling, concurrency: int) -> None:
-        self._client = Client(base_url, None, timeout=3600)
+        self._client = Client(base_url, None, timeout=3600, optional=("temperature", "top_p"))
         self._model, self._sampling, self._seats = model, sampling, asyncio.Semaphore(concurrency)
 
     def sample(self, groups: Sequence[Group]) -> list[Sample | None]:

@@ -1,14 +1,19 @@
 """A model in this process."""
 
+import os
 import threading
 from collections.abc import Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 from ..backends.sampling import Sampling
 from ..support.records import Options
 from ..text.prompts import Prompts
 from ..text.quoting import Conversation
 from .policy import PolicyChat
+
+if TYPE_CHECKING:
+    import torch
 
 _ONE_AT_A_TIME = threading.Lock()  # a judge and a critic may be one model, and are called from two threads
 
@@ -24,7 +29,7 @@ class LocalChat:
         batch_size (`int`, *optional*, defaults to `8`):
             Conversations per batch.
         device (`str`, *optional*):
-            If `None`, it is this process's accelerator when it is called, or the CPU.
+            If `None`, it is this rank's accelerator, or the CPU.
         chat_template_kwargs (`dict`, *optional*):
             For its chat template. `{"enable_thinking": False}` switches Qwen3's thinking off.
         **model_kwargs:
@@ -59,6 +64,22 @@ class LocalChat:
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
         import torch
 
-        with _ONE_AT_A_TIME:
-            self._model.to(self._device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        device = torch.device(self._device) if self._device else _device_of_rank()
+        is_numbered = device.type != "cpu" and device.index is not None
+        with _ONE_AT_A_TIME, torch.accelerator.device_index(device.index) if is_numbered else nullcontext():
+            self._model.to(device)
             return self._chat(conversations)
+
+
+def _device_of_rank() -> "torch.device":
+    """A new thread's current device is the first, whatever the rank's is, so the launcher is asked instead."""
+    import torch
+    from accelerate import state
+
+    if state.is_initialized():
+        return state.PartialState().device
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    rank = int(os.environ.get("LOCAL_RANK", -1))
+    if accelerator is None or rank < 0:
+        return accelerator or torch.device("cpu")
+    return torch.device(accelerator.type, rank % torch.accelerator.device_count())
