@@ -181,13 +181,13 @@ def test_it_crosses(code_reward, name):
 
 
 @pytest.mark.parametrize("name", SHARING)
-def test_the_reference_decides_whether_a_task_shares_a_process(code_reward, if_needed, together, name):
+def test_the_reference_decides_whether_a_task_shares_a_process(code_reward, if_needed, together, name, caplog):
     (right, wrong), tests = programs(SHARING[name])
     call = {"completions": [right, wrong], "tests": tests}
     assert together(**call) == if_needed(**call, solution=[right] * 2) == [1, 0]
-    assert if_needed(**call) == if_needed(**call, solution=[wrong] * 2) == [0, 0]
-    verdict, _ = code_reward(**call, solution=[right] * 2)
-    assert verdict == 0 and verdict.feedback.startswith("These tests need to share a process")
+    assert if_needed(**call) == [0, 0]
+    assert if_needed(**call, solution=[wrong] * 2) == code_reward(**call, solution=[right] * 2) == [None, None]
+    assert 'Set same_process="if_needed"' in caplog.text
 
 
 @pytest.mark.parametrize("name", ["identity", "a seed", "a patch", "its own equality"])

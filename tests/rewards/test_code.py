@@ -32,7 +32,7 @@ def test_a_program_that_a_later_turn_repeats_is_run_once_in_a_step(code_reward, 
 def test_the_reward_is_the_share_passed_and_feedback_names_the_case(code_reward):
     verdict = grade(code_reward, "def add(a, b): return a * b")
     assert (verdict, verdict.solved) == (0.25, False)
-    assert "1 of 4 tests passed.\n\nFailed: assert add(1, 2) == 3\nExpected: 3\nActual: 2" in verdict.feedback
+    assert "1 of 2 tests passed.\n\nFailed: assert add(1, 2) == 3\nExpected: 3\nActual: 2" in verdict.feedback
     assert grade(code_reward, ADD).solved
     assert grade(CodeReward(all_or_nothing=True), "def add(a, b): return a * b") == 0
 
@@ -52,7 +52,7 @@ def test_hidden_tests_are_scored_and_never_quoted(code_reward):
     code = "def add(a, b):\n    if a > 9: print(a); raise ValueError(a)\n    return a + b"
     verdict = grade(code_reward, code, hidden_tests=["assert add(7001, 1) == 7002", "assert add(0, 0) == 0"])
     assert verdict == pytest.approx(5 / 6) and not verdict.solved
-    assert verdict.feedback == "The visible tests passed, but 1 of 2 hidden tests failed."
+    assert verdict.feedback == "The visible tests passed, but a hidden test failed."
 
 
 @pytest.mark.parametrize(
@@ -139,8 +139,10 @@ def check(candidate):
 """
     columns = {"entry_point": "inverse", "starter_code": starter, "test_setup": starter}
     assert code_reward(completions=["    return y - 1"], tests=[check], **{k: [v] for k, v in columns.items()}) == [1]
-    verdict = grade(code_reward, "def inverse(y): return 0", [check], **columns)
-    assert verdict == 0.5 and "Call: inverse(5)" in verdict.feedback
+    verdict = grade(
+        code_reward, "def inverse(y): return 0", [check], hidden_tests=["assert inverse(9) == 8"], **columns
+    )
+    assert verdict == 1 / 3 and "Call: inverse(5)" in verdict.feedback
     assert grade(code_reward, "def helper(x): return x\ndef inverse(y): return y", [check], **columns) == 0
 
 

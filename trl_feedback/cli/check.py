@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> int:
     from ..rewards import CodeReward, MathReward
-    from ..rewards.code import BOUNDARY
+    from ..rewards.code import BOUNDARY, UNPASSABLE
     from ..rewards.kinds import explain, kind_of
     from ..tasks.load import load_tasks
 
@@ -55,13 +55,13 @@ def _check(args: argparse.Namespace) -> int:
     references = _grade(MathReward(**settings), tasks, maths_rows, _worked_answer, "Reference answers")
     empty = {}
     if code_rows:
-        reward = CodeReward(**settings, allow_unisolated=args.allow_unisolated)
+        reward = CodeReward(**settings, allow_unisolated=args.allow_unisolated, quote_tests="all")
         in_force, missing = reward._sandbox.isolation()
         print(f"Isolation: {'; '.join(in_force)}", *(f"NOT isolated: {line}" for line in missing), sep="\n")
         references |= _grade(reward, tasks, code_rows, lambda task: task.get("solution"), "Reference solutions")
         empty = _grade(reward, tasks, code_rows, _empty_program, "Empty programs")
 
-    failing = {row: cause for row, (solved, cause) in references.items() if not solved}
+    failing = {row: cause.removeprefix(f"{UNPASSABLE}: ") for row, (solved, cause) in references.items() if not solved}
     shared = {row: "" for row, cause in failing.items() if cause.startswith(BOUNDARY)}
     trivial = {row: "" for row, (solved, _) in empty.items() if solved}
     unreadable = {row: cause for row, (solved, cause) in empty.items() if solved is None}

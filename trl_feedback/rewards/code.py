@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
-from ..rollouts.tree import Task, Text, question_of
+from ..rollouts.tree import Task, Text, as_text, question_of
 from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
@@ -18,18 +18,16 @@ from ..text.reasoning import finished
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
 from .programs import languages
+from .programs.cases import are_all_shown
 from .programs.execution import Result, run_suite
-from .programs.extraction import extract_code, other_language, parse
+from .programs.extraction import bound_names, extract_code, other_language, parse
+from .programs.feedback import feedback
 from .programs.suites import Suite, Tests, read_suite
 
 logger = logging.getLogger(__name__)
 
-_FAILURES_SHOWN = 3
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-BOUNDARY = (
-    "These tests need to share a process with the solution, and they ran in another. The task's reference solution "
-    "fails them too, so this may not be the solution's fault."
-)
+UNPASSABLE = "the task's reference solution fails its tests"
+BOUNDARY = 'the task\'s reference solution passes only in the process of its tests. Set same_process="if_needed"'
 
 
 class _Task(NamedTuple):
@@ -44,6 +42,7 @@ class _Job(NamedTuple):
     code: str
     task: _Task
     same_process: bool
+    prompt: str | None = None  # with `None`, feedback may quote every case of `tests`
 
 
 class _Memory:
@@ -63,6 +62,13 @@ class _Memory:
         """A whole evaluation set is graded at one step."""
         return len(self._by_identity) > 1024
 
+    def recall(self, job: _Job) -> bool:
+        """Whether the job's verdict is known. A pass of the reference solution holds under any prompt."""
+        reference = self.verdicts.get(job._replace(prompt=None))
+        if isinstance(reference, Verdict) and reference.solved:
+            self.verdicts[job] = reference
+        return job in self.verdicts
+
     def read(self, row: Task) -> _Task:
         """Rows of one task usually hold the very same tests, which may be too large to compare each time."""
         identity = tuple(map(id, row.values()))
@@ -79,7 +85,8 @@ class CodeReward(PooledReward):
     """Runs the Python in each completion against its task's tests, in a sandbox, and returns a [`Verdict`].
 
     It reads the column `tests`, and `hidden_tests`, `test_setup`, `entry_point` and `starter_code` if they exist.
-    Hidden tests are scored and never quoted. A fault of the grader gives `None`.
+    Hidden tests are scored and never quoted. A fault of the grader gives `None`, and so does a task whose reference,
+    the column `solution`, fails its tests.
 
     Args:
         timeout (`float`, *optional*, defaults to `6.0`):
@@ -104,6 +111,10 @@ class CodeReward(PooledReward):
         same_process (`bool` or `"if_needed"`, *optional*, defaults to `False`):
             Whether the tests share the program's process, where it can read them and forge their result. With
             `"if_needed"`, only those of a task whose column `solution` fails apart from them and passes with them.
+        quote_tests (`str`, *optional*, defaults to `"some"`):
+            With `"some"`, a task without hidden tests has about half of its `tests` treated as hidden, so that a table
+            of what feedback quotes cannot pass. Of a single test, the expected value is hidden. With `"all"`, feedback
+            may quote any of `tests`.
     """
 
     def __init__(
@@ -119,11 +130,14 @@ class CodeReward(PooledReward):
         max_consecutive_faults: int = 64,
         allow_unisolated: bool = False,
         same_process: bool | Literal["if_needed"] = False,
+        quote_tests: Literal["some", "all"] = "some",
     ) -> None:
+        if quote_tests not in ("some", "all"):
+            raise ValueError(f'quote_tests must be "some" or "all", but got {quote_tests!r}.')
         if not isinstance(same_process, bool) and same_process != "if_needed":
             raise ValueError(f'same_process must be False, "if_needed" or True, but got {same_process!r}.')
-        self._same_process, self._has_warned = same_process, False
-        self._needs_one_process: dict[bytes, bool] = {}
+        self._same_process, self._quote_tests, self._has_warned = same_process, quote_tests, False
+        self._placements: dict[bytes, bool | Fault] = {}
         self.__name__ = type(self).__name__
         self._all_or_nothing = all_or_nothing
         self._faults = FaultCounter(self.__name__, max_consecutive_faults)
@@ -132,8 +146,9 @@ class CodeReward(PooledReward):
         self._pool, self._memory = self._sandbox.pool, _Memory()
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        """A pickle may be from before `same_process`."""
-        vars(self).update({"_same_process": False, "_has_warned": False, "_needs_one_process": {}} | state)
+        """A pickle may be from before an option existed."""
+        defaults = {"_same_process": False, "_quote_tests": "some", "_has_warned": False, "_placements": {}}
+        vars(self).update(defaults | state)
 
     def __call__(
         self,
@@ -158,78 +173,86 @@ class CodeReward(PooledReward):
             self._memory = memory if step is not None else self._memory
         rows = [{key: values[row] for key, values in columns.items()} for row in range(len(completions))]
         tasks = list(map(memory.read, rows))
-        results = self._results(list(map(_program, completions, tasks)), tasks, memory)
+        shown = [_all_text(prompt) if self._quote_tests == "some" else None for prompt in prompts or [""] * len(rows)]
+        results = self._results(list(map(_program, completions, tasks)), tasks, shown, memory)
         for row, completion in enumerate(completions):
             if results[row] == 0 and (language := other_language(completion)):
                 results[row] = _not_python(language, question_of(prompts[row]) if prompts else "")
         return self._faults.settle(results, log_metric)
 
     def _run(self, programs: Sequence[tuple[str, Task]]) -> list[Verdict | None]:
-        """Grade each (program, task) as it is, with no code extracted from it or put before it."""
+        """Grade each (program, task) as it is, with no code extracted from it or put before it.
+
+        The feedback is for people, and quotes any of `tests`.
+        """
         memory = _Memory()
         tasks = [memory.read({key: task.get(key) for key in ("tests", *_OPTIONAL)}) for _, task in programs]
-        return self._faults.settle(self._results([code for code, _ in programs], tasks, memory), None)
+        results = self._results([code for code, _ in programs], tasks, [None] * len(tasks), memory)
+        return self._faults.settle(results, None)
 
-    def _results(self, programs: list[str], tasks: list[_Task], memory: _Memory) -> list[Verdict | Fault]:
-        shared = self._in_need(tasks) if self._same_process == "if_needed" else set()
-        jobs = [
-            _Job(code, task, self._same_process is True or task in shared)
-            for code, task in zip(programs, tasks, strict=True)
-        ]
-        results = self._pool.map_distinct(self._grade, [job for job in jobs if job not in memory.verdicts])
-        if self._same_process is False:
-            self._excuse(results)
+    def _results(
+        self, programs: list[str], tasks: list[_Task], prompts: list[str | None], memory: _Memory
+    ) -> list[Verdict | Fault]:
+        untried = [task for task in tasks if task.digest not in self._placements]
+        placements = self._pool.map_distinct(partial(self._place, memory=memory), untried)
+        jobs: list[_Job | Fault] = []
+        for code, task, prompt in zip(programs, tasks, prompts, strict=True):
+            placement = placements[task] if task in placements else self._placements[task.digest]
+            jobs.append(placement if isinstance(placement, Fault) else _Job(code, task, placement, prompt))
+        new = [job for job in jobs if isinstance(job, _Job) and not memory.recall(job)]
+        results = self._pool.map_distinct(self._grade, new)
         memory.verdicts |= {job: result for job, result in results.items() if isinstance(result, Verdict)}
         known = ChainMap(results, memory.verdicts)
-        return [known[job] for job in jobs]
+        return [job if isinstance(job, Fault) else known[job] for job in jobs]
 
-    def _excuse(self, results: dict[_Job, Verdict | Fault]) -> None:
-        """Where the reference solution fails only because of the boundary, the feedback says so."""
-        failed = {job: result for job, result in results.items() if isinstance(result, Verdict) and not result.solved}
-        blocked = self._in_need([job.task for job in failed])
-        if blocked and not self._has_warned:
-            self._has_warned = True
-            logger.warning('Some tasks need CodeReward(same_process="if_needed"). `trl-feedback check` lists them.')
-        for job, verdict in failed.items():
-            if job.task in blocked:
-                results[job] = Verdict(float(verdict), f"{BOUNDARY}\n\n{verdict.feedback}", solved=False)
+    def _place(self, task: _Task, memory: _Memory) -> bool | Fault:
+        """Whether a task's tests share the program's process, or why no program can be scored on it.
 
-    def _in_need(self, tasks: list[_Task]) -> set[_Task]:
-        """Those whose reference solution passes only in one process. Each is tried once."""
-        known = self._needs_one_process
-        tried = self._pool.map_distinct(self._try_reference, [task for task in tasks if task.digest not in known])
-        known |= {task.digest: needs for task, needs in tried.items()}
-        return {task for task in tasks if known[task.digest]}
-
-    def _try_reference(self, task: _Task) -> bool:
-        if not task.reference.strip() or not any(suite and suite.is_code for suite in (task.visible, task.hidden)):
-            return False
-        code = _program(task.reference, task)
-
-        def passes(same_process: bool) -> bool:
-            result = self._grade(_Job(code, task, same_process))
-            return isinstance(result, Verdict) and bool(result.solved)
-
-        return not passes(same_process=False) and passes(same_process=True)
+        Its reference solution decides, and is run once.
+        """
+        code, shared = _reference_program(task), self._same_process is True
+        if code is None:
+            return shared
+        job = _Job(code, task, shared)
+        verdict = self._grade(job)
+        if isinstance(verdict, Fault):  # it may pass, so it is not remembered
+            return verdict
+        memory.verdicts[job] = verdict
+        placement: bool | Fault = shared if verdict.solved else Fault(f"{UNPASSABLE}: {verdict.feedback}")
+        if not verdict.solved and not shared and any(suite and suite.is_code for suite in (task.visible, task.hidden)):
+            together = self._grade(job._replace(same_process=True))
+            if isinstance(together, Verdict) and together.solved:
+                placement = True if self._same_process == "if_needed" else Fault(BOUNDARY)
+        self._placements[task.digest] = placement
+        return placement
 
     def check_task(self, task: Task) -> None:
         """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
-        read_suites(task)
+        cases = [case for suite in read_suites(task) if suite for case in suite.cases]
+        is_watching = self._quote_tests == "some" and not self._has_warned
+        if is_watching and are_all_shown(cases, _all_text(task.get("prompt") or "")):
+            self._has_warned = True
+            logger.warning(
+                f"A task's prompt shows all of its tests, such as {cases[0].source!r:.100}, so a table of them passes. "
+                "Add a test that the prompt does not show."
+            )
 
     def _grade(self, job: _Job) -> Verdict | Fault:
         if not job.code.strip():
             return Verdict(0.0, "No code was found. Put the solution in a ```python code block.", solved=False)
         run, task = partial(run_suite, self._sandbox, job.code, same_process=job.same_process), job.task
         try:
-            visible = run(task.visible) if task.visible else Result(0)
-            hidden = Result(len(task.hidden.sources) if task.hidden else 0)
+            visible = run(task.visible) if task.visible else Result([])
+            hidden = Result(task.hidden.cases if task.hidden else [])
             if task.hidden and not visible.stopped:
                 hidden = run(task.hidden)
         except SandboxError as error:
             return Fault(str(error))
-        passed, total = visible.passed + hidden.passed, visible.total + hidden.total
-        reward = float(passed == total) if self._all_or_nothing else passed / total
-        return Verdict(reward, _feedback(visible, hidden), solved=passed == total)
+        passed, total = len(visible.passes) + len(hidden.passes), visible.total + hidden.total
+        if passed == total:
+            return Verdict(1.0, "All tests passed.", solved=True)
+        text = feedback(visible, task.hidden.cases if task.hidden else [], job.prompt)
+        return Verdict(0.0 if self._all_or_nothing else passed / total, text, solved=False)
 
 
 _OPTIONAL = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", *languages.COLUMNS)
@@ -271,6 +294,19 @@ def _program(completion: Text, task: _Task) -> str:
     return _with_starter(extract_code(completion, suite.names, reads_input=suite.kind == "stdio"), task.starter)
 
 
+def _reference_program(task: _Task) -> str | None:
+    """`None` unless the column `solution` holds Python. It may be prose, or a program in another language."""
+    code = _program(task.reference, task)
+    tree = parse(code)
+    return code if tree and (bound_names(tree) or "print" in code) else None
+
+
+def _all_text(prompt: Text) -> str:
+    if isinstance(prompt, str):
+        return prompt
+    return "\n".join(as_text([{"content": message.get("content")}]) for message in prompt)
+
+
 def _with_starter(code: str, starter: str) -> str:
     """An indented reply continues the starter code. A whole one follows it, and so gets its imports and helpers."""
     if not code.strip():
@@ -283,13 +319,3 @@ def _with_starter(code: str, starter: str) -> str:
         return code
     future = "".join(re.findall(r"^from __future__ import .*\n", code, re.MULTILINE))
     return f"{future}{starter.rstrip()}\n\n{code.replace(future, '', 1)}"
-
-
-def _feedback(visible: Result, hidden: Result) -> str:
-    if visible.passed == visible.total and hidden.passed == hidden.total:
-        return "All tests passed."
-    if visible.passed < visible.total:
-        failures = list(dict.fromkeys(visible.failures))[:_FAILURES_SHOWN]
-        return _ADDRESS.sub("", "\n\n".join([f"{visible.passed} of {visible.total} tests passed.", *failures]))
-    shown = "The visible tests passed, but " if visible.total else ""
-    return f"{shown}{hidden.total - hidden.passed} of {hidden.total} hidden tests failed."

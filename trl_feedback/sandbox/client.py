@@ -22,6 +22,8 @@ from .pool import ROOT, Helper, Pool
 
 logger = logging.getLogger(__name__)
 
+_EXPLANATION = {"detail": str, "hint": str, "calls": int, "line": int}
+
 
 class SandboxError(RuntimeError):
     """The sandbox itself failed. This says nothing about the program."""
@@ -102,9 +104,8 @@ class _Worker(Helper):
         self.missing: list[str] = hello["missing"]
 
     def run(self, limits: Limits, job: Record, stdin: bytes) -> Outcome:
-        mark = secrets.token_hex(
-            8
-        )  # starts each line of the report, to which a program in the tests' process can write
+        # It starts each line of the report, to which a program in the tests' process can write.
+        mark = secrets.token_hex(8)
         with ExitStack() as stack:
             files = [stack.enter_context(memory_file()) for _ in range(5)]
             for file, content in ((files[0], stdin), (files[3], json.dumps(job | {"mark": mark}).encode())):
@@ -120,7 +121,7 @@ class _Worker(Helper):
         if not events and not reply["exceeded"]:
             raise SandboxError(f"a process ended before it started (status {reply['status']})")
         for event in events:
-            event["detail"] = self._host_paths.sub("", event.get("detail", ""))
+            event |= {key: self._host_paths.sub("", event[key]) for key in ("detail", "hint") if key in event}
         return Outcome(**reply, stdout=stdout, stderr=self._host_paths.sub("", stderr[-4000:]), events=events)
 
     def _receive(self) -> Record:
@@ -134,15 +135,21 @@ def _event(line: str) -> Record:
     """A line that the test process cannot have written ends the run as the program's failure."""
     with suppress(ValueError, RecursionError):
         match event := json.loads(line):
-            case {"event": "ready" | "skipped"} | {"event": "total", "cases": int()} if "detail" not in event:
+            case {"event": "ready" | "loaded" | "skipped"} if len(event) == 1:
                 return dict(event)
-            case {"event": "begin", "case": int(), "source": str() | None} if "detail" not in event:
+            case {"event": "collected", "items": [*items]} if len(event) == 2 and all(map(_is_item, items)):
                 return dict(event)
-            case {"event": "end", "passed": bool(), "detail": str(), "source": str() | None}:
+            case {"event": "begin", "case": int(), "source": str() | None} if len(event) == 3:
                 return dict(event)
-            case {"event": "fault" | "broken", "detail": str()}:
-                return dict(event)
+            case {"event": "end" | "broken" | "fault", "passed": bool(), "source": str() | None, **explanation}:
+                if {key: type(value) for key, value in explanation.items()} == _EXPLANATION:
+                    return dict(event)
     return {"event": "broken", "detail": "The program wrote to the tests' report."}
+
+
+def _is_item(item: object) -> bool:
+    """A collected test: the name of its function, and then its parameters."""
+    return isinstance(item, list) and bool(item) and all(isinstance(part, str) for part in item)
 
 
 def _read(descriptor: int) -> str:

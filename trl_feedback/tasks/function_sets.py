@@ -4,6 +4,7 @@ import ast
 import re
 
 from ..rewards.code import read_suites
+from ..rewards.programs.cases import count_quotable
 from ..rewards.programs.extraction import parse
 from .cells import structured
 from .files import Row
@@ -54,18 +55,18 @@ def _mbpp(row: Row) -> Row:
     defined = re.findall(r"^def\s+(\w+)", code, re.MULTILINE)
     task = {
         "task_id": int(text(row, "task_id")),
-        "prompt": chat(
-            text(row, "text" if "text" in row else "prompt"),
-            "It should pass this test:",  # the function's name appears nowhere else
-            fenced(f"{setup}\n{tests[0]}"),
-            REPLY_IN_A_BLOCK,
-        ),
         "tests": tests,
         "entry_point": next((name for name in defined if re.search(rf"(?<![\w.]){name}\s*\(", tests[0])), None),
         "test_setup": setup,
         "solution": code,
     }
-    return gradable(task)
+    suite = read_suites(gradable(task))[0]
+    # The function's name appears only in the tests. If the first is all that they ask, its expected value is kept back.
+    if suite and count_quotable(suite.cases, [], tests[0]):
+        example = ["It should pass this test:", fenced(f"{setup}\n{tests[0]}")]
+    else:
+        example = ["The tests use:", fenced("\n".join(_signatures(code, suite.names if suite else [])))]
+    return task | {"prompt": chat(text(row, "text" if "text" in row else "prompt"), *example, REPLY_IN_A_BLOCK)}
 
 
 def _mbpp_split(task: Row) -> str:

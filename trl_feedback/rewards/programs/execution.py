@@ -2,21 +2,49 @@
 
 import signal
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...sandbox.client import Outcome, Sandbox, SandboxError
 from ...sandbox.limits import MAX_THREADS, Limits
+from .cases import Case
 from .outputs import same_output
 from .suites import Suite
 
 _MAX_QUOTED = 600
 
 
+class Failure(NamedTuple):
+    """Why a case failed.
+
+    Attributes:
+        case: The case that was running or being set up. It is -1 if the failure tells nothing of any case.
+        text: The whole explanation.
+        hint: The explanation without the expected value.
+        calls: How often the tests had called the program.
+        line: The line of the tests that was running, outside any helper.
+    """
+
+    case: int
+    text: str
+    hint: str = ""
+    calls: int = 0
+    line: int = 0
+
+
 @dataclass
 class Result:
-    total: int
-    passed: int = 0
-    failures: list[str] = field(default_factory=list)
+    """How a program fared on a suite. Cases are numbered in the order in which they run."""
+
+    cases: list[Case]
+    passes: list[int] = field(default_factory=list)
+    skips: list[int] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     stopped: bool = False  # the program could not go on, so the remaining cases failed without being run
+
+    @property
+    def total(self) -> int:
+        counted = len(self.cases) - len(self.skips)
+        return max(counted, len(self.passes) + bool(self.failures))
 
 
 def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = False) -> Result:
@@ -24,57 +52,63 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = Fa
     if suite.kind == "stdio":
         return _run_stdio(sandbox, code, suite)
     outcome = sandbox.run_tests(code, suite.job(), same_process and suite.is_code)
-    result, running, skipped = Result(len(suite.sources)), None, 0
+    result, ending = Result(suite.cases), _ending(outcome, sandbox.limits)
+    index, running = -1, None
     for event in outcome.events:
         match event["event"]:
             case "fault":
                 raise SandboxError(f"the tests could not run: {event['detail']}")
-            case "broken":
-                result.failures.append(event["detail"] or _ending(outcome, sandbox.limits))
-                result.stopped, result.total = True, max(result.total, result.passed + 1)
-            case "total":
-                result.total = event["cases"]
+            case "collected":
+                result.cases = [suite.collected_case(*item) for item in event["items"]]
+            case "loaded":
+                index = 0
             case "begin":
-                running = event["source"] or suite.sources[event["case"] % len(suite.sources)]
+                index = event["case"]
+                running = event["source"] or suite.cases[index % len(suite.cases)].source
             case "skipped":
-                running, skipped = None, skipped + 1
+                result.skips.append(index)
+                index, running = index + 1, None
             case "end" if event["passed"]:
-                running, result.passed = None, result.passed + 1
-            case "end":
-                result.stopped |= not event["detail"]
-                detail = event["detail"] or _ending(outcome, sandbox.limits)
-                result.failures.append(_failure(event["source"] or running, detail))
-                running = None
-    result.total = max(result.total - skipped, result.passed, 1)
+                result.passes.append(index)
+                index, running = index + 1, None
+            case "end" | "broken":
+                text = _failure(event.get("source") or running, event["detail"] or ending)
+                hint = event.get("hint", "") if event["detail"] else ending
+                result.failures.append(Failure(index, text, hint, event.get("calls", 0), event.get("line", 0)))
+                result.stopped |= event["event"] == "broken" or not event["detail"]
+                index, running = index + 1, None
     if outcome.exceeded in ("disk", "thread"):  # seen only from time to time, so how far the program got is chance
-        return Result(result.total, 0, [_ending(outcome, sandbox.limits)], stopped=True)
-    if not result.stopped and result.passed + len(result.failures) < result.total:
-        result.failures.append(_failure(running, _ending(outcome, sandbox.limits)))
+        return Result(result.cases, failures=[Failure(-1, ending)], stopped=True)
+    if not result.stopped and len(result.passes) + len(result.failures) < max(result.total, 1):
+        result.failures.append(Failure(index, _failure(running, ending), ending))
         result.stopped = True
     return result
 
 
 def _run_stdio(sandbox: Sandbox, code: str, suite: Suite) -> Result:
-    result, seconds = Result(len(suite.sources)), 0.0
-    for stdin, expected in suite.details["cases"]:
+    result, seconds = Result(suite.cases), 0.0
+    for index, (stdin, expected) in enumerate(suite.details["cases"]):
+        if seconds > sandbox.limits.total_timeout:
+            text = f"The tests took more than {sandbox.limits.total_timeout:g} seconds in all."
+            result.failures.append(Failure(index, text))
+            result.stopped = True
+            break
         outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"), None, True)
         seconds += outcome.seconds
+        given, wanted = f"Input:\n{_quote(stdin)}\n", ""
         if outcome.exceeded:
             detail = _ending(outcome, sandbox.limits)
         elif outcome.status != 0:
             detail = outcome.stderr[-2000:].strip() or _ending(outcome, sandbox.limits)
-        elif not same_output(outcome.stdout, expected):
-            detail = f"Expected output:\n{_quote(expected)}\nActual output:\n{_quote(outcome.stdout) or '(nothing)'}"
+        elif same_output(outcome.stdout, expected):
+            result.passes.append(index)
+            continue
         else:
-            detail = None
-        if detail is None:
-            result.passed += 1
-        else:
-            result.failures.append(f"Input:\n{_quote(stdin)}\n{detail}")
-        if outcome.exceeded or seconds > sandbox.limits.total_timeout:
+            wanted = f"Expected output:\n{_quote(expected)}\n"
+            detail = f"Actual output:\n{_quote(outcome.stdout) or '(nothing)'}"
+        result.failures.append(Failure(index, given + wanted + detail, given + detail))
+        if outcome.exceeded:
             result.stopped = True
-            if not outcome.exceeded and result.passed + len(result.failures) < result.total:
-                result.failures.append(f"The tests took more than {sandbox.limits.total_timeout:g} seconds in all.")
             break
     return result
 

@@ -14,6 +14,7 @@ from functools import lru_cache
 from types import CodeType
 
 from ...support.records import Json, Record
+from .cases import Case, code_case, function_case
 from .extraction import parse
 from .instrument import compile_tests
 from .languages import language_of, only_python
@@ -22,6 +23,7 @@ Tests = str | Sequence[str] | Sequence[Record] | None
 
 _MODULES = {*sys.stdlib_module_names, "np", "numpy", "pd", "pytest"}
 _BUILTINS = frozenset(vars(builtins))
+_DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _STARTS_A_RUNNER = re.compile(r"(?:(?:sys\.)?exit\()?(?:unittest\.(?:main|TextTestRunner)|pytest\.main)\(")
 _IMPORTS_MAIN = re.compile(r"from unittest import (?:\*|.*\bmain\b)")
 _NEEDS_SHARING = re.compile(r"\bpatch\b|\bmonkeypatch\.set(?:attr|item)|\.seed\(")
@@ -30,13 +32,24 @@ _NEEDS_SHARING = re.compile(r"\bpatch\b|\bmonkeypatch\.set(?:attr|item)|\.seed\(
 @dataclass(frozen=True, eq=False)
 class Suite:
     kind: str  # "steps", "pytest", "calls" or "stdio"
-    sources: list[str]  # one per case; for pytest, one per test function
+    cases: list[Case]  # for pytest, one for each test function, with the function's name as its source
     names: list[str] = field(default_factory=list)  # what the tests take from the solution
     details: Record = field(default_factory=dict)
 
     @property
     def is_code(self) -> bool:
         return self.kind in ("steps", "pytest")
+
+    def collected_case(self, name: str, *parameters: str) -> Case:
+        """The case of a test that pytest collected. One with no name may be skipped, and so asks for nothing."""
+        case = next((case for case in self.cases if case.source == name), Case(name, frozenset({name} - {""})))
+        if parameters:
+            return case._replace(source="", inputs=frozenset([ascii(parameters)]), values=parameters, parts=())
+        return case._replace(source="")
+
+    @property
+    def sources(self) -> list[str]:
+        return [case.source for case in self.cases]
 
     def job(self) -> Record:
         defaults: Record = {"modules": [], "entry_point": None, "alias": None, "needs_sharing": False}
@@ -74,12 +87,13 @@ def _read_stdio(tests: Sequence[Record]) -> Suite:
         return str(value)
 
     cases = [(text(test["input"]), text(test["output"])) for test in tests]
-    return Suite("stdio", [stdin for stdin, _ in cases], details={"cases": cases})
+    described = [Case("", frozenset([stdin.strip()]), (stdin, output), not output.strip()) for stdin, output in cases]
+    return Suite("stdio", described, details={"cases": cases})
 
 
 def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
     """With an entry point, `input` is the list of arguments and `output` the result, both as JSON text or as values."""
-    calls = []
+    calls, cases = [], []
     for test in tests:
         try:
             arguments, expected = test["input"], test["output"]
@@ -93,7 +107,9 @@ def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
         if not isinstance(arguments, list):
             raise ValueError(f"with an entry_point, 'input' must be a list of arguments, but got {arguments!r:.200}")
         calls.append((arguments, expected))
-    return Suite("calls", [""] * len(calls), [entry_point], {"calls": calls, "entry_point": entry_point})
+        values = tuple(map(json.dumps, [*arguments, expected]))
+        cases.append(Case("", frozenset([",".join(values[:-1])]), values, expected is None))
+    return Suite("calls", cases, [entry_point], {"calls": calls, "entry_point": entry_point})
 
 
 @lru_cache(maxsize=1024)
@@ -110,12 +126,14 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     details["needs_sharing"] = any(map(_NEEDS_SHARING.search, [setup, *sources]))
 
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
-    functions = list(_test_functions(body, set(names)))
-    runners = {*functions, "check"}
+    functions = dict(_test_functions(body, set(names)))
+    runners = {*(function.name for function in functions.values()), "check"}
     if functions and not any(_mentions(node, runners) for node in body if not _is_main_guard(node)):
         module = "\n".join([setup, *sources])
-        compiled = compile_tests(_without_runner(_parse(module, "a test")).body, set(names))
-        return Suite("pytest", functions, names, details | {"module": module, "compiled": _packed(compiled)})
+        statements = _without_runner(_parse(module, "a test")).body
+        described = [function_case(*function, names) for function in _test_functions(statements, set(names))]
+        compiled = compile_tests(statements, set(names))
+        return Suite("pytest", described, names, details | {"module": module, "compiled": _packed(compiled)})
     if not names and not any("solution" in source or "def " in source for source in sources):
         raise ValueError(f"the tests use only built-in names, so give an entry_point: {tests[0]!r:.200}")
     for tree in trees:  # these tests are the main program
@@ -135,11 +153,16 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
         steps = [(tree.body, any(id(node) in counted for node in tree.body)) for tree in trees]
     whole = {id(tree.body): source for source, tree in zip(sources, trees, strict=True)}
     lines = sources[0].split("\n") if len(sources) == 1 else []
-    cases = [whole.get(id(statements)) or _quote(statements, lines) for statements, is_case in steps if is_case]
+    under_test = {*names, details.get("alias", "")}
+    cases, leading = [], list[ast.stmt]()
+    for statements, is_case in steps:
+        leading += [node for node in statements if not isinstance(node, _DEFINITIONS)]
+        if is_case:
+            cases.append(code_case(whole.get(id(statements)) or _quote(statements, lines), leading, under_test))
+            leading = []
     if not cases:
         hint = "; a `check` function needs an entry_point" if check else ""
         raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
-    under_test = {*names, details.get("alias", "")}
     compiled_steps = [(compile_tests(statements, under_test), is_case) for statements, is_case in steps]
     return Suite(
         "steps", cases, names, details | {"compiled": _packed([compile_tests(preamble, set()), *compiled_steps])}
@@ -209,12 +232,17 @@ def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str
     return sorted(names | imported | ({entry_point} if entry_point else set())), sorted(modules)
 
 
-def _test_functions(body: list[ast.stmt], solution_names: set[str]) -> Iterator[str]:
+def _test_functions(
+    body: list[ast.stmt], solution_names: set[str], prefix: str = ""
+) -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
+    """Each with its qualified name."""
     for node in body:
-        if isinstance(node, ast.FunctionDef) and node.name.startswith("test") and node.name not in solution_names:
-            yield node.name
-        elif isinstance(node, ast.ClassDef) and ("Test" in node.name or "TestCase" in ast.unparse(node)):
-            yield from _test_functions(node.body, set())
+        if isinstance(node, ast.ClassDef) and ("Test" in node.name or "Test" in ast.unparse(ast.Tuple(node.bases))):
+            yield from _test_functions(node.body, set(), f"{prefix}{node.name}.")
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name not in solution_names:
+            is_collected = bool(prefix) or isinstance(node, ast.FunctionDef)  # only unittest runs a coroutine
+            if is_collected and node.name.startswith(("test", "runTest") if prefix else "test"):
+                yield prefix + node.name, node
 
 
 def _can_be_split(check: ast.FunctionDef, body: list[ast.stmt]) -> bool:
@@ -236,13 +264,13 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """The nodes inside `node`, without looking into expressions or nested functions and classes."""
     for child in ast.iter_child_nodes(node):
         yield child
-        if not isinstance(child, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        if not isinstance(child, ast.expr | _DEFINITIONS):
             yield from _own_nodes(child)
 
 
 def _is_case(node: ast.stmt) -> bool:
     """Whether running the statement asserts something. `assert True` would give any program a share of the reward."""
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if isinstance(node, _DEFINITIONS):
         return False
     asserts = any(isinstance(part, ast.Assert | ast.Raise) for part in itertools.chain([node], _own_nodes(node)))
     asserts |= isinstance(node, ast.Expr) and "assert" in ast.unparse(getattr(node.value, "func", ast.Pass()))
@@ -261,7 +289,7 @@ def _steps(body: list[ast.stmt]) -> list[tuple[list[ast.stmt], bool]]:
 
 def _mentions(node: ast.stmt, names: set[str]) -> bool:
     """Whether running the statement, as opposed to defining it, uses one of the names."""
-    if not names or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if not names or isinstance(node, _DEFINITIONS):
         return False
     return any(isinstance(part, ast.Name) and part.id in names for part in ast.walk(node))
 

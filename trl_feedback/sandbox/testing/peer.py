@@ -60,6 +60,8 @@ class Peer:
         self.wary = wary
         self.gone = False
         self.last_call: tuple[str, tuple[Value, ...], dict[str, Value]] | None = None
+        self.returned: list[Value] = []  # what that call gave, unless it raised
+        self.calls = 0
         self.printed: Callable[[], str] = str  # what this side has printed since its last message
         self.show: Callable[[str], object] = str  # where to put what the other side printed
         self.warned: Callable[[], list[tuple[str, type]]] = list  # this side's warnings since its last message
@@ -72,10 +74,12 @@ class Peer:
         self._imported: dict[int, Any] = {}
 
     def call(self, function: Handle, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
-        self.last_call = (function._label, args, kwargs)
+        self.last_call, self.returned = (function._label, args, kwargs), []
+        self.calls += 1
         if settings := self._settings and self._settings.changed():
             self.ask("settings", *settings)
         result = self.ask("call", function, args, kwargs)
+        self.returned = [result]
         return self.awaited(result) if type(result) is Handle and result._label == "coroutine" else result
 
     async def awaited(self, coroutine: Handle) -> Value:

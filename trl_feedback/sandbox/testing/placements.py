@@ -32,6 +32,10 @@ class Apart(Session):
     def is_over(self) -> bool:
         return self._peer.gone
 
+    @property
+    def calls(self) -> int:
+        return self._peer.calls
+
     def begin(self, index: int, source: str | None = None) -> None:
         self._peer.last_call = self._peer.compared = None
         super().begin(index, source)
@@ -62,6 +66,9 @@ class Apart(Session):
         name, args, kwargs = self._peer.last_call
         arguments = [*map(show, args), *(f"{key}={show(value)}" for key, value in kwargs.items())]
         return [f"Call: {name:.100}({', '.join(arguments):.600})"]
+
+    def _returned(self) -> list[str]:
+        return [f"Returned: {show(value)}" for value in self._peer.returned] if self._peer.last_call else []
 
     def _caveats(self, error: BaseException) -> list[str]:
         if not isinstance(error, AssertionError):

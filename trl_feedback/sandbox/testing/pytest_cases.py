@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from _pytest.config import default_plugins
 
-from .session import Session
+from .session import Session, show
 
 _UNUSED = ("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "stepwise", "terminal", "logging")
 _NOT_TESTS = ("solution", "unittest.case")  # `from unittest import *` brings a `FunctionTestCase`
@@ -60,7 +60,7 @@ class _Plugin:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if session.items:
-            self._session.report("total", cases=len(session.items))
+            self._session.report("collected", items=list(map(_described, session.items)))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -103,6 +103,16 @@ class _Plugin:
         return {line: node for node in nodes for line in range(node.lineno, (node.end_lineno or 0) + 1)}
 
 
+def _described(item: pytest.Item) -> list[str]:
+    """The name of its function, which is empty if it may be skipped, and then its parameters."""
+    function = getattr(item, "obj", None)
+    is_marked = any(mark.name in ("skip", "skipif", "xfail") for mark in item.iter_markers())
+    if is_marked or any(getattr(each, "__unittest_skip__", False) for each in (function, getattr(item, "cls", None))):
+        return [""]
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+    return [str(getattr(function, "__qualname__", item.nodeid)), *map(show, parameters)]
+
+
 def run(session: Session) -> None:
     Path(_PLACEHOLDER).touch()
     options = ["--noconftest", "--assert=plain", "--capture=sys", "--disable-plugin-autoload", "--basetemp=.pytest"]
@@ -111,4 +121,5 @@ def run(session: Session) -> None:
         [*options, *disabled, "-c/dev/null", "--rootdir=.", "--confcutdir=.", _PLACEHOLDER], plugins=[_Plugin(session)]
     )
     if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
-        session.report("fault" if status == pytest.ExitCode.USAGE_ERROR else "broken", detail=f"pytest: {status!r}")
+        event = "fault" if status == pytest.ExitCode.USAGE_ERROR else "broken"
+        session.conclude(event, RuntimeError(f"pytest: {status!r}"))

@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import reprlib
+import traceback
 from collections.abc import Callable
 
 from ...support.records import Record
@@ -38,7 +39,12 @@ class Session:
         """Whether the solution has ended."""
         return False
 
-    def report(self, event: str, **fields: str | int | None) -> None:
+    @property
+    def calls(self) -> int:
+        """How often the tests have called the solution, where that can be known."""
+        return 0
+
+    def report(self, event: str, **fields: str | int | list[list[str]] | None) -> None:
         os.write(_REPORT, f"\n{self.job['mark']}{json.dumps({'event': event, **fields})}\n".encode())
 
     def load(self) -> None:
@@ -47,6 +53,7 @@ class Session:
             self.namespace[name] = importlib.import_module(_ALIASES.get(name, name))
         self._defined = self._run_solution()
         self.namespace.update(self._given())
+        self.report("loaded")
 
     def _given(self) -> dict[str, Value]:
         return {name: self._defined[name] for name in self.job["names"] if name in self._defined}
@@ -63,6 +70,10 @@ class Session:
 
     def _context(self) -> list[str]:
         """Lines that go before the explanation of a failure."""
+        return []
+
+    def _returned(self) -> list[str]:
+        """Lines that say what the last call gave."""
         return []
 
     def _caveats(self, error: BaseException) -> list[str]:
@@ -89,8 +100,14 @@ class Session:
         self.report("begin", case=index, source=source)
 
     def end(self, error: BaseException | None, source: str | None = None) -> None:
-        detail = self.explain(error) if error else ""
-        self.report("end", passed=error is None and not self.is_over, detail=detail, source=source)
+        self.conclude("end", error, source)
+
+    def conclude(self, event: str, error: BaseException | None, source: str | None = None) -> None:
+        detail, hint = self._explain(error) if error else ("", "")
+        passed = error is None and not self.is_over
+        frames = traceback.walk_tb(error.__traceback__ if error else None)
+        line = next((line for frame, line in frames if frame.f_code.co_filename == "tests"), 0)
+        self.report(event, passed=passed, detail=detail, hint=hint, calls=self.calls, line=line, source=source)
 
     def attempt(self, action: Callable[[], object]) -> BaseException | None:
         try:
@@ -99,22 +116,27 @@ class Session:
             return error
         return None
 
-    def explain(self, error: BaseException) -> str:
-        """What went wrong, for the model to read. It is empty if the solution ended, which the caller explains."""
+    def _explain(self, error: BaseException) -> tuple[str, str]:
+        """What went wrong, with and without what the test expects.
+
+        Both are empty if the solution ended, which the caller explains.
+        """
         try:
-            lines = self._context()
+            context, message = self._context(), [f"{type(error).__name__}: {error!s:.500}".removesuffix(": ")]
             if remote := self.solutions_traceback(error):
-                lines.append(remote[-2000:])
-            elif isinstance(error, AssertionError) and self._noted:
-                lines += [f"{label}: {show(value)}" for label, value in sorted(self._noted.items(), reverse=True)]
+                detail = hint = [remote[-2000:]]
+            elif isinstance(error, NameError | ImportError | AttributeError | TypeError):  # these name no value
+                detail = hint = message
             else:
-                lines.append(f"{type(error).__name__}: {error!s:.500}".removesuffix(": "))
-            lines += self._caveats(error)
-            return "" if self.is_over else "\n".join(lines)
+                noted = sorted(self._noted.items(), reverse=True) if isinstance(error, AssertionError) else []
+                detail, hint = [f"{label}: {show(value)}" for label, value in noted] or message, self._returned()
+            caveats = self._caveats(error)
+            texts = "\n".join([*context, *detail, *caveats]), "\n".join([*context, *hint, *caveats])
+            return ("", "") if self.is_over else texts
         except (Exception, PeerGone):
-            return ""
+            return "", ""
 
     def fail_all(self, error: BaseException) -> None:
         """Report that no case can run. Only a module that the tests themselves lack makes that our fault."""
         ours = isinstance(error, ModuleNotFoundError) and self.solutions_traceback(error) is None
-        self.report("fault" if ours else "broken", detail=self.explain(error))
+        self.conclude("fault" if ours else "broken", error)
