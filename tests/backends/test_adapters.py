@@ -67,3 +67,21 @@ def test_what_cannot_be_rebuilt_is_refused(tiny, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": deeper}))
     with pytest.raises(ValueError, match="does not fit its base model"):
         Solver(tmp_path, kit.always(1))
+
+
+@pytest.mark.parametrize(
+    ("options", "feature"),
+    [
+        (VARIANTS["pissa"], "init_lora_weights='pissa'"),
+        (VARIANTS["olora"], "init_lora_weights='olora'"),
+        (VARIANTS["dora"], "use_dora"),
+        (VARIANTS["modules_to_save"], "modules_to_save"),
+        (VARIANTS["added tokens"], "added tokens"),
+        ({"alpha_pattern": {"v_proj": 2}}, "alpha_pattern"),
+        ({"rank_pattern": {"v_proj": 2}}, "rank_pattern"),
+    ],
+)
+def test_what_vllm_would_serve_otherwise_is_refused_before_it_starts(tiny, tmp_path, options, feature):
+    save_trained(tiny, tmp_path, **options)
+    with pytest.raises(ValueError, match=f"vLLM cannot serve .*{feature}.*transformers"):
+        Solver(tmp_path, kit.always(1), backend="vllm")

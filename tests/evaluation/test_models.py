@@ -109,7 +109,7 @@ def test_the_command_saves_compares_and_notices_new_weights(tmp_path, capsys):
     saved = [f"{model}/_evaluations/tiny-python.json" for model in (first, second)]
     with open(saved[0]) as file:
         data = json.load(file)
-    assert data["version"] == 1 and len(data["benchmarks"][0]["tasks"][0]["samples"][0]) == 5
+    assert data["version"] == 2 and len(data["benchmarks"][0]["tasks"][0]["samples"][0]) == 5
     assert main(["eval", saved[0], "--baseline", saved[1]]) == 0
     assert capsys.readouterr().out.splitlines()[-4:] == printed.splitlines()[-4:]
     kit.save_tiny(first, seed=2)
@@ -129,6 +129,7 @@ def test_the_command_saves_compares_and_notices_new_weights(tmp_path, capsys):
         ("eval MODEL --tasks tiny-python --max_completion_length 99999", "leaves no room"),
         ("eval MODEL --tasks tiny-python --output .", "is a folder"),
         ("eval MODEL --tasks tiny-python --baseline missing.json", "missing.json"),
+        ("eval MODEL --tasks tiny-python --top_p 0.9", "no effect at temperature 0"),
         ("view nowhere", "There is no folder"),
         ("view .", "has no metrics and no rollout log"),
     ],
@@ -143,3 +144,62 @@ def test_a_bad_flag_is_two_lines_and_needs_no_torch():
     code = "import sys; sys.modules['torch'] = None; from trl_feedback.cli import main; main(['eval', '--rounds=0'])"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert run.returncode == 2 and len(run.stderr.splitlines()) == 2 and "at least 1" in run.stderr
+
+
+def script(monkeypatch, reply):
+    """Replace the model by a function of its context's text. The list gathers those texts."""
+    tokenizer, contexts = kit.tokenizer(), []
+
+    def batch(_, rows):
+        contexts.extend(texts := list(map(tokenizer.decode, rows)))
+        return [Generated(tokenizer.encode(reply(text)), False) for text in texts]
+
+    monkeypatch.setattr(TransformersGenerator, "_batch", batch)
+    return contexts
+
+
+def test_a_finished_evaluation_is_added_to_and_graded_again(tiny, tmp_path, monkeypatch):
+    contexts, output = script(monkeypatch, lambda _: "\\boxed{A}"), tmp_path / "out.json"
+    evaluate_model(tiny, EXAM, limit=2, output=output)
+    output.write_text(output.read_text().replace('"solved": false', '"solved": true'))  # as a laxer grader left it
+    assert evaluate_model(tiny, EXAM, output=output).scores[0]["value"] == pytest.approx(1 / 3) and len(contexts) == 3
+    with pytest.raises(ValueError, match="has tasks that this one lacks"):
+        evaluate_model(tiny, EXAM, limit=2, output=output)
+    assert evaluate_model(tiny, EXAM, limit=1, overwrite=True, output=output).scores[0]["value"] == 1
+
+
+def test_a_reward_that_may_have_changed_unseen_is_asked_again(tiny, tmp_path):
+    options = {"output": tmp_path / "out.json", "max_completion_length": 1}
+    scores = [evaluate_model(tiny, EXAM, reward_funcs=kit.always(value), **options).scores[0] for value in (0, 1)]
+    assert [score["value"] for score in scores] == [0, 1]
+
+
+def test_a_journal_of_the_first_format_continues_as_it_began(tiny, tmp_path, monkeypatch):
+    contexts, tasks = script(monkeypatch, lambda _: "1"), kit.tasks(2, chat=False)
+    options = {"reward_funcs": kit.always(0), "output": tmp_path / "out.json"}
+    began = evaluate_model(tiny, tasks, limit=1, rounds=[1, 3], max_completion_length=1024, **options)
+    del began.settings["prompt_format"], began.benchmarks[0]["tasks"][0]["resamples"]
+    entry = {"format": "trl_feedback.evaluation", "version": 1, "settings": began.settings, "benchmark": "tasks"}
+    (tmp_path / "out.json.partial").write_text(json.dumps(entry | {"tasks": began.benchmarks[0]["tasks"]}) + "\n")
+    (tmp_path / "out.json").unlink()
+    contexts.clear()
+    continued = evaluate_model(tiny, tasks, **options)
+    assert contexts[0] == tasks[1]["prompt"] and not any(text.startswith("Task 0") for text in contexts)
+    assert [(row["metric"], row["tasks"]) for row in continued.scores][:2] == [
+        ("pass@1, round 1", 2),
+        ("solved by round 3, guided by the scorer", 2),
+    ]
+
+
+def test_a_reply_has_the_room_that_the_model_has():
+    model, tasks = kit.tiny_model(max_position_embeddings=1100), kit.tasks(1)
+    model.lm_head.weight.data[kit.EOS] = 0  # it never ends its reply
+    lengths, options = [], {"processing_class": kit.tokenizer()}
+
+    def measure(completion_ids, **_):
+        lengths.extend(map(len, completion_ids))
+        return [1]
+
+    evaluate_model(model, tasks, reward_funcs=measure, **options)
+    prompt = kit.tokenizer().apply_chat_template(tasks[0]["prompt"], add_generation_prompt=True, return_dict=False)
+    assert lengths == [1100 - len(prompt)] and lengths[0] > 1024

@@ -143,7 +143,8 @@ def test_a_comparison_is_paired_by_task(endpoint):
     model = run(endpoint, tasks, rounds=[2])
     baseline = run(endpoint, tasks.shuffle(seed=0), lambda messages: by_plan(messages[:1]), rounds=[2])
     (row,) = model.compare(baseline)
-    assert [row[key] for key in ("value", "baseline", "difference", "low", "high")] == [0.525, 0.5, 0.025, 0, 0.075]
+    assert [row[key] for key in ("value", "baseline", "difference")] == [0.525, 0.5, 0.025]
+    assert row["low"] < 0 < 0.025 < row["high"] < row["low"] + (model.scores[0]["high"] - model.scores[0]["low"])
     with pytest.raises(ValueError, match="no task with a metric in common"):
         model.compare(run(endpoint, code_tasks("rr"), rounds=[2]))
 
@@ -161,10 +162,15 @@ def test_an_interrupted_run_continues_and_asks_nothing_twice(endpoint, tmp_path)
     assert {request["messages"][0]["content"][0] for request in endpoint.requests} == {"2", "3"}
     assert continued.benchmarks == run(endpoint, tasks).benchmarks == Evaluation.load(tmp_path / "out.json").benchmarks
     assert [path.name for path in tmp_path.glob("out*")] == ["out.json"]
-    assert run(endpoint, tasks, lambda _: (400, "asked again"), **options).scores == continued.scores
-    with pytest.raises(ValueError, match="has tasks that this one lacks"):
-        run(endpoint, tasks, limit=2, **options)
-    assert values(run(endpoint, tasks, limit=1, overwrite=True, **options))["pass@1, round 1"] == 1
+
+
+def test_an_endpoints_finished_evaluation_is_never_reused_and_is_kept(endpoint, tmp_path):
+    tasks, output = Dataset.from_dict({"prompt": ["2 + 2?"], "answer": ["4"]}), tmp_path / "out.json"
+    assert values(run(endpoint, tasks, lambda _: "5", output=output)) == {"pass@1": 0}
+    assert (
+        values(run(endpoint, tasks, lambda _: "4", output=output)) == values(Evaluation.load(output)) == {"pass@1": 1}
+    )
+    assert values(Evaluation.load(f"{output}.earlier-1")) == {"pass@1": 0}
 
 
 def test_the_progress_bar_starts_from_the_finished_tasks_and_shows_only_on_a_terminal(endpoint, tmp_path, monkeypatch):
@@ -173,7 +179,9 @@ def test_the_progress_bar_starts_from_the_finished_tasks_and_shows_only_on_a_ter
         run(endpoint, code_tasks("r", "r", "r"), batch_size=1, **options)
         return re.findall(r"(\d)/3 ", sys.stderr.getvalue())
 
-    run(endpoint, code_tasks("r"), output=tmp_path / "out.json")
+    with pytest.raises(ConnectionError):
+        first_only = lambda messages: RIGHT if messages[0]["content"] == "0: r" else (402, "")  # noqa: E731
+        run(endpoint, code_tasks("r", "r", "r"), first_only, batch_size=1, output=tmp_path / "out.json")
     counts = shown(True, output=tmp_path / "out.json")
     assert (counts[0], counts[-1]) == ("1", "3")
     assert shown(False) == shown(True, progress=False) == []
@@ -200,7 +208,7 @@ def test_another_file_is_never_replaced_and_a_newer_format_is_refused(endpoint, 
     path = tmp_path / "out.json"
     for content, message in {
         "[1]": "not an evaluation file",
-        '{"format": "trl_feedback.evaluation", "version": 2}': "format 2",
+        '{"format": "trl_feedback.evaluation", "version": 3}': "format 3",
     }.items():
         path.write_text(content)
         with pytest.raises(ValueError, match=message):

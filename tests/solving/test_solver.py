@@ -9,6 +9,7 @@ import torch
 from datasets import Dataset
 
 from tests import kit, methods
+from tests.evaluation.test_models import script
 from trl_feedback import Solver, Verdict
 from trl_feedback.cli import main
 from trl_feedback.evaluation import evaluate_model
@@ -97,7 +98,7 @@ def test_evaluation_takes_the_trained_settings_unless_they_are_given(trained, co
     options = {"reward_funcs": counts_up, "base_url": counter.url, "settings_from": tmp_path / "model", "rounds": [2]}
     for given, wording in [({}, "Fix: Not 1."), ({"feedback_template": "Oh. {feedback}"}, "Oh. Not 1.")]:
         evaluate_model("m", Dataset.from_list(goals(2)), **options, **given)
-        request = counter.requests[-1]
+        request = next(request for request in reversed(counter.requests) if len(request["messages"]) > 2)
         assert [message["content"] for message in request["messages"]] == ["Be brief.", "Task 2", "1", wording]
         assert request["max_tokens"] == 5
 
@@ -113,17 +114,14 @@ def test_reading_a_pickled_config_runs_none_of_it(trained, counter, tmp_path):
     assert not (tmp_path / "opened").exists()
 
 
-def test_a_mulferl_model_gets_its_feedback_in_the_slot(tiny, tmp_path, monkeypatch):
+def test_a_mulferl_model_gets_its_feedback_in_the_slot(tiny, counter, tmp_path, monkeypatch):
     trainer = methods.build("mulferl", tiny, tmp_path)
     trainer.save_model()
-    solver, contexts = Solver(tmp_path, kit.always(0), max_turns=2), []
-    policy = type(solver._backend.policy)
-    sample = policy.sample
-    monkeypatch.setattr(policy, "sample", lambda self, groups: contexts.extend(groups) or sample(self, groups))
-    solver(goals(1))
-    assert "<thinking><feedback>Wrong.</feedback>" in trainer.processing_class.decode(contexts[-1].prompt_ids).replace(
-        "\n", ""
-    )
+    contexts = script(monkeypatch, lambda _: "No.")
+    Solver(tmp_path, kit.always(0), max_turns=2)(goals(1))
+    assert "<thinking><feedback>Wrong.</feedback>" in contexts[-1].replace("\n", "")
+    with pytest.raises(ValueError, match="an endpoint cannot be given"):
+        Solver("m", kit.always(0), base_url=counter.url, settings_from=tmp_path, max_turns=2)
 
 
 def test_the_command_scores_rounds_with_a_named_reward(counter, tmp_path, capsys):
@@ -133,7 +131,9 @@ def test_the_command_scores_rounds_with_a_named_reward(counter, tmp_path, capsys
     flags = ["--tasks", tmp_path / "tasks.jsonl", "--reward_funcs", f"{__name__}:counts_up", "--rounds", 1, 3]
     assert main(["eval", "m", "--base_url", counter.url, *map(str, flags), "--output", str(tmp_path / "out.json")]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert any("round 1 4 25.0%" in line for line in lines) and any("round 3 4 75.0%" in line for line in lines)
+    assert any("round 1 4 25.0%" in line for line in lines) and any(
+        "round 3, guided by the scorer 4 75.0%" in line for line in lines
+    )
 
 
 @pytest.mark.parametrize(
@@ -154,3 +154,56 @@ def test_a_later_format_is_refused(counter, tmp_path):
     (tmp_path / "trl_feedback_config.json").write_text('{"version": 2}')
     with pytest.raises(ValueError, match="Upgrade"):
         Solver("m", counts_up, base_url=counter.url, settings_from=tmp_path)
+
+
+@pytest.mark.parametrize(("rewards", "best"), [([0.9, 0.2, 0.1], "1"), ([0.1, 0.5, None], "2"), ([0, 0, 0], "3")])
+def test_the_result_is_the_best_attempt(counter, rewards, best):
+    def reward(completions, **_):
+        return [rewards[int(completion[-1]["content"]) - 1] for completion in completions]
+
+    (result,) = Solver("m", reward, base_url=counter.url)(goals(1))
+    assert (result.completion, result.solved, len(result.attempts)) == (best, False, 3)
+
+
+def format_reward(completions, **_):
+    return [1.0] * len(completions)
+
+
+def test_several_rewards_need_a_verifier_unless_training_chose_one(counter, tmp_path):
+    rewards, tasks, url = [format_reward, counts_up], Dataset.from_list(goals(9)), {"base_url": counter.url}
+    unasked = {"version": 1, "verifier": "format_reward"}  # as earlier releases saved it
+    (tmp_path / "trl_feedback_config.json").write_text(json.dumps(unasked))
+    for options in (url, url | {"settings_from": tmp_path}):
+        with pytest.raises(ValueError, match="--verifier counts_up"):
+            Solver("m", rewards, **options)
+        with pytest.raises(ValueError, match="--verifier counts_up"):
+            evaluate_model("m", tasks, reward_funcs=rewards, **options)
+    assert counter.requests == []
+    (tmp_path / "trl_feedback_config.json").write_text(json.dumps(unasked | {"verifier": "counts_up"}))
+    for options in (url | {"verifier": 1}, url | {"settings_from": tmp_path}):
+        assert not Solver("m", rewards, **options)(tasks)[0].solved
+        assert evaluate_model("m", tasks, reward_funcs=rewards, **options).scores[0]["value"] == 0
+
+
+@pytest.mark.parametrize(
+    "refusal", [(400, 'Unknown name "seed": Cannot find field.'), (422, "body.seed: Extra inputs are not permitted")]
+)
+def test_a_server_that_refuses_a_seed_is_asked_without_one(counter, refusal):
+    count = counter.reply
+    counter.reply = lambda messages: refusal if "seed" in counter.requests[-1] else count(messages)
+    assert Solver("m", counts_up, base_url=counter.url)(goals(3))[0].solved and len(counter.requests) == 4
+
+
+def test_an_endpoints_reply_has_all_its_room_and_its_key_is_named(counter, monkeypatch):
+    def reply(_):
+        limit = counter.requests[-1].get("max_tokens")
+        return (400, "max_tokens is too large for this model") if limit and limit > window else "1"
+
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    monkeypatch.setenv("MINE", "for-this-one")
+    counter.reply, window = reply, 10**6
+    Solver("m", counts_up, base_url=counter.url)(goals(1))
+    assert counter.requests[-1]["max_tokens"] > 30_000 and "for-" not in counter.last_headers["Authorization"]
+    window = 8192
+    assert Solver("m", counts_up, base_url=counter.url, api_key_env="MINE")(goals(1))[0].solved
+    assert "max_tokens" not in counter.requests[-1] and counter.last_headers["Authorization"] == "Bearer for-this-one"

@@ -1,46 +1,75 @@
-"""Starts the backend that a name asks for. Each is imported only then, since an endpoint needs no torch."""
+"""A model, and the backend through which it is sampled. Each backend is imported only as it starts."""
 
-from typing import TYPE_CHECKING
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
+from ..support.counts import require_count
+from ..support.records import Options
+from .keys import key_for
 from .sampling import Backend, Sampling
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-    from .loading import Loading
-
-BATCH_SIZES = {"transformers": 32, "vllm": 512, "openai": 16}
+_BATCH_SIZES = {"transformers": 32, "vllm": 512, "openai": 16}
 
 
-def chosen(name: str | None, model: "str | PreTrainedModel", base_url: str | None) -> str:
-    name = name or ("openai" if base_url else "transformers")
-    if name not in BATCH_SIZES:
-        raise ValueError(f"backend must be one of {', '.join(BATCH_SIZES)}, but got {name!r}.")
-    if base_url and name != "openai":
-        raise ValueError(f"base_url is for an endpoint, but the backend is {name!r}. Leave one of them unset.")
-    if name != "transformers" and not isinstance(model, str):
-        raise ValueError("A loaded model needs the transformers backend, and its tokenizer as processing_class.")
-    return name
+@dataclass(frozen=True)
+class Target:
+    """The model to sample from, and how it is reached."""
 
+    model: "str | PreTrainedModel"
+    backend: str
+    base_url: str | None
+    api_key_env: str | None
+    tokenizer: "PreTrainedTokenizerBase | None"
+    loading: Options
+    batch_size: int
 
-def start(
-    name: str,
-    model: "str | PreTrainedModel",
-    sampling: Sampling,
-    *,
-    tokenizer: "PreTrainedTokenizerBase | None",
-    loading: "Loading",
-    base_url: str | None,
-    batch_size: int,
-) -> Backend:
-    if name == "transformers" or not isinstance(model, str):
-        from . import transformers
+    @classmethod
+    def chosen(
+        cls,
+        model: "str | os.PathLike[str] | PreTrainedModel",
+        backend: str | None,
+        base_url: str | None,
+        api_key_env: str | None,
+        tokenizer: "PreTrainedTokenizerBase | None",
+        loading: Options | None,
+        batch_size: int | None,
+    ) -> Self:
+        """From a user's options, each of which must apply to the backend."""
+        model = os.fspath(model) if isinstance(model, os.PathLike) else model
+        backend = backend or ("openai" if base_url else "transformers")
+        if backend not in _BATCH_SIZES:
+            raise ValueError(f"backend must be one of {', '.join(_BATCH_SIZES)}, but got {backend!r}.")
+        if backend != "transformers" and not isinstance(model, str):
+            raise ValueError("A loaded model needs the transformers backend, and its tokenizer as processing_class.")
+        if backend == "openai":
+            key_for(base_url, None, api_key_env)
+        elif base_url or api_key_env:
+            option = "base_url" if base_url else "api_key_env"
+            raise ValueError(f"{option} is for an endpoint, but the backend is {backend!r}. Leave it unset.")
+        if loading and (backend == "openai" or not isinstance(model, str)):
+            raise ValueError("model_kwargs is for loading a model, but this one is loaded already. Leave it unset.")
+        batch_size = _BATCH_SIZES[backend] if batch_size is None else batch_size
+        require_count("batch_size", batch_size)
+        return cls(model, backend, base_url, api_key_env, tokenizer, loading or {}, batch_size)
 
-        return transformers.backend(model, tokenizer, sampling, loading, batch_size)
-    if name == "vllm":
-        from . import vllm
+    @property
+    def is_endpoint(self) -> bool:
+        return self.backend == "openai"
 
-        return vllm.backend(model, tokenizer, sampling, loading)
-    from . import endpoint
+    def start(self, sampling: Sampling) -> Backend:
+        model = self.model
+        if self.backend == "transformers" or not isinstance(model, str):
+            from . import transformers
 
-    return endpoint.backend(model, base_url, sampling, batch_size)
+            return transformers.backend(model, self.tokenizer, sampling, self.loading, self.batch_size)
+        if self.backend == "vllm":
+            from . import vllm
+
+            return vllm.backend(model, self.tokenizer, sampling, self.loading)
+        from . import endpoint
+
+        return endpoint.backend(model, self.base_url, self.api_key_env, self.tokenizer, sampling, self.batch_size)

@@ -99,7 +99,9 @@ class Client:
         while True:
             sent = {name: value for name, value in request.items() if name not in left_out}
             if "max_tokens" in sent:
-                sent[self._limit_name] = sent.pop("max_tokens")
+                sent[self._limit_name if "messages" in sent else "max_tokens"] = sent.pop("max_tokens")
+            elif "prompt" in sent:
+                sent["max_tokens"] = None  # left out, it would be 16
             try:
                 response = await (self._client if "prompt" in sent else self._client.chat).completions.create(**sent)
                 break

@@ -27,7 +27,7 @@ class Habits:
 
     system_prompt: str | None = None
     chat_template_kwargs: Options = field(default_factory=dict)
-    max_completion_length: int = 1024
+    max_completion_length: int | None = None  # with `None`, the room that the model has
     max_turns: int = 3
     max_feedback_length: int = 1024
     feedback_template: str = FEEDBACK_TEMPLATE
@@ -43,7 +43,11 @@ class Habits:
     answer_column: str | None = None
 
     def __post_init__(self) -> None:
-        require_count("max_completion_length", self.max_completion_length)
+        for name in ("max_completion_length", "max_context_length"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        if self.prompt_format not in (None, "chat", "text"):
+            raise ValueError(f'prompt_format must be "chat" or "text", but got {self.prompt_format!r}.')
         require_count("max_turns", self.max_turns)
         require_count("max_feedback_length", self.max_feedback_length, 0)
         if "{feedback}" not in self.feedback_template:
@@ -74,12 +78,13 @@ def habits_of(model: "str | Module", loading: Options) -> Habits | None:
     if not isinstance(model, str):
         source = str(getattr(model, "name_or_path", ""))
         return _IN_MEMORY.get(model) or (habits_of(source, loading) if source else None)
-    if path := _find(model, FILE, loading):
+    if path := find_file(model, FILE, loading):
         return _read(path)
-    return _from_pickled_config(path) if (path := _find(model, "training_args.bin", loading)) else None
+    return _from_pickled_config(path) if (path := find_file(model, "training_args.bin", loading)) else None
 
 
-def _find(model: str, name: str, loading: Options) -> Path | None:
+def find_file(model: str, name: str, loading: Options) -> Path | None:
+    """One of a saved or published model's files, if it has it."""
     if Path(model).is_dir():
         return Path(model, name) if Path(model, name).is_file() else None
     from transformers.utils import cached_file

@@ -2,42 +2,55 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..retry.loop import Policy
 from ..retry.streaming import Stream
-from ..rollouts.tree import Group, Task
+from ..rollouts.tree import Group
 from ..support.records import Options
 from ..text.prompts import Prompts
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+LONGEST_REPLY = 32_768  # unless more is asked for, since a model that repeats itself would fill any context
+_LEAST_ROOM = 1024  # that a prompt must leave for a reply whose length is not set
+
 
 @dataclass(frozen=True)
 class Sampling:
-    max_completion_length: int
+    """The settings of every reply. With no `max_completion_length`, a reply has the room that its prompt leaves."""
+
+    max_completion_length: int | None
     temperature: float = 0.0
     top_p: float = 1.0
     chat_template_kwargs: Options = field(default_factory=dict)
+    is_temperature_set: bool = False  # by the user, so that an endpoint that takes none is an error
 
     def __post_init__(self) -> None:
         if not (0 <= self.temperature < math.inf and 0 < self.top_p <= 1):
             raise ValueError(
                 f"temperature must be at least 0 and top_p in (0, 1], but got {self.temperature} and {self.top_p}."
             )
+        if self.temperature == 0 and self.top_p < 1:
+            raise ValueError(f"top_p={self.top_p} has no effect at temperature 0. Set a temperature too.")
 
     def room_in(self, window: int) -> int:
         """What a model's context leaves for the prompt."""
-        if window <= self.max_completion_length:
+        reply = self.max_completion_length or min(_LEAST_ROOM, window // 2)
+        if window <= reply:
             raise ValueError(
-                f"max_completion_length={self.max_completion_length} leaves no room for a prompt in the model's "
-                f"context of {window} tokens. Lower it."
+                f"max_completion_length={reply} leaves no room for a prompt in the model's context of {window} tokens. "
+                "Lower it."
             )
-        return window - self.max_completion_length
+        return window - reply
+
+    def reply_length(self, room: int) -> int:
+        """The most tokens in a reply, after a prompt that leaves `room`."""
+        return self.max_completion_length or min(room, LONGEST_REPLY)
 
 
 def seed_of(group: Group) -> int:
@@ -46,17 +59,11 @@ def seed_of(group: Group) -> int:
 
 
 class Backend(NamedTuple):
+    """A started model."""
+
     policy: Policy
     prompts: Prompts
-    needs_chat: bool = False
-    tokenizer: "PreTrainedTokenizerBase | None" = None
+    sampled_with: "Callable[[Sampling], Backend]"  # the same model, which is not started again
+    tokenizer: "PreTrainedTokenizerBase | None" = None  # if it can be given the start of a reply
     stream: Callable[[], AbstractContextManager[Stream]] | None = None  # if it takes requests while it works
-
-    def plant(self, task: Task, name: str, system_prompt: str | None = None) -> Group | None:
-        """The first-turn group of one attempt at a task. `None` if its prompt does not fit."""
-        prompt = self.prompts.with_system(task["prompt"], system_prompt)
-        task = task | {"prompt": prompt}
-        if self.needs_chat and isinstance(prompt, str):
-            prompt = [{"role": "user", "content": prompt}]
-        ids = self.prompts.render(prompt)
-        return Group(task, prompt, ids, name=name) if len(ids) <= self.prompts.limit else None
+    left_out: Set[str] = frozenset()  # the parameters that an endpoint has refused so far

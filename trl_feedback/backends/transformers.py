@@ -31,7 +31,7 @@ class TransformersGenerator:
         self._pad = tokenizer.pad_token_id or 0
         self._stops = stop_tokens(tokenizer, model.generation_config.eos_token_id)
         self._options = {} if own_defaults else _without_defaults(model)
-        self._options |= {"max_new_tokens": sampling.max_completion_length, "do_sample": sampling.temperature > 0}
+        self._options |= {"do_sample": sampling.temperature > 0}
         self._options |= {"eos_token_id": self._stops or None, "pad_token_id": self._pad, "use_cache": True}
         if sampling.temperature > 0:
             self._options |= {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": 0}
@@ -51,7 +51,8 @@ class TransformersGenerator:
         ids = pad(rows, self._pad, "left")
         mask = pad(list(map(torch.ones_like, rows)), 0, "left")
         generate: Callable[..., torch.Tensor] = self._model.generate  # type: ignore[assignment]
-        outputs = generate(input_ids=ids, attention_mask=mask, synced_gpus=False, **self._options)
+        length = {"max_new_tokens": self._sampling.reply_length(window_of(self._model) - ids.size(1))}
+        outputs = generate(input_ids=ids, attention_mask=mask, synced_gpus=False, **self._options | length)
         return [up_to_stop(row, self._stops) for row in outputs[:, ids.size(1) :].tolist()]
 
     @contextmanager
@@ -100,8 +101,11 @@ def backend(
 ) -> Backend:
     if tokenizer is None:
         tokenizer = load_tokenizer(model if isinstance(model, str) else str(model.name_or_path), loading)
-    if isinstance(model, str):
-        model = load(model, loading)
-    prompts = Prompts.of(tokenizer, sampling.room_in(window_of(model)), sampling.chat_template_kwargs)
-    generator = TransformersGenerator(model, tokenizer, sampling, batch_size)
-    return Backend(TokenPolicy(generator, ReplyReader(tokenizer)), prompts, tokenizer=tokenizer)
+    loaded, reader = load(model, loading) if isinstance(model, str) else model, ReplyReader(tokenizer)
+    prompts = Prompts.of(tokenizer, sampling.room_in(window_of(loaded)), sampling.chat_template_kwargs)
+
+    def sampled_with(sampling: Sampling) -> Backend:
+        generator = TransformersGenerator(loaded, tokenizer, sampling, batch_size)
+        return Backend(TokenPolicy(generator, reader), prompts, sampled_with, tokenizer)
+
+    return sampled_with(sampling)

@@ -28,16 +28,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add(parser, "precision", "the wanted half-width of the intervals (default: 0.02)", type=float, default=0.02)
     options.add(parser, "seed", "for the corruptions and the split (default: 0)", type=int, default=0)
     options.add_sandbox_options(parser)
+    parser.set_defaults(timeout=None)
 
 
 def run(args: argparse.Namespace) -> int:
     from ..noise.calibrate import check_examples, measure, score
     from ..noise.examples import read_examples
+    from ..scores.earlier import set_aside
 
     if not 0 < args.precision < 1:
         raise ValueError(f"--precision must be between 0 and 1, but got {args.precision}.")
-    if Path(args.output).is_dir() or Path(args.output).resolve() == Path(args.dataset).resolve():
+    output = Path(args.output)
+    if output.is_dir() or output.resolve() == Path(args.dataset).resolve():
         raise ValueError(f"--output {args.output} is a folder, or the dataset itself. Name another file.")
+    if args.verifier not in ("math", "code"):
+        options.refuse(args, options.SANDBOX, "without --verifier code or math")
+    elif args.verifier == "math":
+        options.refuse(args, ["allow_unisolated"], "on --verifier math, which runs no programs")
     examples, source = read_examples(args.dataset, args.seed, args.split)
     examples = examples[: args.limit]
     check_examples(examples, args.stratum_column, args.confidence)
@@ -45,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = measure(examples, scores, source, args.threshold, args.stratum_column, args.confidence, args.seed)
-    result.save(args.output)
+    if output.exists():
+        set_aside(output)
+    result.save(output)
 
     def line(name: str, value: float, interval: tuple[float, float]) -> str:
         return f"{name}: {value:.3f} ({args.confidence:.0%} interval {interval[0]:.3f} to {interval[1]:.3f})"
@@ -72,15 +81,14 @@ def run(args: argparse.Namespace) -> int:
 def _verifier(args: argparse.Namespace) -> "RewardFunction | str":
     from ..rewards import CodeReward, JudgeReward, MathReward
 
+    if judge := options.judge_of(args):
+        return JudgeReward(judge)
     if args.reward_model:
         return args.reward_model
-    if args.judge_model:
-        return JudgeReward(options.judge_of(args))
-    limits = {"timeout": args.timeout, "workers": args.workers}
     if args.verifier == "math":
-        return MathReward(**limits)
+        return MathReward(**options.given(args, options.SANDBOX))
     if args.verifier == "code":
-        return CodeReward(**limits, all_or_nothing=True, allow_unisolated=args.allow_unisolated)
+        return CodeReward(**options.given(args, options.SANDBOX), all_or_nothing=True)
     if ":" not in args.verifier:
         raise ValueError(f"--verifier must be math, code, {FORMS}, but got {args.verifier!r}.")
     return load_named(args.verifier, "--verifier")

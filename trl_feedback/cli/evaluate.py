@@ -15,9 +15,11 @@ from . import options
 if TYPE_CHECKING:
     from ..evaluation import Evaluation
 
-_GIVEN_AS_THEY_ARE = """overwrite backend base_url split config limit rounds num_samples k group_by temperature top_p
-    max_completion_length feedback_template max_feedback_length seed chat_template_kwargs model_kwargs batch_size
-    timeout workers allow_unisolated reward_funcs verifier solved_threshold system_prompt settings_from""".split()
+_OF_THE_COMMAND = ("command", "model", "tasks", "baseline", "output")  # the other flags are `evaluate_model`'s options
+_OF_THE_JUDGE = ("judge_model", "judge_base_url", "judge_api_key_env", "no_judge_thinking")
+_FOR_SAMPLES = ("k", "split", *options.SANDBOX)
+_SAMPLES = (".jsonl", ".jsonl.gz")
+_SAVED = re.compile(r"\.json(\.earlier-\d+)?$")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +29,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a checkpoint, adapter or Hub id; a saved evaluation (.json); samples (.jsonl)")
     add("tasks", "short names, Hub ids or local files", nargs="+")
     add("reward_funcs", "FILE.py:NAME, MODULE:NAME, code or math (default: the grader that the tasks suit)", nargs="+")
-    add("verifier", "which of them decides what is solved (default: as in training, or the first)")
+    add("feedback_funcs", "likewise; they decide on retries and give feedback (default: visible tests)", nargs="+")
+    add("verifier", "which of several rewards decides what is solved (default: as in training)")
     add("solved_threshold", "its reward for a solution (default: as in training, or 1)", type=float)
     add("baseline", "another model, or its saved evaluation, to compare with task by task")
     add("output", "the JSON file (default: in MODEL/_evaluations, or ./evaluations); an unfinished one is continued")
     add("overwrite", "start again, in place of the evaluation in --output", action="store_true")
     add("backend", "how to sample (default: transformers)", choices=("transformers", "vllm", "openai"))
-    add("base_url", "an OpenAI-compatible endpoint, whose key is OPENAI_API_KEY")
+    add("base_url", "an OpenAI-compatible endpoint")
+    add("api_key_env", "the environment variable that holds its key")
     options.add_task_options(parser, "the split to load (default: test)")
+    add("include_trained", "also score the tasks that the model was trained on", action="store_true")
     add(
         "rounds",
-        "for code and --reward_funcs, the attempts after which to score (default: 1 3 5)",
+        "the attempts after which to score (default: 1 3 5 for code and with --feedback_funcs, else 1)",
         type=options.positive,
         nargs="+",
     )
@@ -46,9 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("group_by", "also score by this column (default: difficulty, if there is one)")
     add("temperature", "default: 0 for one sample, and 0.8 for more", type=float)
     add("top_p", "default: 1", type=float)
-    add("max_completion_length", "tokens in a reply (default: as in training, or 1024)", type=options.positive)
+    add("max_completion_length", "tokens in a reply (default: as in training, or all that fit)", type=options.positive)
+    add("max_context_length", "tokens in a retry's context (default: as in training)", type=options.positive)
     add("feedback_template", "the message that asks for a retry, with {feedback} in it (default: as in training)")
     add("system_prompt", "a system message for every task (default: as in training)")
+    add("prompt_format", "put prompts as a chat, or as bare text (default: as in training)", choices=("chat", "text"))
+    add("without_tools", "sample a model that was trained with tools without them", action="store_true")
     add("settings_from", "the saved model whose training settings to use (default: MODEL)")
     add(
         "max_feedback_length",
@@ -61,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("batch_size", "samples at once (default: 32; 512 for vLLM; 16 for an endpoint)", type=options.positive)
     options.add_judge_options(parser, parser, "an LLM judge, for the win rate")
     options.add_sandbox_options(parser)
+    parser.set_defaults(timeout=None)
 
 
 def _json_object(text: str) -> Options:
@@ -75,10 +84,9 @@ def run(args: argparse.Namespace) -> int:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from ..scores import summary
 
-    if args.judge_base_url and not args.judge_model:
-        raise ValueError("--judge_base_url needs --judge_model.")
+    _refuse_unused(args)
     # A saved baseline is read first, so that a wrong name does not show only after hours of sampling.
-    baseline = _evaluate(args, args.baseline, None) if args.baseline and args.baseline.endswith(".json") else None
+    baseline = _evaluate(args, args.baseline, None) if args.baseline and _SAVED.search(args.baseline) else None
     evaluation = _evaluate(args, args.model, args.output)
     _print_table(summary.cells(evaluation.scores))
     for note in evaluation.notes:
@@ -96,36 +104,44 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _refuse_unused(args: argparse.Namespace) -> None:
+    """Only a model is sampled, so most flags need one, as `model` or as the baseline."""
+    sources = [source for source in (args.model, args.baseline) if source and not _SAVED.search(source)]
+    flags = [name for name in vars(args) if name not in ("command", "model", "baseline")]
+    if not sources:
+        options.refuse(args, flags, "on a saved evaluation")
+    elif all(source.endswith(_SAMPLES) for source in sources):
+        used = ("tasks", "output", "overwrite", *_FOR_SAMPLES)
+        options.refuse(args, [name for name in flags if name not in used], "on a samples file")
+
+
 def _for_baseline(args: argparse.Namespace, evaluation: "Evaluation") -> argparse.Namespace:
     """A baseline is prompted as the model is, or the difference would also be one of prompts and limits."""
-    if args.settings_from or "as_trained" not in evaluation.settings or args.baseline.endswith((".jsonl", ".jsonl.gz")):
+    if args.settings_from or "as_trained" not in evaluation.settings or args.baseline.endswith(_SAMPLES):
         return args
     return argparse.Namespace(**vars(args) | {"settings_from": evaluation.settings["model"]})
 
 
 def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -> "Evaluation":
     from ..evaluation import Evaluation, evaluate_model, evaluate_samples
+    from ..scores.earlier import set_aside
 
-    if model.endswith(".json"):
+    if _SAVED.search(model):
         return Evaluation.load(model)
-    given = {name: getattr(args, name) for name in _GIVEN_AS_THEY_ARE if getattr(args, name) is not None}
-    if model.endswith((".jsonl", ".jsonl.gz")):
-        used = {
-            name: given.pop(name) for name in ("k", "split", "timeout", "workers", "allow_unisolated") if name in given
-        }
-        if unused := [name for name in given if name != "overwrite"]:
-            raise ValueError(f"--{unused[0]} does not apply to a samples file.")
+    if model.endswith(_SAMPLES):
         output = Path(output or f"{model}.evaluation.json")
         if output.exists() and Evaluation.load(output).settings["model"] != model and not args.overwrite:
             raise ValueError(f"{output} is an evaluation of something else. Choose another output, or set overwrite.")
-        evaluation = evaluate_samples(model, args.tasks or "humaneval", **used)
+        evaluation = evaluate_samples(model, args.tasks or "humaneval", **options.given(args, _FOR_SAMPLES))
+        if output.exists() and not args.overwrite:
+            set_aside(output)
         evaluation.save(output)
     elif not args.tasks:
         raise ValueError("--tasks is needed, such as: --tasks humaneval gsm8k")
     else:
         output = output or _default_output(model, args.tasks)
-        judge = options.judge_of(args) if args.judge_model else None
-        evaluation = evaluate_model(model, args.tasks, output=output, judge=judge, **given)
+        given = options.given(args, vars(args).keys() - {*_OF_THE_COMMAND, *_OF_THE_JUDGE})
+        evaluation = evaluate_model(model, args.tasks, output=output, judge=options.judge_of(args), **given)
     print(f"Saved to {output}")
     return evaluation
 

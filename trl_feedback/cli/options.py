@@ -1,9 +1,13 @@
 """Options that several subcommands have."""
 
 import argparse
+from collections.abc import Iterable
 from typing import Any
 
+from ..support.records import Options
 from ..text.quoting import Chat
+
+SANDBOX = ("timeout", "workers", "allow_unisolated")
 
 
 def positive(text: str) -> int:
@@ -33,14 +37,30 @@ def add_judge_options(parser: argparse.ArgumentParser, models: argparse._Actions
     """`models` is the group to which the judge's name belongs."""
     help = f"{purpose}: a local model, one at --judge_base_url, or a chat function as FILE.py:NAME or MODULE:NAME"
     models.add_argument("--judge_model", "--judge-model", "--judge", help=help)
-    add(parser, "judge_base_url", "an OpenAI-compatible endpoint, whose key is OPENAI_API_KEY")
+    add(parser, "judge_base_url", "the judge's OpenAI-compatible endpoint")
+    add(parser, "judge_api_key_env", "the environment variable that holds its key")
     add(parser, "no_judge_thinking", "switch its thinking off, where its chat template can", action="store_true")
 
 
-def judge_of(args: argparse.Namespace) -> Chat:
+def judge_of(args: argparse.Namespace) -> Chat | None:
+    if not args.judge_model:
+        refuse(args, ("judge_base_url", "judge_api_key_env", "no_judge_thinking"), "without --judge_model")
+        return None
     from ..chat.choice import named_chat
 
-    return named_chat(args.judge_model, args.judge_base_url, thinking=not args.no_judge_thinking)
+    thinking = not args.no_judge_thinking
+    return named_chat(args.judge_model, args.judge_base_url, thinking=thinking, api_key_env=args.judge_api_key_env)
+
+
+def given(args: argparse.Namespace, names: Iterable[str]) -> Options:
+    """Those of the named flags that were typed. None of them may have a default."""
+    values = {name: getattr(args, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None and value is not False}
+
+
+def refuse(args: argparse.Namespace, names: Iterable[str], where: str) -> None:
+    for name in given(args, names):
+        raise ValueError(f"--{name} has no effect {where}. Leave it out.")
 
 
 def printable(text: str) -> str:

@@ -5,18 +5,22 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from datasets import Dataset
 
+from ..backends.habits import Habits
+from ..backends.seen import digest
 from ..rewards.code import CodeReward, read_suites
 from ..rewards.kinds import OWN_REWARD, explain, kind_of
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Task
-from ..tasks.cells import structured
-from ..tasks.load import load_tasks
+from ..solving.chains import as_trained
+from ..tasks.cells import SplitFilter, structured
+from ..tasks.files import canonical
+from ..tasks.load import load_split
 from .examples import docstring_examples
 
 logger = logging.getLogger(__name__)
@@ -36,21 +40,31 @@ class Benchmark:
     notes: list[str]
 
 
-def benchmarks_of(
-    name: str, source: Source, split: str, config: str | None, limit: int | None, own_reward: bool = False
-) -> list[Benchmark]:
-    """One for each kind of task in the source. With `own_reward`, all are of the kind "own"."""
+@dataclass(frozen=True)
+class Choice:
+    """Which of a source's rows are scored, and as what."""
+
+    split: str
+    config: str | None = None
+    limit: int | None = None
+    kind: str | None = None  # of all rows, if the user's rewards score them
+    seen: Set[str] | None = frozenset()  # the prompts that the model was trained on; `None` if there is no record
+    habits: Habits = field(default_factory=Habits)
+    include_trained: bool = False
+
+
+def benchmarks_of(name: str, source: Source, choice: Choice) -> list[Benchmark]:
+    """One for each kind of task in the source."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        if isinstance(source, Dataset):
-            tasks = source.select(range(min(limit or len(source), len(source))))
-        else:
-            tasks = load_tasks(source, split, config=config, limit=limit, own_reward=own_reward)
+        tasks = _tasks(name, source, choice)
     notes = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
     if "prompt" not in tasks.column_names or not len(tasks):
         raise ValueError(f"{name} needs rows with 'prompt', but has {len(tasks)} rows of {tasks.column_names}.")
-    kinds = ["own"] * len(tasks) if own_reward else _kinds(name, tasks)
-    if not own_reward and (isinstance(source, Dataset) or os.path.exists(source)):  # a named set's grader is known
+    tasks, note = _unseen(name, tasks, choice)
+    notes += [note] if note else []
+    kinds = [choice.kind] * len(tasks) if choice.kind else _kinds(name, tasks)
+    if not choice.kind and (isinstance(source, Dataset) or os.path.exists(source)):  # a named set's grader is known
         logger.warning(f"{name}: {explain(kinds)} {OWN_REWARD}")
     benchmarks: list[Benchmark] = []
     for kind in dict.fromkeys(kinds):
@@ -60,6 +74,44 @@ def benchmarks_of(
         label = name if len(part) == len(tasks) else f"{name}, {kind}"
         benchmarks.append(Benchmark(label, kind, part, digests, [] if benchmarks else notes))
     return benchmarks
+
+
+def _tasks(name: str, source: Source, choice: Choice) -> Dataset:
+    must_split = choice.split != "test"  # tasks that have no splits are all test tasks
+    if not isinstance(source, Dataset):
+        return load_split(source, choice.split, choice.config, choice.limit, choice.kind == "own", must_split)
+    if choice.config is not None:
+        raise ValueError(f"config={choice.config!r} selects part of a Hub dataset, but {name} is loaded already.")
+    splits = SplitFilter(name, choice.split)
+    column = next((column for column in source.column_names if canonical(column) == "split"), None)
+    cells = source[column] if column else [None] * len(source)
+    rows = [row for row, cell in enumerate(cells) if splits.keeps(f"row {row + 1}", cell)]
+    if must_split and str(source.split) != choice.split:
+        splits.require_some()
+    if len(source) and not rows:
+        raise ValueError(f"{name} has no tasks{splits.others}.")
+    return source.select(rows[: choice.limit])
+
+
+def _unseen(name: str, tasks: Dataset, choice: Choice) -> tuple[Dataset, str]:
+    """The rows that the model was not trained on, and a note about the others."""
+    if choice.seen is None:
+        return tasks, f"{name}: the model has no record of its training prompts, so none could be left out."
+    rows = []
+    for row, prompt in enumerate(tasks["prompt"] if choice.seen else [None] * len(tasks)):
+        if not prompt or choice.seen.isdisjoint({digest(prompt), digest(as_trained(prompt, choice.habits))}):
+            rows.append(row)
+    count = len(tasks) - len(rows)
+    if not count:
+        return tasks, ""
+    if choice.include_trained:
+        return tasks, f"{name}: this is no test score, since the model was trained on {count} of these tasks."
+    if not rows:
+        raise ValueError(
+            f"{name}: the model was trained on all {count} of these tasks, so they give no test score. Evaluate on "
+            "others or, to score these anyway, set include_trained=True, or --include_trained."
+        )
+    return tasks.select(rows), f"{name}: {count} tasks that the model was trained on are left out."
 
 
 def _kinds(name: str, tasks: Dataset) -> list[str]:
@@ -126,5 +178,5 @@ def _sound_examples(task: Task, reward: CodeReward) -> list[str]:
     examples = docstring_examples(task["starter_code"], task["entry_point"])
     if not task.get("solution"):
         return examples
-    verdicts = reward._run([(task["solution"], task | {"tests": [example]}) for example in examples])
+    verdicts = reward._run([(task["solution"], task | {"tests": [test], "solution": None}) for test in examples])
     return [example for example, verdict in zip(examples, verdicts, strict=True) if verdict and verdict.solved]

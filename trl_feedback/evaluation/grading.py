@@ -8,7 +8,7 @@ from statistics import fmean
 from rapidfuzz.distance import Levenshtein
 
 from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeReward
-from ..rewards.calling import verdicts_of
+from ..rewards.calling import RewardFunction, verdicts_of
 from ..rewards.countdown import audit, returned_files
 from ..rollouts.tree import Task
 from ..support.awaiting import resolve
@@ -19,12 +19,16 @@ from ..varl import SummaryFeatures, edit_distance
 from ..varl.signal import feature_entropy
 
 Row = tuple[Task, str]  # a task, and a reply to it
+TIMEOUT = 6.0
 
 
 class Graders:
-    def __init__(self, timeout: float, workers: int | None, allow_unisolated: bool, judge: Chat | None) -> None:
+    """This package's graders, and the judge."""
+
+    def __init__(self, timeout: float | None, workers: int | None, allow_unisolated: bool, judge: Chat | None) -> None:
         # A task that cannot be graded is counted. Stopping at it would stop every later run there too.
-        limits: Options = {"timeout": timeout, "workers": workers, "max_consecutive_faults": sys.maxsize}
+        limits: Options = {"workers": workers, "max_consecutive_faults": sys.maxsize}
+        limits["timeout"] = TIMEOUT if timeout is None else timeout
         self.code = CodeReward(**limits, allow_unisolated=allow_unisolated)
         self.maths = MathReward(**limits)
         self._countdown = CountdownReward(**limits, allow_unisolated=allow_unisolated)
@@ -33,6 +37,9 @@ class Graders:
     def close(self) -> None:
         for reward in (self.code, self.maths, self._countdown):
             reward.close()
+
+    def has(self, function: RewardFunction) -> bool:
+        return function is self.code or function is self.maths
 
     def score(self, kind: str, rows: Sequence[Row]) -> list[Record]:
         """For each row, `solved`, which is `None` if it cannot be scored, and any measures."""
@@ -55,18 +62,18 @@ class Graders:
         except ConnectionError as error:
             raise RuntimeError(f"The judge failed: {error}") from error
 
-    def measure(self, tasks: Sequence[Task], finals: Sequence[Sequence[Record]]) -> list[dict[str, float]]:
-        """Each task's measures, from the last attempt of each of its samples."""
+    def ask_judge(self, tasks: Sequence[Task], finals: Sequence[Sequence[Record]]) -> None:
+        """Add its `summary` and its `win` to the last attempt of each sample of each task."""
         rows = [(task, attempt["reply"]) for task, attempts in zip(tasks, finals, strict=True) for attempt in attempts]
         if self._judge and "demonstration" in tasks[0] and rows:
             summaries = SummaryFeatures(self._ask)([without_reasoning(reply) for _, reply in rows])
             verdicts = verdicts_of(PairwiseJudgeReward(self._ask, max_consecutive_faults=sys.maxsize), rows)
             for attempt, summary, verdict in zip(itertools.chain(*finals), summaries, verdicts, strict=True):
                 attempt.update(summary=summary, win=None if verdict is None else float(verdict))
-        return [_measures(task, attempts) for task, attempts in zip(tasks, finals, strict=True)]
 
 
-def _measures(task: Task, attempts: Sequence[Record]) -> dict[str, float]:
+def measures_of(task: Task, attempts: Sequence[Record]) -> dict[str, float]:
+    """A task's measures, from the last attempt of each of its samples."""
     words = [without_reasoning(attempt["reply"]).split() for attempt in attempts]
     summaries = [attempt["summary"] for attempt in attempts if attempt.get("summary")]
     values = {

@@ -4,32 +4,37 @@ import json
 import os
 from pathlib import Path
 
+from ..scores.earlier import set_aside
 from ..scores.evaluation import FORMAT, VERSION, Evaluation, decode
 from ..support.records import Record
 
-__all__ = ["Evaluation", "Journal", "earlier_settings"]
+__all__ = ["Evaluation", "Journal", "first_format_settings"]
 
 
-def earlier_settings(output: Path) -> Record | None:
-    """Of the evaluation that is in `output`, or on its way there."""
-    if output.is_file():
-        return Evaluation.load(output).settings
-    partial = Path(f"{output}.partial")
-    if not partial.is_file():
-        return None
-    with partial.open("rb") as file:
-        line = file.readline()
-    return decode(line, partial)["settings"] if line.endswith(b"\n") else None
+def first_format_settings(output: Path, is_reusable: bool) -> Record | None:
+    """The settings of the evaluation in `output`, or on its way there, if it is to be continued and is that old."""
+    settings, partial = None, Path(f"{output}.partial")
+    if is_reusable and output.is_file():
+        settings = Evaluation.load(output).settings
+    elif partial.is_file():
+        with partial.open("rb") as file:
+            line = file.readline()
+        settings = decode(line, partial)["settings"] if line.endswith(b"\n") else None
+    return settings if settings and "prompt_format" not in settings and "max_completion_length" in settings else None
 
 
 class Journal:
-    """The finished tasks of a run: in its file if it ended, and beside it, one batch a line, while it goes on."""
+    """The finished tasks of a run: in its file if it ended, and beside it, one batch a line, while it goes on.
 
-    def __init__(self, output: Path | None, settings: Record, overwrite: bool) -> None:
+    Unless a run that has ended `is_reusable`, none of its tasks is taken, and its file is kept under another name.
+    """
+
+    def __init__(self, output: Path | None, settings: Record, overwrite: bool, is_reusable: bool) -> None:
         self._output, self._settings = output, settings
         self._path = output and Path(f"{output}.partial")
         self.finished: dict[tuple[str, int, str], Record] = {}  # by benchmark, row and digest
         self._replaced: list[Path] = []
+        self._is_superseding = False
         if output is None or self._path is None:
             return
         if output.is_dir():
@@ -41,7 +46,9 @@ class Journal:
         if overwrite:
             self._replaced = [output, self._path]  # kept until there is something to put in their place
             return
-        if earlier:
+        if earlier and not is_reusable and earlier.settings["model"] == settings["model"]:
+            self._is_superseding = True
+        elif earlier:
             self._require_same(earlier.settings)
             for part in earlier.benchmarks:
                 self._remember(part["name"], part["tasks"])
@@ -78,5 +85,7 @@ class Journal:
 
     def finish(self, evaluation: Evaluation) -> None:
         if self._output and self._path:
+            if self._is_superseding:
+                set_aside(self._output)
             evaluation.save(self._output)
             self._path.unlink(missing_ok=True)

@@ -1,104 +1,90 @@
-"""Takes a batch of tasks through their rounds. Hidden tests give the score, and never reach the model."""
+"""Takes a batch of tasks through their rounds, and makes the records that an evaluation stores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
-from ..backends.sampling import Backend
-from ..retry.events import Work
-from ..retry.grading import FunctionGrader
-from ..rewards.calling import to_grade, verdicts_of
-from ..rollouts.tree import Attempt, Grade, Group, Row, Task, attempts_of
-from ..solving.chains import grow_chains
-from ..support.awaiting import concurrency_of
-from ..support.records import Column, Record
+from ..retry.failures import NO_ROOM
+from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, Task, attempts_of
+from ..scores.summary import SCORER
+from ..solving.chains import Chains
+from ..support.records import Record
 from .benchmarks import Benchmark, visible_tests
-from .grading import Graders
+from .examiner import Examiner
+from .grading import Graders, measures_of
 from .settings import Settings
 
-
-@dataclass
-class _Examiner:
-    """The loop's grader. A grade is the visible tests', and its `extra` is the score, which the loop never reads."""
-
-    kind: str
-    graders: Graders
-    visible: dict[Group, Task] = field(default_factory=dict)  # for each tree, its task with only its visible tests
-
-    def grade(self, rows: Sequence[Row]) -> list[Grade]:
-        scores = self.graders.score(self.kind, [(group.task, sample.transcript) for group, sample in rows])
-        grades = self._visible_grades(rows)
-        for grade, score in zip(grades, scores, strict=True):
-            grade.extra = score
-        return grades
-
-    def stages(self) -> list[Work[Row, Grade]]:
-        return [Work(self.grade, concurrency_of(self.graders.code))]
-
-    def combine(self, results: Sequence[Grade]) -> Grade:
-        return results[0]
-
-    def _visible_grades(self, rows: Sequence[Row]) -> list[Grade]:
-        """The visible tests get a run of their own, so that the feedback cannot depend on a hidden one."""
-        tested = {}
-        for index, (group, sample) in enumerate(rows):
-            if group.root in self.visible:
-                tested[index] = (self.visible[group.root], sample.transcript)
-        verdicts = dict(zip(tested, verdicts_of(self.graders.code, list(tested.values())), strict=True))
-        return [to_grade([verdicts.get(index)], solved_threshold=1.0) for index in range(len(rows))]
-
-
-@dataclass(frozen=True)
-class _OwnExaminer:
-    """The user's rewards give the feedback and the score alike."""
-
-    rewards: FunctionGrader
-
-    def grade(self, rows: Sequence[Row]) -> list[Grade]:
-        return list(map(_scored, self.rewards.grade(rows)))
-
-    def stages(self) -> Sequence[Work[Row, Column]]:
-        return self.rewards.stages()
-
-    def combine(self, results: Sequence[Column]) -> Grade:
-        return _scored(self.rewards.combine(results))
-
-
-def _scored(grade: Grade) -> Grade:
-    grade.extra = {"solved": None if grade.reward is None else grade.solved, "reward": grade.reward}
-    return grade
+VARIED_TEMPERATURE = 0.8
 
 
 def run_batch(
-    benchmark: Benchmark, rows: Sequence[int], backend: Backend, graders: Graders, settings: Settings
+    benchmark: Benchmark, rows: Sequence[int], chains: Chains, graders: Graders, settings: Settings
 ) -> list[Record]:
     """Each sample of each task is a tree with one attempt in each turn."""
-    examiner, system_prompt = _Examiner(benchmark.kind, graders), settings.habits.system_prompt
+    examiner, guidance = Examiner(benchmark.kind, graders, settings), settings.guidance(benchmark.kind)
     tasks = [benchmark.tasks[row] for row in rows]
     records, trees_by_task = [], []
     for row, task in zip(rows, tasks, strict=True):
         record = describe(task, row, benchmark.digests[row], settings.group_by)
         name = f"{settings.seed} {benchmark.name} {row}"
-        trees = [backend.plant(task, f"{name} {sample}", system_prompt) for sample in range(settings.num_samples)]
-        if benchmark.kind == "code":
-            visible = visible_tests(task, graders.code)
-            record.update(feedback_from=visible.source, scored_on=visible.scored_on)
-            if visible.tests:
-                shown = task | {"tests": visible.tests, "hidden_tests": None}
-                examiner.visible.update(dict.fromkeys(filter(None, trees), shown))
+        trees = [chains.plant(task, f"{name} {sample}") for sample in range(settings.num_samples)]
+        if examiner.code:
+            visible = visible_tests(task, examiner.code)
+            shown = {"tests": visible.tests, "hidden_tests": None}
+            examiner.visible |= {tree: tree.task | shown for tree in trees if tree}
+            record |= {"feedback_from": visible.source} if examiner.runs_visible_tests else {}
+            record |= {"scored_on": visible.scored_on} if benchmark.kind == "code" else {}
         records.append(record)
         trees_by_task.append(trees)
 
-    grader = _OwnExaminer(settings.grader) if settings.grader else examiner
     planted = [tree for trees in trees_by_task for tree in trees if tree]
-    grow_chains(planted, backend, grader, settings.habits, max(settings.rounds))
+    chains.grow(planted, examiner, max(settings.rounds) if guidance else 1)
+    is_controlled = guidance == SCORER and max(settings.rounds) > 1
+    resamples = _resample(planted, benchmark.kind, chains, graders, settings) if is_controlled else {}
 
-    finals = []
     for record, trees in zip(records, trees_by_task, strict=True):
-        record["samples"] = list(map(_as_records, trees))
-        finals.append([attempts[-1] for attempts in record["samples"] if attempts])
-    for record, measures in zip(records, graders.measure(tasks, finals), strict=True):
-        record["measures"] = measures
+        # A sample that did not fit the model's context has no attempts.
+        record["samples"] = [list(map(_as_record, attempts_of([tree]))) if tree else [] for tree in trees]
+        if is_controlled:
+            record["resamples"] = [resamples[tree] if tree else [] for tree in trees]
+        if refused := sorted(chains.backend.left_out - {"max_tokens"}):
+            record["refused"] = refused
+    graders.ask_judge(tasks, list(map(_finals, records)))
+    for task, record in zip(tasks, records, strict=True):
+        record["measures"] = measures_of(task, _finals(record))
     return records
+
+
+def _resample(
+    trees: Sequence[Group], kind: str, chains: Chains, graders: Graders, settings: Settings
+) -> dict[Group, list[Record]]:
+    """For each tree, the attempts that follow a failed first one if each starts afresh, until one is solved."""
+    varied = replace(settings.sampling, temperature=settings.sampling.temperature or VARIED_TEMPERATURE)
+    chains = replace(chains, backend=chains.backend.sampled_with(varied))
+    examiner = Examiner(kind, graders, settings, is_guided=False)
+    resamples: dict[Group, list[Record]] = {tree: [] for tree in trees}
+    unsolved = [tree for tree in trees if tree.attempts and tree.attempts[0].grade.extra["solved"] is False]
+    for number in range(2, max(settings.rounds) + 1):
+        fresh = {tree: replace(tree, attempts=[], name=f"{tree.name} again {number}") for tree in unsolved}
+        chains.grow(list(fresh.values()), examiner, 1)
+        for tree, group in fresh.items():
+            resamples[tree] += map(_score_of, group.attempts)
+        unsolved = [tree for tree in unsolved if not any(record["solved"] for record in resamples[tree])]
+    return resamples
+
+
+def rescore(benchmark: Benchmark, records: Sequence[Record], graders: Graders, settings: Settings) -> None:
+    """Grade stored replies again, since the release that stored them may have graded otherwise."""
+    tasks, rows, attempts = [benchmark.tasks[record["row"]] for record in records], [], []
+    for task, record in zip(tasks, records, strict=True):
+        for chain in (*record["samples"], *record.get("resamples", ())):
+            group = Group(task, task["prompt"], NO_IDS)
+            rows += [Row(group, Sample(NO_IDS, attempt["reply"], attempt["truncated"])) for attempt in chain]
+            attempts += chain
+    grades = Examiner(benchmark.kind, graders, settings, is_guided=False).grade(rows) if rows else []
+    for attempt, grade in zip(attempts, grades, strict=True):
+        attempt.update(grade.extra)
+    for task, record in zip(tasks, records, strict=True):
+        record["measures"] = measures_of(task, _finals(record))
 
 
 def describe(task: Task, row: int, digest: str, group_by: str | None) -> Record:
@@ -112,13 +98,18 @@ def describe(task: Task, row: int, digest: str, group_by: str | None) -> Record:
     }
 
 
-def _as_records(tree: Group | None) -> list[Record]:
-    """A sample that did not fit the model's context has no attempts."""
-    return [_as_record(attempt) for attempt in attempts_of([tree])] if tree else []
+def _finals(record: Record) -> list[Record]:
+    return [attempts[-1] for attempts in record["samples"] if attempts]
+
+
+def _score_of(attempt: Attempt) -> Record:
+    return {"reply": attempt.sample.transcript, "truncated": attempt.sample.truncated, **attempt.grade.extra}
 
 
 def _as_record(attempt: Attempt) -> Record:
-    record = {"reply": attempt.sample.transcript, "truncated": attempt.sample.truncated, **attempt.grade.extra}
+    record = _score_of(attempt)
     if attempt.reward is not None:
         record.update(passed_visible=attempt.grade.solved, feedback=attempt.grade.feedback)
+    if attempt.not_retried == NO_ROOM:
+        record["no_room"] = True
     return record

@@ -2,34 +2,42 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
-from ..backends import choice
+from ..backends.choice import Target
 from ..backends.habits import Habits
-from ..backends.sampling import Backend, Sampling
+from ..backends.sampling import Sampling
+from ..backends.seen import seen_by
+from ..rewards import CodeReward
+from ..rewards.calling import RewardFunction
 from ..rewards.kinds import OWN_REWARD
 from ..rollouts.tree import check_task
 from ..scores.weights import weights_digest
-from ..solving.chains import Rewards, check_tasks, grader_for, trained_habits
+from ..solving.chains import Chains
+from ..solving.rewards import Rewards, check_tasks, functions_of, grader_for, listed
+from ..solving.training import UNTRAINED, check_habits, saved_model, trained_habits, with_tokenizer
 from ..support.counts import require_count
 from ..support.records import Options, Record
 from ..text.quoting import Chat
-from .benchmarks import Benchmark, Sources, benchmarks_of, by_name
-from .grading import Graders
-from .results import Evaluation, Journal, earlier_settings
-from .rounds import run_batch
-from .settings import Settings, kept_from
+from .benchmarks import Benchmark, Choice, Sources, benchmarks_of, by_name
+from .grading import TIMEOUT, Graders
+from .results import Evaluation, Journal, first_format_settings
+from .rounds import VARIED_TEMPERATURE, rescore, run_batch
+from .settings import Settings, is_identified, kept_from
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
+
+_ROUNDS = (1, 3, 5)
 
 
 def evaluate_model(
@@ -37,33 +45,39 @@ def evaluate_model(
     tasks: Sources,
     *,
     reward_funcs: Rewards | None = None,
+    feedback_funcs: Rewards | None = None,
     verifier: str | int | None = None,
     solved_threshold: float | None = None,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     backend: str | None = None,
     base_url: str | None = None,
+    api_key_env: str | None = None,
     processing_class: "PreTrainedTokenizerBase | None" = None,
     split: str = "test",
     config: str | None = None,
     limit: int | None = None,
-    rounds: Sequence[int] = (1, 3, 5),
+    include_trained: bool = False,
+    rounds: Sequence[int] | None = None,
     num_samples: int = 1,
     k: Sequence[int] | None = None,
     group_by: str | None = None,
     temperature: float | None = None,
     top_p: float = 1.0,
     max_completion_length: int | None = None,
+    max_context_length: int | None = None,
     feedback_template: str | None = None,
     max_feedback_length: int | None = None,
     system_prompt: str | None = None,
+    prompt_format: str | None = None,
+    without_tools: bool = False,
     settings_from: str | os.PathLike[str] | None = None,
     seed: int = 0,
     chat_template_kwargs: Options | None = None,
     model_kwargs: Options | None = None,
     judge: Chat | None = None,
     batch_size: int | None = None,
-    timeout: float = 6.0,
+    timeout: float | None = None,
     workers: int | None = None,
     allow_unisolated: bool = False,
     progress: bool = True,
@@ -74,17 +88,22 @@ def evaluate_model(
         model (`str`, `os.PathLike` or [`~transformers.PreTrainedModel`]):
             A checkpoint, a LoRA adapter, a Hub id, a name at `base_url`, or a loaded model with its `processing_class`.
         tasks (`str`, [`~datasets.Dataset`], `list` or `dict`):
-            Anything that `load_tasks` reads or returns, a list of such, or a dict of them by name.
+            Anything that `load_tasks` reads or returns, a list of such, or a dict of them by name. Rows that the model
+            was trained on are left out, unless `include_trained` is set or `split` is `"train"`.
         reward_funcs (`Callable`, `str` or `list`, *optional*):
-            Reward functions as for training, or their names as `"file.py:name"` or `"module:name"`. If `None`, the
-            tasks' columns choose one of this package's graders.
+            The functions that score, as for training, or their names as `"file.py:name"` or `"module:name"`. If
+            `None`, the tasks' columns choose one of this package's graders.
+        feedback_funcs (`Callable`, `str` or `list`, *optional*):
+            Functions of the same form that give feedback. An attempt is retried if any of them fails it. If `None`,
+            code gets its feedback from its visible tests.
         output (`str` or `os.PathLike`, *optional*):
             The JSON file to write. With it, the same call continues an interrupted run.
-        rounds (`Sequence[int]`, *optional*, defaults to `(1, 3, 5)`):
-            For code and for `reward_funcs`, the numbers of attempts after which to score.
+        rounds (`Sequence[int]`, *optional*):
+            The numbers of attempts after which to score. If `None`, they are 1, 3 and 5 where feedback has a source
+            apart from the score, and otherwise 1.
         feedback_template (`str`, *optional*):
-            If `None`, it is the one that the model was trained with. So are `system_prompt`, `chat_template_kwargs`,
-            `max_completion_length` and `max_feedback_length`.
+            If `None`, it is the one that the model was trained with. So are `system_prompt`, `prompt_format`,
+            `chat_template_kwargs`, `max_completion_length`, `max_context_length` and `max_feedback_length`.
         num_samples (`int`, *optional*, defaults to `1`):
             Independent samples of each task. `temperature` defaults to 0 for one, and to 0.8 for more.
         judge (`Callable`, *optional*):
@@ -93,81 +112,134 @@ def evaluate_model(
     Returns:
         [`Evaluation`]
     """
-    model = os.fspath(model) if isinstance(model, os.PathLike) else model
-    backend, loading = choice.chosen(backend, model, base_url), model_kwargs or {}
-    name, weights = _identify(model, backend, base_url, processing_class, loading)
-    trained = trained_habits(model, backend, settings_from, loading)
-    if trained and output and not (overwrite or settings_from) and _began_with_defaults(Path(output)):
-        trained = None
-    habits = (trained or Habits()).changed(
-        max_completion_length=max_completion_length,
-        feedback_template=feedback_template,
-        max_feedback_length=max_feedback_length,
-        system_prompt=system_prompt,
-        chat_template_kwargs=chat_template_kwargs,
-    )
-    grader = None
-    if reward_funcs is not None:
-        grader = grader_for(reward_funcs, habits, verifier, solved_threshold, timeout, allow_unisolated)
-    elif verifier is not None or solved_threshold is not None:
-        raise ValueError("verifier and solved_threshold are for your own rewards. Set reward_funcs too.")
-    temperature = (0.0 if num_samples == 1 else 0.8) if temperature is None else temperature
-    settings = Settings(
-        model=name,
-        weights=weights,
-        backend=backend,
-        rounds=sorted(set(rounds)),
-        num_samples=num_samples,
-        seed=seed,
-        timeout=timeout,
-        judge=judge and str(getattr(judge, "_name", type(judge).__name__)),
-        group_by=group_by,
-        model_kwargs=loading,
-        sampling=Sampling(habits.max_completion_length, temperature, top_p, habits.chat_template_kwargs),
-        habits=habits,
-        as_trained=kept_from(trained, habits) if trained else None,
-        grader=grader,
-    )
-    size, ks = choice.BATCH_SIZES[backend] if batch_size is None else batch_size, checked_ks(k, num_samples)
-    require_count("batch_size", size)
-    benchmarks = []
-    for label, source in by_name(tasks).items():
-        benchmarks += benchmarks_of(label, source, split, config, limit, own_reward=grader is not None)
-    stored = settings.stored()
+    target = Target.chosen(model, backend, base_url, api_key_env, processing_class, model_kwargs, batch_size)
+    name, weights = _identify(target)
+    path, ks = None if output is None else Path(output), checked_ks(k, num_samples)
+    # A finished evaluation is added to only if any change to its model or its graders would show in its settings.
+    rewards = [*listed(reward_funcs), *listed(feedback_funcs)]
+    is_reusable = not target.is_endpoint and judge is None and all(map(is_identified, rewards))
+    begun = first_format_settings(path, is_reusable) if path and not overwrite else None
 
-    @cache
-    def started() -> Backend:
-        """Only if there is something left to sample."""
-        return choice.start(
-            backend,
-            model,
-            settings.sampling,
-            tokenizer=processing_class,
-            loading=settings.model_kwargs,
-            base_url=base_url,
-            batch_size=size,
-        )
+    trained = trained_habits(target, settings_from)
+    if trained and begun and "as_trained" not in begun and settings_from is None:
+        logger.warning(f"{output} was begun without the model's training settings. To use them, set overwrite.")
+        trained = None
+    retrying = {
+        "feedback_template": feedback_template,
+        "max_feedback_length": max_feedback_length,
+        "max_context_length": max_context_length,
+    }
+    habits = _as_begun(trained or UNTRAINED, begun, target).changed(
+        max_completion_length=max_completion_length,
+        system_prompt=system_prompt,
+        prompt_format=prompt_format,
+        chat_template_kwargs=chat_template_kwargs,
+        **retrying,
+    )
+    sampling = Sampling(
+        habits.max_completion_length,
+        (0.0 if num_samples == 1 else VARIED_TEMPERATURE) if temperature is None else temperature,
+        top_p,
+        habits.chat_template_kwargs,
+        is_temperature_set=temperature is not None,
+    )
 
     with closing(Graders(timeout, workers, allow_unisolated, judge)) as graders:
+        named: dict[str, RewardFunction] = {"code": graders.code, "math": graders.maths}
+        guides = [] if feedback_funcs is None else functions_of(feedback_funcs, "feedback_funcs", named)
+        grader, kind = None, None
+        if reward_funcs is None:
+            _refuse({"verifier": verifier, "solved_threshold": solved_threshold}, "there are no reward_funcs")
+        else:
+            grader = grader_for(functions_of(reward_funcs, "reward_funcs", named), habits, verifier, solved_threshold)
+            kind = "code" if isinstance(grader.functions[grader.verifier], CodeReward) and not begun else "own"
+            if not any(map(graders.has, [*grader.functions, *guides])):
+                sandbox = {"timeout": timeout, "workers": workers, "allow_unisolated": allow_unisolated or None}
+                _refuse(sandbox, "only your own functions grade")
+        settings = Settings(
+            model=name,
+            weights=weights,
+            backend=target.backend,
+            rounds=sorted(set(rounds)) if rounds is not None else begun["rounds"] if begun else list(_ROUNDS),
+            num_samples=num_samples,
+            seed=seed,
+            timeout=TIMEOUT if timeout is None else timeout,
+            judge=judge and str(getattr(judge, "_name", type(judge).__name__)),
+            group_by=group_by,
+            model_kwargs=target.loading,
+            sampling=sampling,
+            habits=habits,
+            as_trained=kept_from(trained, habits) if trained else None,
+            grader=grader,
+            feedback_funcs=guides,
+            is_first_format=begun is not None and prompt_format is None,
+        )
+        if rounds is None and not begun and (settings.is_guided_by_scorer or (kind == "own" and not guides)):
+            settings = replace(settings, rounds=[1])
+
+        seen = _seen(target, settings_from)
+        is_asked = include_trained or split == "train"
+        choice = Choice(split, config, limit, kind, seen if seen or not trained else None, habits, is_asked)
+        benchmarks = [part for label, source in by_name(tasks).items() for part in benchmarks_of(label, source, choice)]
         for benchmark in benchmarks:
             _check(benchmark, graders, settings)
-        journal = Journal(None if output is None else Path(output), stored, overwrite)
-        parts = _complete(benchmarks, journal, started, graders, settings, size, progress)
+        max_turns = max(settings.rounds) if any(settings.guidance(part.kind) for part in benchmarks) else 1
+        if max_turns == 1:
+            _refuse_retries(rounds, retrying | {"feedback_funcs": guides or None}, settings)
+        if all(part.kind == "writing" for part in benchmarks):
+            _refuse({"k": k}, "no task has tests or an answer")
+        if not any("demonstration" in part.tasks.column_names for part in benchmarks):
+            _refuse({"judge": judge}, "no task has a 'demonstration' to compare with")
+        target = with_tokenizer(target, settings_from)
+        check_habits(target, habits, max_turns, without_tools)
+
+        @cache
+        def started() -> Chains:
+            """Only if there is something left to sample."""
+            return Chains(target.start(sampling), habits, prompt_format)
+
+        stored = settings.stored()
+        journal = Journal(path, stored, overwrite, is_reusable)
+        parts = _complete(benchmarks, journal, started, graders, settings, target.batch_size, progress)
     evaluation = Evaluation({"settings": stored, "k": ks, "benchmarks": parts})
     journal.finish(evaluation)
     return evaluation
 
 
-def _began_with_defaults(output: Path) -> bool:
-    """The first release did not look up how a model was trained. Its evaluations are continued as they began."""
-    earlier = earlier_settings(output)
-    if earlier is None or "as_trained" in earlier:
-        return False
-    logger.warning(f"{output} was begun without the model's training settings. To use them, set overwrite.")
-    return True
+def _as_begun(habits: Habits, begun: Record | None, target: Target) -> Habits:
+    """An evaluation of the first format is continued with the defaults under which it began."""
+    if begun is None:
+        return habits
+    prompt_format = "chat" if target.is_endpoint else None
+    return replace(habits, max_completion_length=begun["max_completion_length"], prompt_format=prompt_format)
+
+
+def _seen(target: Target, settings_from: str | os.PathLike[str] | None) -> set[str]:
+    """With `settings_from`, a baseline leaves out the same rows as the model that it is compared with."""
+    saved = saved_model(target, settings_from)
+    return seen_by(target.model) | (seen_by(saved) if saved else set())
+
+
+def _refuse(options: Mapping[str, object], reason: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{name} has no effect here, since {reason}. Leave it unset.")
+
+
+def _refuse_retries(rounds: Sequence[int] | None, options: Mapping[str, object], settings: Settings) -> None:
+    """Refuse the options for retries, in an evaluation that has none."""
+    if rounds and max(rounds) > 1:
+        raise ValueError(
+            f"rounds={list(rounds)} asks for retries, but nothing gives these tasks feedback. Set feedback_funcs or, "
+            "to let the scorer guide them, reward_funcs, such as --reward_funcs math."
+        )
+    if settings.is_guided_by_scorer:
+        _refuse(options, "feedback_funcs knows the score, so there is one round unless rounds asks for more")
+    _refuse(options, "there is one round, and nothing is retried")
 
 
 def checked_ks(k: Sequence[int] | None, samples: int) -> list[int]:
+    require_count("num_samples", samples)
     for value in k or ():
         require_count("k", value)
         if value > samples:
@@ -175,27 +247,22 @@ def checked_ks(k: Sequence[int] | None, samples: int) -> list[int]:
     return sorted(set(k or [value for value in (1, 10, 100, samples) if value <= samples]))
 
 
-def _identify(
-    model: "str | PreTrainedModel",
-    backend: str,
-    base_url: str | None,
-    tokenizer: "PreTrainedTokenizerBase | None",
-    loading: Options,
-) -> tuple[str, str | None]:
+def _identify(target: Target) -> tuple[str, str | None]:
     """The model's name, and what tells its weights from others of that name."""
+    model = target.model
     if not isinstance(model, str):
-        if tokenizer is None:
+        if target.tokenizer is None:
             raise ValueError("A loaded model needs the transformers backend, and its tokenizer as processing_class.")
         return str(model.config.name_or_path), repr(sum(p.detach().sum().item() for p in model.parameters()))
-    if backend == "openai":
-        return model, base_url
+    if target.is_endpoint:
+        return model, target.base_url
     if Path(model).is_dir():
         if (digest := weights_digest(model)) is None:
             raise FileNotFoundError(
                 f"{model} holds no weights. Name a saved model, an adapter or a checkpoint-N folder."
             )
         return str(Path(model).resolve()), digest
-    return model, _hub_commit(model, loading)
+    return model, _hub_commit(model, target.loading)
 
 
 def _hub_commit(model: str, loading: Options) -> str:
@@ -219,8 +286,10 @@ def _check(benchmark: Benchmark, graders: Graders, settings: Settings) -> None:
         raise ValueError(
             f"{benchmark.name} has no column {settings.group_by!r}. It has {benchmark.tasks.column_names}."
         )
+    if functions := [*(settings.grader.functions if settings.grader else ()), *settings.feedback_funcs]:
+        check_tasks(list(benchmark.tasks), functions, f"{benchmark.name}, task")
     if settings.grader:
-        check_tasks(benchmark.tasks.to_list(), settings.grader, f"{benchmark.name}, task")
+        return
     reward = {"code": graders.code, "maths": graders.maths}.get(benchmark.kind)
     for row, task in enumerate(benchmark.tasks, 1):
         try:
@@ -232,7 +301,7 @@ def _check(benchmark: Benchmark, graders: Graders, settings: Settings) -> None:
 def _complete(
     benchmarks: list[Benchmark],
     journal: Journal,
-    backend: Callable[[], Backend],
+    chains: Callable[[], Chains],
     graders: Graders,
     settings: Settings,
     batch_size: int,
@@ -243,17 +312,18 @@ def _complete(
     if others := sorted(journal.finished.keys() - wanted):
         raise journal.conflict(f"has tasks that this one lacks, such as task {others[0][1] + 1} of {others[0][0]}")
     if journal.finished:
-        logger.warning(
-            f"{len(journal.finished)} of {len(wanted)} tasks are taken from the earlier run of this evaluation. If the "
-            "model has changed since, set overwrite."
-        )
+        logger.warning(f"Continuing: {len(journal.finished)} of {len(wanted)} tasks have been sampled already.")
+    is_graded_here = not settings.grader or all(map(graders.has, settings.grader.functions))
     step = max(batch_size // settings.num_samples, 1)
     with tqdm(total=len(wanted), initial=len(journal.finished), unit="task", disable=None if progress else True) as bar:
         for benchmark in benchmarks:
             bar.set_description(benchmark.name)
+            stored = [journal.finished[key] for key in keys[benchmark.name] if key in journal.finished]
+            for start in range(0, len(stored) * is_graded_here, step):
+                rescore(benchmark, stored[start : start + step], graders, settings)
             rows = [key[1] for key in keys[benchmark.name] if key not in journal.finished]
             for batch in (rows[start : start + step] for start in range(0, len(rows), step)):
-                journal.add(benchmark.name, run_batch(benchmark, batch, backend(), graders, settings))
+                journal.add(benchmark.name, run_batch(benchmark, batch, chains(), graders, settings))
                 bar.update(len(batch))
     return [
         {"name": b.name, "kind": b.kind, "notes": b.notes, "tasks": [journal.finished[key] for key in keys[b.name]]}

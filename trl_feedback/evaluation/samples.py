@@ -9,7 +9,7 @@ from ..rewards import CodeReward
 from ..scores.estimators import pass_at_k
 from ..support.records import Record
 from ..tasks.files import read_rows
-from .benchmarks import Sources, benchmarks_of, by_name
+from .benchmarks import Choice, Sources, benchmarks_of, by_name
 from .results import Evaluation
 from .rounds import describe
 from .run import checked_ks
@@ -39,7 +39,7 @@ def evaluate_samples(
         [`Evaluation`]
     """
     (name, source), *others = by_name(tasks).items()
-    benchmark = min(benchmarks_of(name, source, split, None, None), key=lambda part: part.kind != "code")
+    benchmark = min(benchmarks_of(name, source, Choice(split)), key=lambda part: part.kind != "code")
     if others or benchmark.kind != "code" or "task_id" not in benchmark.tasks.column_names:
         raise ValueError("A samples file is graded against one set of code tasks that have a task_id.")
     rows = {str(task_id): row for row, task_id in enumerate(benchmark.tasks["task_id"])}
@@ -57,7 +57,7 @@ def evaluate_samples(
     programs = [
         ((task.get("starter_code") or "") + text, task) for row, task in chosen.items() for text in completions[row]
     ]
-    with CodeReward(timeout=timeout, workers=workers, allow_unisolated=allow_unisolated) as reward:
+    with CodeReward(timeout=timeout, workers=workers, allow_unisolated=allow_unisolated, quote_tests="all") as reward:
         outcomes = iter([None if verdict is None else verdict.solved for verdict in reward._run(programs)])
     records = [
         describe(task, row, benchmark.digests[row], None)
@@ -85,7 +85,7 @@ def code_eval(
         (code, {"tests": [tests]}) for codes, tests in zip(predictions, references, strict=True) for code in codes
     ]
     with CodeReward(
-        workers=workers, timeout=timeout, allow_unisolated=allow_unisolated, max_consecutive_faults=1
+        workers=workers, timeout=timeout, allow_unisolated=allow_unisolated, max_consecutive_faults=1, quote_tests="all"
     ) as reward:
         verdicts = iter(reward._run(programs))
     results: dict[int, list[tuple[int, Record]]] = {}

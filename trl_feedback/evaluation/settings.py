@@ -3,19 +3,24 @@
 import hashlib
 import inspect
 import json
+import marshal
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..backends.habits import Habits
 from ..backends.sampling import Sampling
 from ..retry.grading import FunctionGrader
-from ..rewards.calling import RewardFunction
+from ..rewards import CodeReward, MathReward, MixedReward
+from ..rewards.calling import RewardFunction, name_of
+from ..scores.summary import guidance
 from ..support.counts import require_count
 from ..support.credentials import without_credentials
 from ..support.records import Options, Record
 
 _ALWAYS_STORED = ("max_completion_length", "feedback_template", "max_feedback_length", "chat_template_kwargs")
-_STORED_IF_SET = ("system_prompt", "feedback_placement", "thinking_tag", "feedback_tag")
+_STORED_IF_SET = """system_prompt feedback_placement thinking_tag feedback_tag max_context_length slot_prompt
+    tools""".split()
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Settings:
     habits: Habits
     as_trained: list[str] | None  # the habits that come from the model's training, if it has any
     grader: FunctionGrader | None  # of the user's own rewards
+    feedback_funcs: Sequence[RewardFunction]
+    is_first_format: bool  # whether it continues a file of that format, which stored less
 
     def __post_init__(self) -> None:
         require_count("num_samples", self.num_samples)
@@ -42,18 +49,45 @@ class Settings:
         if self.num_samples > 1 and self.sampling.temperature == 0:
             raise ValueError(f"At temperature 0 all {self.num_samples} samples would be the same. Raise it.")
 
+    @property
+    def is_guided_by_scorer(self) -> bool:
+        """Whether one of `feedback_funcs` knows the score. A `CodeReward` is given only the visible tests."""
+        verifier = self.grader and self.grader.functions[self.grader.verifier]
+        return any(
+            isinstance(function, MathReward | MixedReward) or function == verifier
+            for function in self.feedback_funcs
+            if not isinstance(function, CodeReward)
+        )
+
+    def guidance(self, kind: str) -> str | None:
+        return guidance(kind, {"feedback_funcs": self.feedback_funcs, "guided_by_scorer": self.is_guided_by_scorer})
+
     def stored(self) -> Record:
         """As the evaluation's file has them."""
-        parts = ("sampling", "habits", "as_trained", "grader")
+        parts = ("sampling", "habits", "as_trained", "grader", "feedback_funcs", "is_first_format")
         stored = {name: value for name, value in vars(self).items() if name not in parts}
         stored |= {"temperature": self.sampling.temperature, "top_p": self.sampling.top_p}
         stored |= _stored_habits(self.habits)
+        if not self.is_first_format:
+            stored["prompt_format"] = self.habits.prompt_format
         if self.as_trained is not None:
             stored["as_trained"] = self.as_trained
         if grader := self.grader:
-            stored["reward_funcs"] = list(map(_identity, grader.functions, grader.names))
+            stored["reward_funcs"] = list(map(self._identity, grader.functions))
             stored |= {"verifier": grader.names[grader.verifier], "solved_threshold": grader.solved_threshold}
+        if self.feedback_funcs:
+            stored["feedback_funcs"] = list(map(self._identity, self.feedback_funcs))
+            stored["guided_by_scorer"] = self.is_guided_by_scorer
         return dict(json.loads(json.dumps(without_credentials(stored), default=str)))
+
+    def _identity(self, function: RewardFunction) -> str:
+        """Its name, with a digest of what defines it, so that verdicts from before an edit do not pass for new."""
+        source = path.read_bytes() if (path := _file_of(function)) else None
+        if source is None and inspect.isfunction(function) and not self.is_first_format:
+            code = function.__code__  # of a script or a notebook, the rest of which may change
+            constants = tuple(value for value in code.co_consts if not inspect.iscode(value))
+            source = marshal.dumps((code.co_code, code.co_names, constants), 0)
+        return name_of(function) + (f" ({hashlib.sha256(source).hexdigest()[:8]})" if source else "")
 
 
 def _stored_habits(habits: Habits) -> Record:
@@ -65,14 +99,21 @@ def _stored_habits(habits: Habits) -> Record:
 def kept_from(trained: Habits, used: Habits) -> list[str]:
     """The names of the settings that are as the model was trained, and are not the defaults."""
     theirs, defaults = _stored_habits(trained), _stored_habits(Habits())
-    return [name for name, value in _stored_habits(used).items() if theirs.get(name) == value != defaults.get(name)]
+    kept = [name for name, value in _stored_habits(used).items() if theirs.get(name) == value != defaults.get(name)]
+    return [name for name in kept if name != "tools"]
 
 
-def _identity(function: RewardFunction, name: str) -> str:
-    """With a digest of the file that defines it, so that verdicts from before an edit are not taken for new ones."""
+def is_identified(reward: RewardFunction | str) -> bool:
+    """Whether a change to it shows in the stored settings. An object's options and a closure's values do not."""
+    if isinstance(reward, str):
+        return True
+    return inspect.isfunction(reward) and not reward.__closure__ and _file_of(reward) is not None
+
+
+def _file_of(function: RewardFunction) -> Path | None:
     defined = function if inspect.isroutine(function) else getattr(function, "func", type(function))
     module = inspect.getmodule(defined)
     path = getattr(module, "__file__", None)
     if module is None or not path or module.__name__ == "__main__" or module.__name__.startswith("trl_feedback."):
-        return name
-    return f"{name} ({hashlib.sha256(Path(path).read_bytes()).hexdigest()[:8]})"
+        return None
+    return Path(path)

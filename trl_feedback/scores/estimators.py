@@ -1,12 +1,14 @@
-"""Unbiased pass@k, and bootstrap intervals over tasks. Pure."""
+"""Unbiased pass@k, and intervals for a mean over tasks. Pure."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import betaincinv
 
 CONFIDENCE = 0.95
-_RESAMPLES = 10_000
+_TAIL = (1 - CONFIDENCE) / 2
+_BATCHES, _BATCH = 100, 100  # of resamples, which are always the same
 
 
 def pass_at_k(samples: int, correct: int, k: int) -> float:
@@ -14,10 +16,31 @@ def pass_at_k(samples: int, correct: int, k: int) -> float:
     return 1.0 - math.comb(samples - correct, k) / math.comb(samples, k)
 
 
-def mean_with_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    """The mean of one value per task, and its percentile bootstrap interval. The resamples are always the same."""
+def bounded_interval(values: Sequence[float], least: float, most: float) -> tuple[float, float]:
+    """The interval for the mean of values between `least` and `most`. It is Clopper and Pearson's if all are at either.
+
+    Each end is a quantile of the mean under flat Dirichlet weights, with one more value at that end of the range. So
+    the interval has width even where all values are equal.
+    """
+    return _lower_end(values, least), -_lower_end([-value for value in values], -most)
+
+
+def _lower_end(values: Sequence[float], least: float) -> float:
+    distinct, counts = np.unique(np.asarray([least, *values], dtype=np.float64), return_counts=True)
+    if len(distinct) == 1:
+        return least
+    if len(distinct) == 2:  # the weight of the greater has a beta distribution
+        return float(least + (distinct[1] - least) * betaincinv(counts[1], counts[0], _TAIL))
+    rng = np.random.default_rng(0)
+    return float(np.quantile([rng.dirichlet(counts, _BATCH) @ distinct for _ in range(_BATCHES)], _TAIL))
+
+
+def bootstrap_interval(values: Sequence[float]) -> tuple[float, float] | tuple[None, None]:
+    """The percentile bootstrap interval for the mean of unbounded values. If all are equal, there is none."""
     distinct, counts = np.unique(np.asarray(values, dtype=np.float64), return_counts=True)
+    if len(distinct) == 1:
+        return None, None
     rng, shares = np.random.default_rng(0), counts / len(values)
-    means = [rng.multinomial(len(values), shares, 100) @ distinct / len(values) for _ in range(_RESAMPLES // 100)]
-    low, high = np.quantile(means, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return float(np.mean(values)), float(low), float(high)
+    means = [rng.multinomial(len(values), shares, _BATCH) @ distinct / len(values) for _ in range(_BATCHES)]
+    low, high = np.quantile(means, [_TAIL, 1 - _TAIL])
+    return float(low), float(high)

@@ -10,10 +10,11 @@ from typing import Self
 from ..support.records import Record
 from . import summary
 
-FORMAT, VERSION = "trl_feedback.evaluation", 1
+FORMAT, VERSION = "trl_feedback.evaluation", 2
 FOLDER = "_evaluations"  # inside a model's folder, where its model card looks
 _FREE = "model weights backend model_kwargs seed rounds num_samples group_by as_trained".split()  # in a comparison
-_OPTIONAL = ("system_prompt", "feedback_placement", "reward_funcs")  # stored only if they are set
+# These are stored only if they are set.
+_OPTIONAL = "system_prompt feedback_placement max_context_length slot_prompt reward_funcs feedback_funcs".split()
 
 
 class Evaluation:
@@ -79,6 +80,8 @@ def decode(content: bytes, path: str | os.PathLike[str]) -> Record:
         data = None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f"{path} is not an evaluation file, or is cut short.")
-    if data.get("version") != VERSION:
-        raise ValueError(f"{path} has format {data.get('version')}, but this release reads {VERSION}. Upgrade it.")
+    if data.get("version") not in range(1, VERSION + 1):
+        raise ValueError(
+            f"{path} has format {data.get('version')}, but this release reads up to {VERSION}. Upgrade it."
+        )
     return data

@@ -2,25 +2,63 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import TypeVar
 
 from ..support.records import Record
-from .estimators import CONFIDENCE, mean_with_interval, pass_at_k
+from .estimators import CONFIDENCE, bootstrap_interval, bounded_interval, pass_at_k
 
 T = TypeVar("T")
+SCORER, SEPARATE = "scorer", "separate"  # what guides retries
+_GUIDED = ", guided by the scorer"
 _PLAIN_NUMBERS = ("edit distance", "feature entropy", "mean reward")  # the other metrics are shares
 _GROUP_ORDER = {name: rank for rank, name in enumerate("easy introductory medium interview hard competition".split())}
 
 
-def task_values(task: Record, kind: str, rounds: Sequence[int], ks: Sequence[int]) -> dict[str, float]:
+def guidance(kind: str, settings: Record) -> str | None:
+    """What decides on the retries of one kind of task. `None` if it has none."""
+    if settings.get("feedback_funcs"):
+        return SCORER if settings["guided_by_scorer"] else SEPARATE
+    return {"code": SEPARATE, "own": SCORER}.get(kind)
+
+
+def task_values(task: Record, kind: str, settings: Record, ks: Sequence[int]) -> dict[str, float]:
     """A sample's answer after `n` rounds is its `n`-th attempt, or its last. One with no attempt is wrong."""
+    guide = guidance(kind, settings)
+    rounds = [] if kind == "writing" else settings["rounds"] if guide else [1]
     values: dict[str, float] = {}
-    for limit in {"code": rounds, "own": rounds, "writing": []}.get(kind, [1]):
+    for limit in rounds:
         outcomes = [attempts[:limit][-1]["solved"] if attempts else False for attempts in task["samples"]]
         known = [outcome for outcome in outcomes if outcome is not None]
-        suffix = f", round {limit}" if kind in ("code", "own") else ""
-        values |= {f"pass@{k}{suffix}": pass_at_k(len(known), sum(known), k) for k in ks if k <= len(known)}
-    return values | task["measures"]
+        if guide != SCORER or limit == 1:
+            suffix = f", round {limit}" if guide else ""
+            values |= {f"pass@{k}{suffix}": pass_at_k(len(known), sum(known), k) for k in ks if k <= len(known)}
+        elif known:  # stopping at the first success makes this a best of several, whatever the feedback is worth
+            values[f"solved by round {limit}{_GUIDED}"] = fmean(known)
+            if "resamples" in task:
+                values[f"solved by {limit} independent samples"] = _resampled(task, outcomes, limit)
+    suffix = _GUIDED if guide == SCORER and max(settings["rounds"]) > 1 else ""
+    return values | {name + suffix: value for name, value in task["measures"].items()}
+
+
+def _resampled(task: Record, outcomes: Sequence[bool | None], limit: int) -> float:
+    """The share of the scorable samples whose first attempt, or one of `limit - 1` fresh ones, is solved."""
+    return fmean(
+        any(attempt["solved"] for attempt in [*attempts[:1], *fresh][:limit])
+        for attempts, fresh, outcome in zip(task["samples"], task["resamples"], outcomes, strict=True)
+        if outcome is not None
+    )
+
+
+def _is_plain(metric: str) -> bool:
+    return metric.removesuffix(_GUIDED).endswith(_PLAIN_NUMBERS)
+
+
+def _interval(metric: str, measured: Sequence[float], values: Sequence[float], least: float) -> Record:
+    """For the mean of `values`: what was `measured`, or differences of it. A reward within 0 and 1 is like a share."""
+    is_share = not _is_plain(metric) or (metric.startswith("mean reward") and 0 <= min(measured) <= max(measured) <= 1)
+    low, high = bounded_interval(values, least, 1.0) if is_share else bootstrap_interval(values)
+    return {"low": low, "high": high}
 
 
 def _rows(name: str, tasks: Sequence[tuple[str | None, Mapping[str, T]]]) -> list[tuple[Record, list[T]]]:
@@ -39,12 +77,12 @@ def _rows(name: str, tasks: Sequence[tuple[str | None, Mapping[str, T]]]) -> lis
 
 
 def _values(data: Record, benchmark: Record) -> list[dict[str, float]]:
-    return [task_values(task, benchmark["kind"], data["settings"]["rounds"], data["k"]) for task in benchmark["tasks"]]
+    return [task_values(task, benchmark["kind"], data["settings"], data["k"]) for task in benchmark["tasks"]]
 
 
 def scores(data: Record) -> list[Record]:
     return [
-        row | dict(zip(("value", "low", "high"), mean_with_interval(values), strict=True))
+        row | {"value": fmean(values)} | _interval(row["metric"], values, values, 0.0)
         for part in data["benchmarks"]
         for row, values in _rows(
             part["name"], [*zip((t["group"] for t in part["tasks"]), _values(data, part), strict=True)]
@@ -67,15 +105,17 @@ def differences(data: Record, baseline: Record) -> list[Record]:
                 paired.append((task["group"], {name: (own[name], other[name]) for name in own if name in other}))
             seen[task["digest"]] += 1
         for row, pairs in _rows(part["name"], paired):
-            value, base = (sum(side) / len(pairs) for side in zip(*pairs, strict=True))
-            difference, low, high = mean_with_interval([a - b for a, b in pairs])
-            rows.append(row | {"value": value, "baseline": base, "difference": difference, "low": low, "high": high})
+            own_values, base_values = zip(*pairs, strict=True)
+            changes = [a - b for a, b in pairs]
+            means = {"value": fmean(own_values), "baseline": fmean(base_values), "difference": fmean(changes)}
+            rows.append(row | means | _interval(row["metric"], own_values + base_values, changes, -1.0))
     return rows
 
 
 def notes(data: Record) -> list[str]:
     """Where feedback and scores came from, and what was left out or cut short."""
-    lines = []
+    lines, settings = [], data["settings"]
+    limit = "max_completion_length" if settings.get("max_completion_length") else "the end of the room for a reply"
     for part in data["benchmarks"]:
         name, tasks = part["name"], part["tasks"]
         for key, label in {
@@ -88,17 +128,26 @@ def notes(data: Record) -> list[str]:
         samples = [attempts for task in tasks for attempts in task["samples"]]
         attempts = [attempt for sample in samples for attempt in sample]
         problems = {
-            "attempts reached max_completion_length": sum(attempt["truncated"] for attempt in attempts),
+            f"attempts reached {limit}": sum(attempt["truncated"] for attempt in attempts),
             "attempts could not be scored, and are left out": sum(a["solved"] is None for a in attempts)
             * (part["kind"] != "writing"),
             "attempts have no verdict from the judge, and are left out": sum(a.get("win", 0) is None for a in attempts),
             "samples did not fit the model's context, and count as wrong": samples.count([]),
+            "samples had no room for a retry, and keep their last attempt": sum("no_room" in a for a in attempts),
         }
         lines += [f"{name}: {count} {problem}." for problem, count in problems.items() if count] + part["notes"]
-    settings, kinds = data["settings"], {part["kind"] for part in data["benchmarks"]}
-    if max(settings["rounds"]) > 1 and kinds & {"code", "own"}:
-        failure = settings["verifier"] if "own" in kinds else "a visible test"
+        if refused := sorted({parameter for task in tasks for parameter in task.get("refused", ())}):
+            lines.append(f"{name}: the endpoint takes no {' or '.join(refused)}, so it sampled with its own.")
+    guides = {guidance(part["kind"], settings) for part in data["benchmarks"]} - {None}
+    if max(settings["rounds"]) > 1 and guides:
+        names = [name.partition(" (")[0] for name in settings.get("feedback_funcs", ())]
+        failure = " or ".join(names) or (settings["verifier"] if SCORER in guides else "a visible test")
         lines.append(f"Round 1 is the first attempt. Each later round retries, with feedback, what failed {failure}.")
+        if SCORER in guides:
+            lines.append(
+                "That also gives the score, so later rounds are a best of several tries. Independent samples are the "
+                "first attempt and fresh ones, without feedback. To score retries apart, set feedback_funcs."
+            )
     if settings.get("as_trained"):
         lines.append(f"As in training: {', '.join(settings['as_trained'])}.")
     return lines
@@ -110,10 +159,10 @@ def cells(rows: Sequence[Record]) -> list[list[str]]:
     shown = ["Model", "Baseline", "Difference"] if is_paired else ["Score"]
     table = [["Benchmark", "Metric", "Tasks", *shown, f"{CONFIDENCE:.0%} interval"]]
     for row in rows:
-        form, sign = ".2f" if row["metric"].endswith(_PLAIN_NUMBERS) else ".1%", "+" if is_paired else ""
+        form, sign = ".2f" if _is_plain(row["metric"]) else ".1%", "+" if is_paired else ""
         numbers = [f"{row[key]:{form}}" for key in ("value", "baseline") if key in row]
         numbers += [f"{row['difference']:+{form}}"] if is_paired else []
         name = row["benchmark"] + (f" ({row['group']})" if row["group"] else "")
-        interval = f"{row['low']:{sign}{form}} to {row['high']:{sign}{form}}"
+        interval = "none" if row["low"] is None else f"{row['low']:{sign}{form}} to {row['high']:{sign}{form}}"
         table.append([name, row["metric"], str(row["tasks"]), *numbers, interval])
     return table

@@ -1,102 +1,81 @@
-"""The grader and the expander of a chain of retries, as a model knows them from training."""
+"""Chains of retries, each started and continued as the model knows them from training."""
 
 import logging
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import dataclass, replace
 
-from ..backends.habits import FILE, Habits, habits_of
+from ..backends.habits import Habits
 from ..backends.sampling import Backend
 from ..mulferl.context import SlotContexts
 from ..mulferl.slot import SlotTemplate
 from ..retry.contexts import Contexts
-from ..retry.failures import RetryFailures
-from ..retry.grading import FunctionGrader
+from ..retry.failures import NO_ROOM, RetryFailures
 from ..retry.loop import Grader, grow
 from ..retry.streaming import Case, Scope, StagedGrader, stream
-from ..rewards.calling import RewardFunction, check_arguments, name_of, verifier_index
-from ..rewards.kinds import named_reward
-from ..rollouts.tree import Attempt, Group, Task, check_task
-from ..support.records import Options
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
+from ..rollouts.tree import Attempt, Group, Task, Text, content_text
 
 logger = logging.getLogger(__name__)
 
-Rewards: TypeAlias = RewardFunction | str | Sequence[RewardFunction | str]
 _NO_FEEDBACK = "An earlier answer was not correct."
 
 
-def trained_habits(
-    model: "str | PreTrainedModel", backend: str, settings_from: str | os.PathLike[str] | None, loading: Options
-) -> Habits | None:
-    """A name at an endpoint tells nothing of a model's files, unless it is their folder."""
-    if settings_from is not None:
-        if (habits := habits_of(os.fspath(settings_from), {"token": loading.get("token")})) is None:
-            raise FileNotFoundError(f"settings_from={os.fspath(settings_from)!r} is not a model with a {FILE}.")
-        return habits
-    if backend == "openai" and not os.path.isdir(str(model)):
-        return None
-    return habits_of(model, loading)
+def as_trained(prompt: Text, habits: Habits) -> Text:
+    """A dataset's prompt, inside any text that training put around it."""
+    if habits.slot_prompt != "base":
+        return prompt
+    return SlotTemplate(habits.thinking_tag, habits.feedback_tag).for_base_model(prompt)
 
 
-def grader_for(
-    rewards: Rewards,
-    habits: Habits,
-    verifier: str | int | None,
-    solved_threshold: float | None,
-    timeout: float = 6.0,
-    allow_unisolated: bool = False,
-) -> FunctionGrader:
-    """The verifier that the model was trained with, if it is among `rewards`, keeps its part and its threshold."""
-    listed = [rewards] if isinstance(rewards, str) or not isinstance(rewards, Sequence) else rewards
-    functions = [named_reward(reward, "reward_funcs", timeout, allow_unisolated) for reward in listed]
-    if not functions:
-        raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
-    names = list(map(name_of, functions))
-    if verifier is None and habits.verifier and names.count(habits.verifier) == 1:
-        verifier = habits.verifier
-    place = verifier_index(verifier, names)
-    if solved_threshold is None:
-        solved_threshold = habits.solved_threshold if names[place] == habits.verifier else 1.0
-    return FunctionGrader(functions, names, place, solved_threshold)
+@dataclass(frozen=True)
+class Chains:
+    """Samples one chain of attempts for each task.
 
+    `asked_format` is the user's own `prompt_format`. That of `habits` concerns only the prompts that are plain text.
+    """
 
-def check_tasks(tasks: Sequence[Task], grader: FunctionGrader, label: str) -> None:
-    columns = {column for task in tasks for column in task}
-    for row, task in enumerate(tasks, 1):
-        try:
-            if "prompt" not in task:
-                raise ValueError(f"it has no 'prompt', only {list(task)}.")
-            check_task(dict.fromkeys(columns) | task, grader.functions)
-        except KeyError as error:
-            raise ValueError(f"{label} {row}: the column {error} is missing.") from error
-        except ValueError as error:
-            raise ValueError(f"{label} {row}: {error}") from error
-    for function, name in zip(grader.functions, grader.names, strict=True) if tasks else ():
-        check_arguments(function, name, columns)
+    backend: Backend
+    habits: Habits
+    asked_format: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.asked_format == "chat" and not self.backend.prompts.is_chat:
+            raise ValueError('prompt_format="chat" needs a chat template, and the model has none. Leave it unset.')
 
-def grow_chains(trees: Sequence[Group], backend: Backend, grader: Grader, habits: Habits, max_turns: int) -> None:
-    """With vLLM or an endpoint, no attempt waits for another."""
-    expander = _expander_for(backend, habits, max_turns)
-    if backend.stream is None or not isinstance(grader, StagedGrader):
-        logger.info("Sampling turn by turn, since transformers decodes in batches.")
-        grow(trees, backend.policy, grader, expander)
-        return
-    with backend.stream() as policy:
-        seconds = stream(trees, policy, grader, expander)
-    logger.info(f"Sampled each attempt as it became due. The sampler was idle {seconds.idle_share:.0%} of the time.")
+    def plant(self, task: Task, name: str) -> Group | None:
+        """The first-turn group of one attempt at a task. `None` if its prompt does not fit the model."""
+        prompt, prompts = self._prompt(task["prompt"]), self.backend.prompts
+        ids = prompts.render(prompt)
+        return Group(task | {"prompt": prompt}, prompt, ids, name=name) if len(ids) <= prompts.limit else None
 
+    def _prompt(self, given: Text) -> Text:
+        prompt, prompts = as_trained(given, self.habits), self.backend.prompts
+        if self.asked_format == "text":
+            prompts = replace(prompts, is_chat=False)
+            if not isinstance(prompt, str):
+                prompt = "".join(f"{content_text(message.get('content'))}\n\n" for message in prompt)
+        elif self.habits.prompt_format == "chat" and prompts.is_chat and isinstance(prompt, str):
+            prompt = [{"role": "user", "content": prompt}]
+        return prompts.with_system(prompt, self.habits.system_prompt)
 
-def _expander_for(backend: Backend, habits: Habits, max_turns: int) -> "RetryFailures | _Regenerate":
-    if habits.feedback_placement == "turn":
-        return RetryFailures(Contexts(backend.prompts, habits.feedback_template, habits.max_feedback_length), max_turns)
-    slot = SlotTemplate(habits.thinking_tag, habits.feedback_tag)
-    placement, limit = habits.feedback_placement, habits.max_feedback_length
-    return _Regenerate(SlotContexts(backend.prompts, backend.tokenizer, slot, placement, limit), max_turns)
+    def grow(self, trees: Sequence[Group], grader: Grader, max_turns: int) -> None:
+        """With vLLM or an endpoint, no attempt waits for another."""
+        backend, expander = self.backend, self._expander(max_turns)
+        if backend.stream is None or not isinstance(grader, StagedGrader):
+            logger.info("Sampling turn by turn, since transformers decodes in batches.")
+            grow(trees, backend.policy, grader, expander)
+            return
+        with backend.stream() as policy:
+            seconds = stream(trees, policy, grader, expander)
+        logger.info(f"Sampled each attempt as it became due. The sampler idled {seconds.idle_share:.0%} of the time.")
+
+    def _expander(self, max_turns: int) -> "RetryFailures | _Regenerate":
+        habits, prompts = self.habits, self.backend.prompts
+        prompts = replace(prompts, limit=min(prompts.limit, habits.max_context_length or prompts.limit))
+        if habits.feedback_placement == "turn":
+            return RetryFailures(Contexts(prompts, habits.feedback_template, habits.max_feedback_length), max_turns)
+        slot = SlotTemplate(habits.thinking_tag, habits.feedback_tag)
+        placement, limit = habits.feedback_placement, habits.max_feedback_length
+        return _Regenerate(SlotContexts(prompts, self.backend.tokenizer, slot, placement, limit), max_turns)
 
 
 @dataclass(frozen=True)
@@ -115,5 +94,8 @@ class _Regenerate:
         return [[attempt] for attempt in attempts if attempt.failed and attempt.group.turn < self.max_turns]
 
     def retry(self, case: Case, advice: str | None) -> Group | None:
-        built = self.contexts.after(case[0], case[0].feedback or _NO_FEEDBACK)
+        (failure,) = case
+        built = self.contexts.after(failure, failure.feedback or _NO_FEEDBACK)
+        if built is None:
+            failure.not_retried = NO_ROOM
         return built[0] if built else None

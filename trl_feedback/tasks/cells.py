@@ -9,6 +9,7 @@ import string
 import tokenize
 import unicodedata
 import warnings
+from pathlib import Path
 
 from ..support.records import Column
 from .files import Row, canonical
@@ -99,6 +100,14 @@ class SplitFilter:
                 f"{self._name}, {self._first_unnamed} has no 'split', but others do. Give every row its split."
             )
         return own in (None, self._wanted)
+
+    def require_some(self) -> None:
+        """For a split that the user has named, after the rows: it is an error if they have none."""
+        if self._wanted not in (None, "all") and not self.seen and str(self._wanted) not in Path(self._name).name:
+            raise ValueError(
+                f"{self._name} has no 'split' column, so it has no split {self._wanted!r}. To take all of its rows, "
+                "leave split unset."
+            )
 
     @property
     def others(self) -> str:

@@ -57,6 +57,7 @@ class Conversion:
     limit: int | None
     own_reward: bool
     is_text: bool = False  # whether every cell is text, as in CSV
+    must_split: bool = False
     _tasks: list[Row] = field(default_factory=list)
     _left_out: list[str] = field(default_factory=list)
     _formats: dict[Format, str] = field(default_factory=dict)  # with where each was first met
@@ -119,6 +120,8 @@ class Conversion:
             )
 
     def _finish(self, splits: SplitFilter) -> Dataset:
+        if self.must_split:
+            splits.require_some()
         left_out = self._left_out
         if left_out:
             shown = "; ".join(left_out[:10]) + ("; ..." if len(left_out) > 10 else "")

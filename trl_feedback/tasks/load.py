@@ -41,10 +41,24 @@ def load_tasks(
     Returns:
         [`~datasets.Dataset`]
     """
+    return load_split(name_or_path, split, config, limit, own_reward, must_split=False)
+
+
+def load_split(
+    name_or_path: str | os.PathLike[str],
+    split: str | None,
+    config: str | None,
+    limit: int | None,
+    own_reward: bool,
+    must_split: bool,
+) -> Dataset:
+    """`load_tasks`. With `must_split`, for a split that the user has named, a file that has none is an error."""
     if limit is not None and limit < 1:
         raise ValueError(f"limit must be at least 1, but got {limit}.")
     name, path = os.fspath(name_or_path), Path(name_or_path).expanduser()
     if name in bundled.SETS and not path.is_file():
+        if config is not None:
+            raise ValueError(f"config={config!r} selects part of a Hub dataset, but {name} is bundled. Leave it unset.")
         return Dataset.from_list(bundled.load(name, split or "train")[:limit])
     looks_like_file = suffix_of(path) in SUFFIXES or name.startswith((".", "/", "~"))
     source = None if looks_like_file or path.is_file() else find_source(name)
@@ -58,7 +72,9 @@ def load_tasks(
     files = _data_files(path) if path.is_dir() else [path]
     is_table = all(suffix_of(file) in (".csv", ".tsv") for file in files)
     rows = _folder_rows(path, split) if path.is_dir() else read_rows(path, is_header)
-    return Conversion(name, split, limit, own_reward, is_text=is_table).of(rows)
+    return Conversion(name, split, limit, own_reward, is_text=is_table, must_split=must_split and path.is_file()).of(
+        rows
+    )
 
 
 def _data_files(folder: Path) -> list[Path]:
