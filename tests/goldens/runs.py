@@ -55,7 +55,7 @@ RUNS = {
     "intra": ("Murphy", {"pruning": "intra", "scale_rewards": "batch", "num_retries": 3}),
     "budget": ("Murphy", {"expansion_budget": 1, "max_turns": 3, "num_retries": 2, "num_iterations": 2}),
     "trajectory": ("Murphy", {"credit": "trajectory", "max_turns": 3, "entropy_coef": 0.1}),
-    "mulferl": ("MulFeRL", {"beta": 0.1, "gradient_accumulation_steps": 2}),
+    "mulferl": ("MulFeRL", {"beta": 0.1, "gradient_accumulation_steps": 2, "slot_prompt": "none"}),
     "mulferl_critic": ("MulFeRL", {"fco_negatives": "first", "feedback_placement": "prompt", "max_turns": 2}),
     "varl": ("VARL", {"discriminator_warmup_steps": 1, "discriminator_accuracy_threshold": 2.0, "max_steps": 3}),
     "noise": ("NoiseCorrectedGRPO", {"false_positive_rate": 0.2, "reward_threshold": 0.5, "audit_share": 0.5}),
@@ -74,7 +74,8 @@ def build(name, model, folder, **overrides):
         )
     elif method == "NoiseCorrectedGRPO":
         own["auditor"] = auditor
-    options = kit.options(folder, **{"max_steps": 2, "reward_weights": [1.0, 0.3]} | options | overrides)
+    shared = {"max_steps": 2, "reward_weights": [1.0, 0.3], "verifier": "0"}
+    options = kit.options(folder, **shared | options | overrides)
     config = getattr(trl_feedback, f"{method}Config")(**options)
     trainer = getattr(trl_feedback, f"{method}Trainer")(model, rewards, config, tasks, **own)
     kit.script(

@@ -38,7 +38,7 @@ def numbered_hints():
 
 
 def mulferl(model, folder, dataset, provider=None, reward=by_plan, trainer=None, **options):
-    options = {"num_generations": 6, "per_device_train_batch_size": 6 * len(dataset)} | options
+    options = {"num_generations": 6, "per_device_train_batch_size": 6 * len(dataset), "slot_prompt": "none"} | options
     config = MulFeRLConfig(**kit.options(folder, **options))
     return MulFeRLTrainer(
         model, reward, config, dataset, feedback_provider=provider or numbered_hints(), **trainer or {}

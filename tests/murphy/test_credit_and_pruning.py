@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trl_feedback.murphy import credit, pruning
+from trl_feedback.murphy import pruning
+from trl_feedback.rollouts import credit
 from trl_feedback.rollouts.tree import Attempt, Grade, Group, Sample, attempts_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)

@@ -6,13 +6,13 @@ from scipy.special import expit, logit
 from scipy.stats import binom
 
 from trl_feedback.noise import correction
-from trl_feedback.noise.correction import Rates
+from trl_feedback.scores.rates import Rates, debias
 
 G, ONE = 8, np.ones(1)
 
 
 def group(passes, rates):
-    return correction.debias(np.array([1.0] * passes + [0.0] * (G - passes)), rates)[:, None]
+    return debias(np.array([1.0] * passes + [0.0] * (G - passes)), rates)[:, None]
 
 
 @pytest.mark.parametrize("rates", [Rates(0, 0), Rates(0.2, 0.3), Rates(0.53, 0.05)])
@@ -45,7 +45,7 @@ def test_the_three_fixed_points():
 
 def test_by_hand():
     rates = Rates(0.2, 0.3)  # r^ is 1.6 or -0.4
-    signals = correction.debias(np.array([1.0, 0.0, np.nan, 1.0, 0.0]), rates)[:, None]
+    signals = debias(np.array([1.0, 0.0, np.nan, 1.0, 0.0]), rates)[:, None]
     assert correction.advantages(signals, ONE, rates, False, None)[0] == pytest.approx([1, -1, 0, 1, -1])
     values, floored = correction.advantages(signals, ONE, rates, True, None)  # Z = 0.6 * 0.4 + (4 / 3) / 4
     assert values[0] == pytest.approx(1 / ((0.24 + 1 / 3) ** 0.5 + 1e-4)) and not floored

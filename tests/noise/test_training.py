@@ -9,7 +9,7 @@ from trl_feedback.noise import Calibration, FlippedVerifier, calibrate
 
 
 def corrected(model, folder, reward=binary, dataset=None, trainer=None, **options):
-    config = NoiseCorrectedGRPOConfig(**kit.options(folder, **options))
+    config = NoiseCorrectedGRPOConfig(**kit.options(folder, **{"false_positive_rate": 0.0} | options))
     return NoiseCorrectedGRPOTrainer(model, reward, config, dataset or kit.tasks(), **trainer or {})
 
 
@@ -20,7 +20,9 @@ def test_with_both_rates_zero_the_gradient_is_stock(tiny, tmp_path, scale, rewar
     (expected,) = kit.train(
         GRPOTrainer(tiny, list(rewards), GRPOConfig(**kit.options(tmp_path, **options)), kit.tasks())
     )
-    assert kit.relative_error(kit.train(corrected(tiny, tmp_path, rewards, **options))[0], expected) < 1e-5
+    assert (
+        kit.relative_error(kit.train(corrected(tiny, tmp_path, rewards, verifier="0", **options))[0], expected) < 1e-5
+    )
 
 
 @pytest.mark.parametrize("scale", ["group", "none"])

@@ -47,7 +47,7 @@ def test_the_trees_are_those_of_lockstep_in_whatever_order_things_end(seed, budg
         return [f"Avoid {text}." for (text,) in completions]
 
     def expander():
-        critic = Critic(FeedbackSource(advise), None, 3, "answer") if has_critic else None
+        critic = Critic(FeedbackSource(advise), None, 3) if has_critic else None
         return RetryFailures(contexts(limit=45), max_turns=3, retries=2, budget=budget, critic=critic)
 
     expected, actual = planted("a", "bc", "def" * 14), planted("a", "bc", "def" * 14)

@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
-import torch
 from packaging.version import Version
 
 from ..rollouts.tree import Ids
+from ..support import devices
 from ..support.records import Options
 
 if TYPE_CHECKING:
@@ -53,9 +53,7 @@ class RunningEngine:
     @contextmanager
     def running(self) -> Iterator[None]:
         """What is unfinished at the end is aborted."""
-        # Asking for the device would start CUDA in a process whose engine is elsewhere.
-        device = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-        thread = threading.Thread(target=self._serve, args=(device,), name="vLLM", daemon=True)
+        thread = threading.Thread(target=self._serve, args=(devices.of_this_thread(),), name="vLLM", daemon=True)
         thread.start()
         try:
             yield
@@ -69,10 +67,9 @@ class RunningEngine:
         self._requests.put(request)
         return request.output
 
-    def _serve(self, device: int | None) -> None:
+    def _serve(self, adopt_device: Callable[[], None]) -> None:
         try:
-            if device is not None:
-                torch.cuda.set_device(device)  # each thread has its own
+            adopt_device()  # on another stream, vLLM could read weights that are still being copied in
             while self._admit():
                 for output in self._engine.step():
                     if output.finished:

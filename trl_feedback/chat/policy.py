@@ -1,6 +1,7 @@
 """Any policy as a critic or a judge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,10 +16,13 @@ from ..text.quoting import Chat, Conversation, CutOff
 class PolicyChat:
     policy: Policy
     prompts: Prompts
+    max_tokens: int | None = None  # of a reply, if that is fewer than the policy's own
+    limited: Callable[[], AbstractContextManager[None]] = nullcontext  # applies that to a policy that samples in rounds
 
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
         """One ungraded reply to each conversation, in one round."""
-        return list(map(_reply, self.policy.sample(self._groups(conversations)))) if conversations else []
+        with self.limited():
+            return list(map(_reply, self.policy.sample(self._groups(conversations)))) if conversations else []
 
     def through(self, sample_aside: Aside) -> Chat:
         """The same, while the policy is streaming."""
@@ -29,9 +33,8 @@ class PolicyChat:
         return chat
 
     def _groups(self, conversations: Sequence[Conversation]) -> list[Group]:
-        return [
-            Group({}, prompt, self.prompts.render(prompt)) for prompt in map(self.prompts.of_request, conversations)
-        ]
+        prompts = map(self.prompts.of_request, conversations)
+        return [Group({}, prompt, self.prompts.render(prompt), max_tokens=self.max_tokens) for prompt in prompts]
 
 
 def _reply(sample: Sample | None) -> str | None:

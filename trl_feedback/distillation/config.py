@@ -57,3 +57,9 @@ class SelfDistillationConfig(FeedbackConfig):
         for part in ("solution", "feedback"):
             if f"{{{part}}}" not in getattr(self, f"teacher_{part}_template"):
                 raise ValueError(f"teacher_{part}_template must contain {{{part}}}.")
+
+    def _inert(self) -> dict[str, str]:
+        return {} if self.routed else {"teacher_entropy_coef": "routed is off"}
+
+    def _needs_teacher(self) -> bool:
+        return True

@@ -19,23 +19,27 @@ class Lessons:
 
     prompts: Prompts
     args: SelfDistillationConfig
+    is_shaped: bool  # whether any reward but the verifier's has a weight
     contexts: dict[Attempt, Ids] = field(default_factory=dict)  # the teacher's
     _no_room: int = 0
 
     def select(self, tree: Group) -> None:
-        """An attempt about which the teacher knows nothing more is left out, or if routed is left to GRPO."""
+        """An attempt about which the teacher knows nothing more is left to GRPO if routed, or else to shaping."""
         for attempt in tree.attempts:
             is_due = attempt.failed if self.args.routed else attempt.reward is not None
             context = self._context(attempt) if is_due else None
             if context is not None:
                 attempt.objective, self.contexts[attempt] = DISTILLED, context
-            elif not self.args.routed:
+            elif not (self.args.routed or (self.is_shaped and is_due)):
                 attempt.objective = None
 
     def advantages(self, trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-        """GRPO's attempts are compared with their whole group, the distilled ones too."""
-        compared = comparison.within(tree.attempts for tree in trees)
-        return {attempt: value for attempt, value in compared.items() if attempt.objective == "grpo"}
+        """The teacher takes the verifier's place, and shaping rewards keep their part of GRPO's advantage."""
+        groups = [tree.attempts for tree in trees]
+        advantages = comparison.within(groups, shaping_only=True)
+        if self.args.routed:
+            advantages |= {a: value for a, value in comparison.within(groups).items() if a.objective == "grpo"}
+        return advantages
 
     def metrics(self, trees: Sequence[Group]) -> dict[str, float]:
         share = mean(attempt in self.contexts for attempt in attempts_of(trees))

@@ -28,7 +28,7 @@ _ENTROPY, _CONFIDENCE = "teacher_entropy", "teacher_confidence"
 
 @dataclass(frozen=True)
 class Distillation(PolicyLoss):
-    """Distilled attempts have no advantage, so TRL's loss gives them only its regularisers.
+    """The divergence from the teacher, added to TRL's loss, which gives distilled attempts shaping and regularisers.
 
     Every pass runs the teacher and the divergence, on a filler if need be, since under ZeRO-3 both are collectives.
     """

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerState
 from transformers.integrations import is_deepspeed_zero3_enabled
 
+from ..engine.bridge.sharding import whole
 from ..engine.bridge.twin import Twin
 from ..engine.method import State
-from ..engine.run.reference import whole
 from ..support.peers import Peers
 
 VERSION = "1"

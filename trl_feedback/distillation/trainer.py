@@ -40,7 +40,7 @@ class SelfDistillationTrainer(FeedbackTrainer):
 
     def method(self, kit: Toolkit) -> Method:
         self._teacher.get_ready()
-        lessons = Lessons(kit.prompts, self.args)
+        lessons = Lessons(kit.prompts, self.args, is_shaped=bool(self.rewards.weights[1:].any()))
         return Method(
             selection=lessons.select,
             advantages=lessons.advantages,

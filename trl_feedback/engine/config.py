@@ -1,9 +1,8 @@
 """Options that every trainer has."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -15,6 +14,7 @@ from ..support.credentials import without_credentials
 from ..support.records import Options
 
 T = TypeVar("T")
+PROMPT_FORMATS = ("auto", "chat", "text")
 _SUMMARISED = """solved_threshold num_generations generation_batch_size max_completion_length temperature learning_rate
     beta loss_type scale_rewards seed""".split()
 
@@ -31,7 +31,7 @@ class FeedbackConfig(GRPOConfig):
     Args:
         verifier (`str`, *optional*):
             The reward function that decides which attempts are solved: its name, as in the metrics, or its place
-            from 0. If `None`, it is the first.
+            from 0. It is needed where there are several, unless only one of them can be meant.
         solved_threshold (`float`, *optional*, defaults to `1.0`):
             Verifier reward at which an attempt is solved, unless its `Verdict` says otherwise.
         share_prefixes (`bool`, *optional*, defaults to `True`):
@@ -54,6 +54,17 @@ class FeedbackConfig(GRPOConfig):
         lockstep (`bool`, *optional*, defaults to `False`):
             Whether to sample and grade turn by turn, on all ranks together, even where vLLM could stream. A reward
             function needs it if it exchanges data between ranks, or compares the attempts of different groups.
+        prompt_format (`str`, *optional*, defaults to `"text"`):
+            How a plain-text prompt is put to the model: as bare `"text"`, as in TRL; as a `"chat"`, through the
+            template; or `"auto"`, a chat if there is a template. Reward functions get plain text either way.
+        skip_long_prompts (`bool`, *optional*, defaults to `False`):
+            Whether a task that is longer than an explicit `max_context_length` is left out, and not an error.
+        max_critique_length (`int`, *optional*, defaults to `1024`):
+            Most tokens that the policy writes as its own critic, and never more than `max_completion_length`.
+        overwrite_output_dir (`bool`, *optional*, defaults to `False`):
+            Whether a new run may start where an earlier one has saved. That one's files move to `_superseded-N`.
+        vllm_importance_sampling_mode (`str`, *optional*, defaults to `"token_truncate"`):
+            TRL's default multiplies the ratios of all tokens, which shrinks or masks long completions.
     """
 
     if TYPE_CHECKING:  # as they are once transformers has parsed them
@@ -61,6 +72,7 @@ class FeedbackConfig(GRPOConfig):
         gradient_checkpointing_kwargs: Options | None = None
         chat_template_kwargs: Options | None = None
         model_init_kwargs: Options | None = None
+        lr_scheduler_kwargs: Options | None = None
 
     solved_threshold: float = option(1.0, "Verifier reward at which an attempt is solved.")
     share_prefixes: bool = option(True, "Run tokens that several rows share through the model once.")
@@ -69,19 +81,37 @@ class FeedbackConfig(GRPOConfig):
     max_context_length: int | None = option(None, "Most tokens that an attempt is sampled from.")
     max_logged_trees: int = option(16, "Trees per step in the rollout log: 0 for none, -1 for all.")
     vllm_max_num_seqs: int | None = option(None, "Most attempts that colocated vLLM decodes at once. Default: 512.")
-    verifier: str | None = option(None, "The reward function that decides what is solved. Default: the first.")
+    verifier: str | None = option(None, "The reward function that decides what is solved. Needed with several.")
     system_prompt: str | None = option(None, "A system message for every task.")
     lockstep: bool = option(False, "Sample and grade turn by turn, even where vLLM could stream.")
+    prompt_format: str = option("text", "How a plain-text prompt is put to the model.", choices=PROMPT_FORMATS)
+    skip_long_prompts: bool = option(False, "Leave out tasks that are longer than max_context_length.")
+    max_critique_length: int = option(1024, "Most tokens that the policy writes as its own critic.")
+    overwrite_output_dir: bool = option(False, "Start anew where a run has saved, and move its files aside.")
+    vllm_importance_sampling_mode: str = option("token_truncate", "As in TRL, whose default is sequence_mask.")
 
     def __post_init__(self) -> None:
+        has_metric = self.metric_for_best_model is not None
         super().__post_init__()
+        self._choose_defaults(has_metric)
         self._validate()
+
+    def _choose_defaults(self, has_metric: bool) -> None:
+        """Replace the defaults of transformers that would publish a run, or keep its worst checkpoint."""
+        if self.hub_private_repo is None:
+            self.hub_private_repo = True
+        if self.load_best_model_at_end and not has_metric:  # GRPO's loss says nothing of how good a policy is
+            self.metric_for_best_model, self.greater_is_better = "reward", True
+            if self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):  # they watch the same metric
+                self.lr_scheduler_kwargs = {"mode": "max", **(self.lr_scheduler_kwargs or {})}
 
     def _validate(self) -> None:
         """Check the new fields. Trainers call this again, since a config can be edited after it is built."""
         if not math.isfinite(self.solved_threshold):
             raise ValueError(f"solved_threshold must be a finite number, but got {self.solved_threshold}.")
         self._require_count("max_logged_trees", -1)
+        self._require_count("max_critique_length", 1)
+        self._require_choice("prompt_format", PROMPT_FORMATS)
         self._require_count("max_context_length", 1, optional=True)
         self._require_count("max_tokens_per_pass", 1, optional=True)
         self._require_count("vllm_max_num_seqs", 1, optional=True)
@@ -105,6 +135,14 @@ class FeedbackConfig(GRPOConfig):
         """How the method shows feedback, as fields of `Habits`."""
         return {}
 
+    def _inert(self) -> dict[str, str]:
+        """The options that other settings leave without effect, each with the reason. The commands refuse them."""
+        return {}
+
+    def _needs_verifier(self) -> bool:
+        """Whether the gradient depends on which attempts count as solved."""
+        return True
+
     def group_size(self, is_training: bool = True) -> int:
         return (self.num_generations if is_training else self.num_generations_eval) or self.num_generations or 1
 
@@ -126,6 +164,10 @@ class FeedbackConfig(GRPOConfig):
         """Whether the method needs a reference policy even when `beta` is 0."""
         return False
 
+    def _needs_teacher(self) -> bool:
+        """Whether the method keeps a moving average of the policy."""
+        return False
+
     def _turn_widths(self, group_size: int) -> list[int]:
         """The most attempts that one task can have in each turn."""
         return [group_size]
@@ -140,7 +182,7 @@ class FeedbackConfig(GRPOConfig):
 
     @classmethod
     def _adopt(cls, args: GRPOConfig) -> Self:
-        """Return `args` as this class, with the defaults for the fields that it lacks."""
+        """Return `args` as this class, with this class's defaults for the fields that it lacks or has left unset."""
         if not isinstance(args, GRPOConfig):
             raise TypeError(f"args must be a {cls.__name__} or a GRPOConfig, but got {type(args).__name__}.")
         is_ours = isinstance(args, FeedbackConfig) and not issubclass(cls, type(args))
@@ -151,9 +193,13 @@ class FeedbackConfig(GRPOConfig):
             )
         if not isinstance(args, cls):
             # TRL's `__post_init__` rejects its own output, so a built config cannot go through `__init__` again.
-            defaults = {new.name: new.default for new in dataclasses.fields(cls) if not hasattr(args, new.name)}
-            adopted = object.__new__(cls)
-            adopted.__dict__.update(defaults | vars(args))
+            adopted, theirs = object.__new__(cls), args.__dataclass_fields__
+            vars(adopted).update(vars(args))
+            for name, ours in cls.__dataclass_fields__.items():
+                is_unset = name not in theirs or getattr(args, name, None) == theirs[name].default
+                if is_unset and name not in vars(args).keys() - theirs.keys() and ours.default is not MISSING:
+                    setattr(adopted, name, ours.default)
+            adopted._choose_defaults(has_metric=args.metric_for_best_model not in (None, "loss"))
             args = adopted
         args._validate()
         return args

@@ -3,6 +3,7 @@
 tasks -> grow(policy, grader, expander) -> trees -> signal -> selection -> credit -> advantages -> objectives
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -31,10 +32,13 @@ class Comparison(NamedTuple):
     scale: str
     aggregation: str
 
-    def within(self, groups: Iterable[Sequence[Attempt]]) -> dict[Attempt, float]:
-        """GRPO's advantages within each list of attempts, from their credit and the shaping rewards."""
+    def within(self, groups: Iterable[Sequence[Attempt]], shaping_only: bool = False) -> dict[Attempt, float]:
+        """GRPO's advantages within each list of attempts, from their credit and the shaping rewards.
+
+        With `shaping_only`, it is the part of each advantage that the shaping rewards account for.
+        """
         groups = [attempts for attempts in groups if attempts]
-        values = group_advantages([credit_matrix(attempts) for attempts in groups], *self)
+        values = group_advantages([credit_matrix(attempts) for attempts in groups], *self, shaping_only)
         advantages: dict[Attempt, float] = {}
         for attempts, of_group in zip(groups, values, strict=True):
             advantages.update(zip(attempts, of_group.tolist(), strict=True))
@@ -69,12 +73,32 @@ def own_signal(tree: Group) -> Values:
     return {attempt: attempt.signal for attempt in attempts_of([tree])}
 
 
-def among_siblings(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-    """Compares the attempts of each group that TRL's loss is to train on."""
-    groups = []
+def peer_groups(trees: Sequence[Group]) -> list[list[Attempt]]:
+    """The lists of attempts that are compared with each other: siblings, wherever there are any.
+
+    A retry without siblings is compared with its task's other such retries of that turn. If there are none, it is
+    compared with those of the batch that are as alone, since by itself its advantage would always be 0.
+    """
+    groups: list[list[Attempt]] = []
+    by_task: dict[tuple[Group, int], list[Attempt]] = defaultdict(list)
     for group in groups_of(trees):
-        groups.append([attempt for attempt in group.attempts if attempt.objective == "grpo"])
-    return comparison.within(groups)
+        trained = [attempt for attempt in group.attempts if attempt.objective == "grpo"]
+        if group.parent and group.size == 1:
+            by_task[group.root, group.turn] += trained
+        else:
+            groups.append(trained)
+    by_turn: dict[int, list[Attempt]] = defaultdict(list)
+    for (_, turn), retries in by_task.items():
+        if len(retries) > 1:
+            groups.append(retries)
+        else:
+            by_turn[turn] += retries
+    return [*groups, *by_turn.values()]
+
+
+def among_siblings(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+    """Compares the attempts that TRL's loss is to train on."""
+    return comparison.within(peer_groups(trees))
 
 
 @dataclass(frozen=True)
@@ -126,8 +150,8 @@ class Toolkit:
     defer: Callable[[Callable[[], None]], None]
     timed: Callable[[str], AbstractContextManager[None]]
 
-    def critic(self, source: FeedbackSource, max_failures: int, answer_column: str) -> Critic:
-        return Critic(source, self.ask_policy, max_failures, answer_column, self.ranks, self.state, self.timed)
+    def critic(self, source: FeedbackSource, max_failures: int) -> Critic:
+        return Critic(source, self.ask_policy, max_failures, self.ranks, self.state, self.timed)
 
 
 class Stateful(Protocol):

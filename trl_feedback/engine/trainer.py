@@ -2,28 +2,35 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
 
+from accelerate.utils import is_peft_model
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin, TrainerCallback
+from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 from trl import GRPOConfig
 from trl.trainer.grpo_trainer import EnvironmentFactory, RolloutFunc
 from trl.trainer.utils import get_config_model_id
 
+from ..backends import seen
 from ..backends.habits import Habits
+from ..backends.loading import adapter_config, load_tokenizer
 from ..chat.policy import PolicyChat
 from ..packing.sharing import Sharing
 from ..retry.loop import Policy
-from ..rewards.calling import RewardFunction, verifier_index
+from ..rewards.calling import RewardFunction, name_of
 from ..rollouts.tree import Group, Task
 from ..support.records import Record
 from ..text.replies import Tool
+from .bridge import adapters
 from .bridge.construction import constructing
 from .bridge.hub import PublishingTrainer
 from .bridge.logs import TrlLogs
@@ -35,15 +42,17 @@ from .bridge.sampling.episodes import EpisodePolicy
 from .bridge.sampling.requests import requests_for
 from .bridge.trainer import Position, Rows
 from .config import FeedbackConfig
-from .method import Comparison, Method, Stateful, Toolkit
+from .method import Comparison, Method, State, Stateful, Toolkit
 from .refusals import refuse
-from .run import checks, model_card
+from .run import checks, memory, model_card, resuming
 from .run.driving import Driver
+from .run.folder import locked, set_aside
 from .run.intake import Intake
+from .run.precision import keep_master_weights
 from .run.publishing import Uploads
 from .run.reporting import Reporter, expected_cost
 from .run.resuming import Checkpointer
-from .run.steps import StepEdges
+from .run.steps import SaveBetweenSteps, StepEdges
 from .update.budget import PassBudget
 from .update.generation import Generation
 from .update.scoring import Scorer
@@ -98,10 +107,20 @@ class FeedbackTrainer(PublishingTrainer):
             raise refuse("rollout_func with retries", reason, "Use tools or environment_factory, or set max_turns=1")
         rewards: list[Any] = _listed(reward_funcs)
         if not rewards and environment_factory is None:
-            raise ValueError("reward_funcs is empty. Pass at least one reward function: the first is the verifier.")
+            raise ValueError("reward_funcs is empty. Pass at least one reward function.")
         if isinstance(model, nn.Module) and peft_config is None:
             checks.check_trainable(model, None)
-        with constructing(args):
+        source = model
+        is_adapter_folder = isinstance(model, str) and adapter_config(model, args.model_init_kwargs) is not None
+        if is_adapter_folder and peft_config is not None:
+            raise ValueError(f"{model} is an adapter, which is trained further as it is. Leave peft_config unset.")
+        memory.check(cast("str | PreTrainedModel", model), args, peft_config, quantization_config, self._extra_memory)
+        if is_adapter_folder:
+            processing_class = processing_class or _tokenizer_of_adapter(str(source), args)
+            model, quantization_config = adapters.load_to_continue(str(source), args, quantization_config), None
+        for config in [peft_config] if peft_config else getattr(model, "peft_config", {}).values():
+            adapters.check_adapter(config, args)
+        with constructing(args), adapters.keeping_adapter_intact(model):
             super().__init__(
                 model,
                 rewards,
@@ -120,33 +139,72 @@ class FeedbackTrainer(PublishingTrainer):
             )
         self.beta = args.beta
         checks.check_built_trainer(self)
+        adapters.keep_differentiable(self.model)
+        if is_peft_model(self.model) and (args.beta or args._needs_reference()):
+            adapters.settle_reference(cast("PeftModel", self.model))
+        if not self.is_deepspeed_enabled:
+            keep_master_weights(self.model, self.ref_model, args)
         self._assemble(plays_episodes=bool(given))
+        self._intake.trained_prompts |= seen.seen_by(source)
+
+    def _extra_memory(self, args: FeedbackConfig, policy: memory.Size) -> dict[str, memory.Item]:
+        """What the method keeps on each device beside the policy. It is asked before anything is loaded."""
+        return {}
 
     def _assemble(self, plays_episodes: bool) -> None:
         args, tokenizer = self.args, generation.tokenizer_of(self)
         self.ranks = Ranks(self.accelerator.process_index, self.accelerator.num_processes)
         self.rewards, self._trl_loss, self._trl_logs = TrlRewards(self), TrlLoss(self), TrlLogs(self)
+        if args._needs_verifier() and not self.rewards.has_verifier:
+            checks.refuse_unclear_verifier(self.reward_func_names)
         self._reporter = Reporter(args, self._trl_logs, self.rewards, self.ranks)
         self.sharing = Sharing(multiple=self._trl_loss.settings.pad_multiple)
         self._sharing_check = SharingCheck(self.sharing, self.model, tokenizer, args, self._trl_loss, self.ranks)
         self._prompts = generation.prompts_for(self, checks.context_limit(args, self.model.config))
         self._generator = generation.generator_for(self, self._reporter.record)
         tokens = generation.policy_for(self, self._generator)
-        policy: Policy = EpisodePolicy(self, tokens, self._reporter.record) if plays_episodes else tokens
+        policy: Policy = tokens
+        if plays_episodes:
+            policy = EpisodePolicy(self, tokens, self._prompts, self._reporter.record)
         requests = requests_for(self, tokens)
         self._driver = Driver(args, self.ranks, policy, requests, self.rewards, self._reporter, self._own_sampling)
-        self._critic = PolicyChat(tokens, generation.critic_prompts_for(self, self._prompts))
+        critique_length = min(args.max_critique_length, args.max_completion_length or args.max_critique_length)
+        limited = partial(self._generator.limited_to, critique_length)
+        self._critic = PolicyChat(tokens, generation.critic_prompts_for(self, self._prompts), critique_length, limited)
         self._intake = Intake(args, self._prompts, self.reward_funcs, self.reward_func_names, self.ranks)
         self._budget, self._uploads = PassBudget(args), Uploads(self.private_files)
         self._step_edges = StepEdges(self._reporter.end_step)
         self.callback_handler.callbacks.insert(0, self._step_edges)
-        self._plays_episodes, self._has_trained = plays_episodes, False
+        if isinstance(on_sigterm := self.pop_callback(JITCheckpointCallback), JITCheckpointCallback):
+            self.add_callback(SaveBetweenSteps(on_sigterm, self.ranks))
+        self._plays_episodes, self._has_trained, self._has_saved = plays_episodes, False, False
         self._start_at(Position())
+        self._first_task: Task = next(iter(self.train_dataset))
+        self._choose({})
+        if self._intake.is_chat(self._first_task):
+            generation.stop_at_end_of_turn(self)
+        checks.check_answer_column(getattr(args, "answer_column", ""), self.train_dataset)
         if not plays_episodes:
-            evaluation = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-            self._intake.check_datasets([self.train_dataset, *evaluation])
-            if isinstance(self.train_dataset, Dataset):
-                checks.check_size(len(self.train_dataset), args)
+            self._check_datasets()
+        if isinstance(self.train_dataset, Dataset) and "prompt" in self._first_task:
+            for batch in self.train_dataset.select_columns("prompt").iter(1000):
+                self._intake.note_trained([{"prompt": prompt} for prompt in batch["prompt"]])
+
+    def _check_datasets(self) -> None:
+        checked = self._intake.checked
+        self.train_dataset = checked(self.train_dataset)
+        if isinstance(self.eval_dataset, dict):
+            self.eval_dataset = {name: checked(tasks) for name, tasks in self.eval_dataset.items()}
+        elif self.eval_dataset is not None:
+            self.eval_dataset = checked(self.eval_dataset)
+        if isinstance(self.train_dataset, Dataset):
+            checks.check_size(len(self.train_dataset), self.args)
+
+    def _choose(self, recorded: State | None) -> None:
+        """Settle the options that are "auto". A resumed run keeps what its checkpoint has `recorded`."""
+        if self.args.prompt_format == "auto":
+            self._intake.as_chat = False if recorded is None else recorded.get("as_chat", self._intake.as_chat)
+        self._chosen: State = {"as_chat": self._intake.as_chat}
 
     def __init_subclass__(cls) -> None:
         """A subclass's `__init__(*args, option=..., **kwargs)` shows TRL's arguments, and then its own."""
@@ -186,6 +244,7 @@ class FeedbackTrainer(PublishingTrainer):
         self._reporter.start_batch(count)
         if is_training:
             self.check_training_task(tasks[0])
+            self._intake.note_trained(tasks)
         if self._plays_episodes:  # a rollout_func needs as many rows on every rank, so the padding is played too
             trees = self._intake.plant_unrendered(tasks, size)
         else:
@@ -221,25 +280,44 @@ class FeedbackTrainer(PublishingTrainer):
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         """As [`~transformers.Trainer.train`]. `resume_from_checkpoint=True` picks the last whole checkpoint.
 
-        If it is `None`, the config's `resume_from_checkpoint` counts.
+        With `"auto"` it does so if there is one, and starts anew if not. If it is `None`, the config's counts.
         """
         if self._has_trained and self.is_deepspeed_enabled:
             raise RuntimeError("DeepSpeed's engine cannot be started twice. Build a new trainer, and resume with it.")
-        checkpoint = self._checkpointer.find(resume_from_checkpoint)
-        step, position = 0, Position()
+        with ExitStack() as lock:
+            checkpoint = self.ranks.from_first(lambda: self._claim_folder(lock, resume_from_checkpoint))
+            self._begin(checkpoint)
+            try:
+                return super().train(str(checkpoint) if checkpoint else None, *args, **kwargs)
+            finally:
+                self.is_in_train = False
+                self._forget_step()
+
+    def _claim_folder(self, lock: ExitStack, given: str | Path | bool | None) -> Path | None:
+        lock.enter_context(locked(self.args.folder))
+        checkpoint = resuming.find_checkpoint(self.args, given)
+        resuming.check_folder(self.args, checkpoint, self._has_saved)
+        return checkpoint
+
+    def _begin(self, checkpoint: Path | None) -> None:
+        """Restore what the checkpoint holds, and only then change anything in the folder."""
+        start = resuming.Resumed(0, Position(), self._chosen)
         if checkpoint:
-            step, position = self._checkpointer.load(checkpoint, isinstance(self.train_dataset, IterableDataset))
+            start = self._checkpointer.load(checkpoint, isinstance(self.train_dataset, IterableDataset))
+            self._intake.trained_prompts |= seen.seen_by(checkpoint)
+            self._choose(start.chosen)
         self._has_trained = True
         self._habits.attach(self.model)
-        self._start_at(position)
-        self.ranks.from_first(lambda: self._reporter.start_training(step, self.card.name))
+        seen.attach(self.model, self._intake.trained_prompts)
+        self._start_at(start.position)
+
+        def open_folder() -> None:
+            resuming.prepare_folder(self.args, checkpoint, start.step, str(self.model.config.name_or_path))
+            self._reporter.start_training(start.step, self.card.name)
+
+        self.ranks.from_first(open_folder)
         if self.is_world_process_zero() and self.args.logging_strategy != "no":
             print(expected_cost(self.args), flush=True)
-        try:
-            return super().train(str(checkpoint) if checkpoint else None, *args, **kwargs)
-        finally:
-            self.is_in_train = False
-            self._forget_step()
 
     def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         with self._reporter.timed("updating"):
@@ -256,7 +334,7 @@ class FeedbackTrainer(PublishingTrainer):
         return Checkpointer(self.args, self.ranks, self.card.name, self.stateful_parts, moving)
 
     def _save_own_state(self, checkpoint: Path) -> None:
-        self._checkpointer.save(checkpoint, self.state.global_step, self._position)
+        self._checkpointer.save(checkpoint, self.state.global_step, self._position, self._chosen)
 
     # Evaluation
 
@@ -310,16 +388,34 @@ class FeedbackTrainer(PublishingTrainer):
 
     @property
     def _habits(self) -> Habits:
-        args, names = self.args, self.reward_func_names
-        verifier = Path(names[verifier_index(args.verifier, names)]).name if names else None
-        shared = ("system_prompt", "chat_template_kwargs", "max_completion_length", "solved_threshold")
-        return Habits.among({name: getattr(args, name) for name in shared} | args._retrying() | {"verifier": verifier})
+        rewards, intake = self.rewards, self._intake
+        own = {
+            "verifier": Path(rewards.names[0]).name if rewards.has_verifier else None,
+            "solved_threshold": rewards.threshold,
+            "system_prompt": intake.system_prompt,
+            "prompt_format": "chat" if intake.is_chat(self._first_task) else "text",
+            "tools": sorted({name_of(tool) for tool in self.tools}),
+        }
+        shared = ("chat_template_kwargs", "max_completion_length", "max_context_length")
+        settings = {name: getattr(self.args, name) for name in shared}
+        return Habits.among(settings | self.args._retrying() | self._chosen | own)
 
     def _save_beside_weights(self, folder: Path) -> None:
+        if not hasattr(self.model, "peft_config"):  # transformers would load an earlier adapter on top of these weights
+            set_aside(folder, folder.glob("adapter_*"))
         self._habits.save(folder)
+        seen.save(folder, self._intake.trained_prompts)
+        self._has_saved |= folder.resolve() == self.args.folder.resolve()
 
     def _files_to_upload(self, folder: Path, is_checkpoint: bool) -> set[str]:
         return self._uploads.choose(folder, is_checkpoint)
+
+
+def _tokenizer_of_adapter(folder: str, args: FeedbackConfig) -> PreTrainedTokenizerBase:
+    """It may have tokens that its base model's lacks."""
+    tokenizer = load_tokenizer(folder, {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})})
+    tokenizer.padding_side = tokenizer.truncation_side = "left"
+    return tokenizer
 
 
 def _listed(rewards: Reward | Sequence[Reward] | None) -> list[Reward]:

@@ -9,6 +9,7 @@ from ..retry.contexts import FEEDBACK_TEMPLATE, Contexts
 from ..retry.critic import Critic
 from ..retry.failures import RetryFailures
 from ..retry.measures import tree_metrics
+from ..rewards.leaks import DEFAULT_COLUMN
 from ..rollouts import credit
 from ..support.records import Options
 from .config import FeedbackConfig, option
@@ -40,6 +41,9 @@ class TreeConfig(FeedbackConfig):
         expansion_budget (`int`, *optional*):
             Most failures that are retried in each tree and turn, preferring distinct ones. It saves sampling, but
             changes the estimator, and is not part of the paper. If `None`, every failure is retried.
+        answer_column (`str`, *optional*, defaults to `"answer"`):
+            The column of gold answers, which are withheld from all feedback. The default also stands for `solution`,
+            `ground_truth` and the other usual names. With `""`, nothing is withheld.
     """
 
     max_turns: int = option(2, "Attempts in the longest chain. With 1, nothing is retried.")
@@ -50,6 +54,7 @@ class TreeConfig(FeedbackConfig):
     feedback_template: str = option(FEEDBACK_TEMPLATE, "The message that asks for a retry, with {feedback} in it.")
     max_feedback_length: int = option(1024, "Most tokens of feedback shown for one attempt.")
     expansion_budget: int | None = option(None, "Most failures retried in each tree and turn. Default: all.")
+    answer_column: str = option(DEFAULT_COLUMN, "The column of gold answers, which feedback must not give away.")
 
     def _validate(self) -> None:
         super()._validate()
@@ -67,7 +72,11 @@ class TreeConfig(FeedbackConfig):
             )
 
     def _retrying(self) -> Options:
-        return {name: getattr(self, name) for name in ("max_turns", "feedback_template", "max_feedback_length")}
+        names = ("max_turns", "feedback_template", "max_feedback_length", "answer_column")
+        return {name: getattr(self, name) for name in names}
+
+    def _inert(self) -> dict[str, str]:
+        return {} if self.credit == "mers" else dict.fromkeys(["mers_gamma", "mers_normalize"], "credit is not 'mers'")
 
     @property
     def _retries(self) -> int | None:
@@ -82,7 +91,8 @@ class TreeConfig(FeedbackConfig):
 
 def expander(args: TreeConfig, kit: Toolkit, critic: Critic | None = None) -> RetryFailures:
     contexts = Contexts(kit.prompts, args.feedback_template, args.max_feedback_length)
-    return RetryFailures(contexts, args.max_turns, args._retries, args.expansion_budget, kit.ranks, critic)
+    limits = (args.max_turns, args._retries, args.expansion_budget)
+    return RetryFailures(contexts, *limits, kit.ranks, critic, args.answer_column)
 
 
 def backup(args: TreeConfig, cap: float = math.inf) -> Credit:

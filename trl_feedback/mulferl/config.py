@@ -9,6 +9,7 @@ from .slot import SlotTemplate
 
 NEGATIVES = ("previous", "first")
 PLACEMENTS = ("slot", "prompt")
+SLOT_PROMPTS = ("auto", "chat", "base", "none")
 
 
 @dataclass
@@ -28,6 +29,11 @@ class MulFeRLConfig(FeedbackConfig):
             Whether a solved group is paired with the `"previous"` failed group or the `"first"`.
         feedback_placement (`str`, *optional*, defaults to `"slot"`):
             Whether feedback is prefilled into the reply's `"slot"` or appended to the `"prompt"`.
+        slot_prompt (`str`, *optional*, defaults to `"auto"`):
+            How the model is asked for the slot: in the system message of a `"chat"`, in plain text around the prompt
+            for a `"base"` model, or `"none"`. `"auto"` follows the prompts, wherever feedback goes in the slot.
+        slot_reward_weight (`float`, *optional*, defaults to `0.1`):
+            Weight of `SlotTemplate.format_reward`, which is added wherever the slot is asked for.
         thinking_tag (`str`, *optional*, defaults to `"thinking"`):
             The tag around the reasoning. Use `"think"` for Qwen3.
         feedback_tag (`str`, *optional*, defaults to `"feedback"`):
@@ -35,7 +41,7 @@ class MulFeRLConfig(FeedbackConfig):
         max_feedback_length (`int`, *optional*, defaults to `512`):
             Most tokens of feedback.
         answer_column (`str`, *optional*, defaults to `"answer"`):
-            The column of gold answers. Feedback that gives one away is dropped.
+            The column of gold answers. Feedback that gives one away is dropped. See [`MurphyConfig`].
         max_provider_failures (`int`, *optional*, defaults to `3`):
             Rounds in a row in which the provider raises an error and gives nothing, after which training stops.
     """
@@ -46,6 +52,8 @@ class MulFeRLConfig(FeedbackConfig):
     fco_margin: float = option(0.0, "Subtracted from the difference between a pair's scores.")
     fco_negatives: str = option("previous", "The failed group that a solved one is paired with.", choices=NEGATIVES)
     feedback_placement: str = option("slot", "Where a retry sees its feedback.", choices=PLACEMENTS)
+    slot_prompt: str = option("auto", "How the model is asked for the slot.", choices=SLOT_PROMPTS)
+    slot_reward_weight: float = option(0.1, "Weight of the reward for keeping to the slot's form.")
     thinking_tag: str = option("thinking", "The tag around the reasoning. Use 'think' for Qwen3.")
     feedback_tag: str = option("feedback", "The tag around the slot.")
     max_feedback_length: int = option(512, "Most tokens of feedback.")
@@ -58,6 +66,7 @@ class MulFeRLConfig(FeedbackConfig):
             self._require_count(name, 1)
         self._require_choice("fco_negatives", NEGATIVES)
         self._require_choice("feedback_placement", PLACEMENTS)
+        self._require_choice("slot_prompt", SLOT_PROMPTS)
         if not (
             0 <= self.fco_weight < math.inf and 0 < self.fco_temperature < math.inf and math.isfinite(self.fco_margin)
         ):
@@ -69,7 +78,11 @@ class MulFeRLConfig(FeedbackConfig):
 
     def _retrying(self) -> Options:
         names = ("max_turns", "max_feedback_length", "feedback_placement", "thinking_tag", "feedback_tag")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "answer_column")}
+
+    def _inert(self) -> dict[str, str]:
+        names = ["fco_temperature", "fco_margin", "fco_negatives"]
+        return {} if self.fco_weight else dict.fromkeys(names, "fco_weight is 0")
 
     def _needs_reference(self) -> bool:
         return self.fco_weight > 0 and self.max_turns > 1

@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..engine.bridge.hub import Card
-from ..engine.method import Method, Toolkit
-from ..engine.run.checks import check_answer_column
+from ..engine.method import Method, State, Toolkit
 from ..engine.trainer import FeedbackTrainer
 from ..engine.update.objectives import PairLoss, PolicyLoss
 from ..retry.critic import FeedbackSource, Provider
@@ -43,17 +42,49 @@ class MulFeRLTrainer(FeedbackTrainer):
     def __init__(self, *args: Any, feedback_provider: Provider | None = None, **kwargs: Any) -> None:
         self._source = FeedbackSource(VerifierFeedback() if feedback_provider is None else feedback_provider)
         self.stateful_parts = [self._source]
+        self._adds_format_reward = False
         super().__init__(*args, **kwargs)
-        check_answer_column(self.args.answer_column, self.train_dataset)
+
+    def _choose(self, recorded: State | None) -> None:
+        """Ask for the slot and reward its form, unless the user's own prompts and rewards do."""
+        super()._choose(recorded)
+        args, intake = self.args, self._intake
+        slot = SlotTemplate(args.thinking_tag, args.feedback_tag)
+        intake.system_prompt, intake.wrap = args.system_prompt, lambda prompt: prompt
+        asking = self._chosen["slot_prompt"] = self._slot_prompt(recorded, slot)
+        if asking == "chat" and slot.instructions not in (args.system_prompt or ""):
+            intake.system_prompt = "\n\n".join(filter(None, [args.system_prompt, slot.instructions]))
+        elif asking == "base":
+            intake.as_chat, intake.wrap = False, slot.for_base_model
+        if self._adds_format_reward:
+            self.rewards.remove_last()
+        has_own = any(isinstance(getattr(reward, "__self__", None), SlotTemplate) for reward in self.reward_funcs)
+        self._adds_format_reward = asking != "none" and bool(args.slot_reward_weight) and not has_own
+        if self._adds_format_reward:
+            self.rewards.add(slot.format_reward, args.slot_reward_weight)
+
+    def _slot_prompt(self, recorded: State | None, slot: SlotTemplate) -> str:
+        args = self.args
+        if args.slot_prompt != "auto":
+            return args.slot_prompt
+        if recorded is None:  # the run began when only the commands asked for the slot, and always in a chat
+            return "chat" if args.prompt_format == "auto" else "none"
+        if "slot_prompt" in recorded:
+            return str(recorded["slot_prompt"])
+        if args.feedback_placement != "slot" or args.max_turns == 1:
+            return "none"
+        if slot.instructions in str(self._first_task.get("prompt")):
+            return "none"
+        return "chat" if self._intake.is_chat(self._first_task) else "base"
 
     def method(self, kit: Toolkit) -> Method:
         args = self.args
         slot = SlotTemplate(args.thinking_tag, args.feedback_tag)
         contexts = SlotContexts(kit.prompts, kit.tokenizer, slot, args.feedback_placement, args.max_feedback_length)
-        critic = kit.critic(self._source, args.max_provider_failures, args.answer_column)
+        critic = kit.critic(self._source, args.max_provider_failures)
         negatives = args.fco_negatives if args.fco_weight else None
         return Method(
-            expander=RescueGroups(critic, contexts, args.max_turns),
+            expander=RescueGroups(critic, contexts, args.max_turns, args.answer_column),
             selection=partial(
                 routing.route,
                 negatives=negatives,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..engine.config import option
 from ..engine.refusals import refuse
 from ..engine.trees import TreeConfig
+from ..noise.config import refuse_cancelling_scales
 from ..scores.rates import Rates
 
 CREDITS = ("mars", "mers", "trajectory")
@@ -26,8 +27,6 @@ class MurphyConfig(TreeConfig):
             of greatest reward variance in each tree and turn.
         pruning_budget (`int`, *optional*):
             How many attempts or groups pruning keeps. If `None`, it is half of `num_generations`, and at least 2.
-        answer_column (`str`, *optional*, defaults to `"answer"`):
-            The column of gold answers. A `feedback_provider`'s text that gives one away is dropped.
         max_provider_failures (`int`, *optional*, defaults to `3`):
             Turns in a row in which that provider raises an error and gives nothing, after which training stops.
         false_positive_rate (`float`, *optional*, defaults to `0.0`):
@@ -41,7 +40,6 @@ class MurphyConfig(TreeConfig):
     credit: str = option("mars", "How later rewards reach earlier attempts.", choices=CREDITS)
     pruning: str = option("none", "Which part of each tree to train on.", choices=PRUNINGS)
     pruning_budget: int | None = option(None, "Attempts or groups that pruning keeps. Default: num_generations / 2.")
-    answer_column: str = option("answer", "The column of gold answers, which a critic must not give away.")
     max_provider_failures: int = option(3, "Turns of provider errors in a row after which training stops.")
     false_positive_rate: float = option(0.0, "How often the verifier passes a wrong answer.")
     false_negative_rate: float = option(0.0, "How often the verifier fails a right answer.")
@@ -69,6 +67,12 @@ class MurphyConfig(TreeConfig):
                 "pruning='intra' would do nothing. Lower the budget."
             )
 
+    def _inert(self) -> dict[str, str]:
+        return super()._inert() | ({"pruning_budget": "pruning is 'none'"} if self.pruning == "none" else {})
+
+    def _needs_verifier(self) -> bool:
+        return self.max_turns > 1 or self.pruning != "none" or self._is_noisy
+
     @property
     def _is_noisy(self) -> bool:
         return bool(self.false_positive_rate or self.false_negative_rate or self.calibration_file)
@@ -76,6 +80,7 @@ class MurphyConfig(TreeConfig):
     def _validate_noise(self) -> None:
         if any(Rates(self.false_positive_rate, self.false_negative_rate).checked()) and self.calibration_file:
             raise ValueError("Give either the two rates or calibration_file, not both.")
+        refuse_cancelling_scales(self)
         if self.credit == "mars":
             reason = (
                 "a maximum cannot be debiased. At a false-positive rate of 0.2, eight wrong retries contain a false "

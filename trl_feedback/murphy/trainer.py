@@ -1,33 +1,43 @@
 """The MURPHY trainer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from datasets import Dataset
-
 from ..engine import trees
 from ..engine.bridge.hub import Card
-from ..engine.method import Comparison, Method, Selection, Toolkit, among_siblings, keep_all, verifier_reward
-from ..engine.run.checks import check_answer_column
+from ..engine.method import (
+    Comparison,
+    Method,
+    Selection,
+    Signal,
+    Toolkit,
+    Values,
+    keep_all,
+    peer_groups,
+    verifier_reward,
+)
+from ..engine.run.checks import refuse_unclear_verifier
 from ..engine.trainer import FeedbackTrainer
+from ..noise.debiasing import Debiasing, has_rate_columns
 from ..retry.critic import FeedbackSource, Provider
 from ..retry.diagnosis import Diagnosis
 from ..retry.measures import critic_metrics
 from ..rollouts import credit
-from ..rollouts.tree import Attempt, Group
+from ..rollouts.tree import Attempt, Group, attempts_of
+from ..scores.calibration import Calibration
+from ..scores.rates import Rates
 from . import pruning
 from .config import MurphyConfig
-from .noisy import NoisyVerdicts
 
 
 class MurphyTrainer(FeedbackTrainer):
     """GRPO on trees of retries, from [MURPHY](https://huggingface.co/papers/2511.07833).
 
     Each failed attempt is shown its feedback and sampled again, and the rewards of the retries are passed back to it.
-    The arguments are those of [`~trl.GRPOTrainer`]. The verifier, by default the first reward function, decides
-    which attempts are solved. Any reward function gives feedback by returning a [`Verdict`].
+    The arguments are those of [`~trl.GRPOTrainer`]. One reward function, the verifier, decides which attempts are
+    solved. Any reward function gives feedback by returning a [`Verdict`].
 
     Args:
         feedback_provider (`Callable`, *optional*):
@@ -55,27 +65,56 @@ class MurphyTrainer(FeedbackTrainer):
         super().__init__(*args, **kwargs)
         if self._source:
             _check_critic(self.args)
-            check_answer_column(self.args.answer_column, self.train_dataset)
             self.stateful_parts = [self._source]
-        self._noise = NoisyVerdicts(self.args) if self.args._is_noisy else None
-        if self._noise and isinstance(self.train_dataset, Dataset):
-            self._noise.check_tasks(self.train_dataset)
+        self._noise = self._debiasing() if self.args._is_noisy or has_rate_columns(self._first_task) else None
+
+    def _debiasing(self) -> Debiasing:
+        args = self.args
+        args._validate_noise()
+        if not self.rewards.has_verifier:
+            refuse_unclear_verifier(self.reward_func_names)
+        calibration = Calibration.load(args.calibration_file) if args.calibration_file else None
+        rates = Rates(args.false_positive_rate, args.false_negative_rate)
+        threshold = None if args.solved_threshold == 1.0 else args.solved_threshold
+        debiasing = Debiasing(self.rewards, rates, calibration, threshold)
+        debiasing.check_datasets([self.train_dataset, self.eval_dataset])
+        return debiasing
 
     def method(self, kit: Toolkit) -> Method:
         args, noise = self.args, self._noise
         critic, measures = None, [trees.measure(args)]
         if self._source:
-            critic = kit.critic(self._source, args.max_provider_failures, args.answer_column)
+            critic = kit.critic(self._source, args.max_provider_failures)
             measures.append(partial(critic_metrics, critic=critic))
+        signal: Signal = verifier_reward
+        if noise:
+            signal = partial(noise.signal, kit=kit)
+        elif not self.rewards.has_verifier:
+            signal = partial(_without_verifier, threshold=args.solved_threshold)
+
+        def advantages(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+            compare = partial(noise.compare, comparison=comparison, kit=kit) if noise else comparison.within
+            return _among_chains(forest, compare) if args.credit == "trajectory" else compare(peer_groups(forest))
+
         return Method(
             expander=trees.expander(args, kit, critic),
-            signal=partial(noise.signal, kit=kit) if noise else verifier_reward,
+            signal=signal,
             selection=_pruning(args),
             credit=trees.backup(args, cap=math.inf if noise else args.solved_threshold),
-            advantages=among_chains if args.credit == "trajectory" else among_siblings,
+            advantages=advantages,
             measures=measures,
             diagnosis=_diagnosis(args, needs_feedback=not (critic or self._plays_episodes)),
         )
+
+
+def _without_verifier(forest: Sequence[Group], threshold: float) -> Values:
+    """Plain GRPO on several rewards. As in TRL, any of them may be `None`. To be solved, an attempt passes all."""
+    signals = {}
+    for attempt in attempts_of(forest):
+        rewards = [reward for reward in attempt.grade.rewards if reward is not None]
+        attempt.grade.solved = bool(rewards) and min(rewards) >= threshold
+        signals[attempt] = (attempt.reward or 0.0) if rewards else None
+    return signals
 
 
 def _check_critic(args: MurphyConfig) -> None:
@@ -91,11 +130,13 @@ def _pruning(args: MurphyConfig) -> Selection:
     return partial(prune, budget=args.pruning_budget or max(args.group_size() // 2, 2))
 
 
-def among_chains(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+def _among_chains(
+    forest: Sequence[Group], compare: Callable[[list[list[Attempt]]], dict[Attempt, float]]
+) -> dict[Attempt, float]:
     """GRPO-MT: a task's chains are compared by their last attempts, and every attempt gets its chain's advantage."""
     endings = [[chain[-1] for chain in credit.chains(tree)] for tree in forest]
     advantages = {}
-    for last, advantage in comparison.within(endings).items():
+    for last, advantage in compare(endings).items():
         advantages.update(dict.fromkeys(last.lineage(), advantage))
     return advantages
 

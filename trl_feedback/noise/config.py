@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..engine.config import FeedbackConfig, option
 from ..engine.refusals import refuse
-from .correction import Rates
+from ..scores.rates import Rates
 
 
 @dataclass
@@ -13,9 +13,10 @@ class NoiseCorrectedGRPOConfig(FeedbackConfig):
     """Configuration for [`NoiseCorrectedGRPOTrainer`]. `scale_rewards="none"` selects the Dr.GRPO form.
 
     Args:
-        false_positive_rate (`float`, *optional*, defaults to `0.0`):
-            How often the verifier passes a wrong answer. A dataset column of this name overrides it per task.
-        false_negative_rate (`float`, *optional*, defaults to `0.0`):
+        false_positive_rate (`float`, *optional*):
+            How often the verifier passes a wrong answer. A dataset column of this name overrides it per task. The
+            trainer needs a rate from somewhere: for the uncorrected baseline, set it to 0.
+        false_negative_rate (`float`, *optional*):
             How often it fails a right one. Likewise.
         variance_floor (`float`, *optional*):
             The least clean variance that a group is divided by. If `None`, it is one over the group's size.
@@ -32,8 +33,8 @@ class NoiseCorrectedGRPOConfig(FeedbackConfig):
             With an auditor, the factor by which earlier evidence fades at each batch.
     """
 
-    false_positive_rate: float = option(0.0, "How often the verifier passes a wrong answer.")
-    false_negative_rate: float = option(0.0, "How often the verifier fails a right answer.")
+    false_positive_rate: float | None = option(None, "How often the verifier passes a wrong answer.")
+    false_negative_rate: float | None = option(None, "How often the verifier fails a right answer.")
     variance_floor: float | None = option(None, "The least clean variance. Default: one over the group's size.")
     reward_threshold: float | None = option(None, "The score at which a continuous verifier passes an answer.")
     calibration_file: str | None = option(None, "A saved calibration, from `trl-feedback calibrate`.")
@@ -43,16 +44,23 @@ class NoiseCorrectedGRPOConfig(FeedbackConfig):
 
     def _validate(self) -> None:
         super()._validate()
-        Rates(self.false_positive_rate, self.false_negative_rate).checked()
+        self._rates.checked()
         if self.variance_floor is not None and not 0 < self.variance_floor < math.inf:
             raise ValueError(f"variance_floor must be above 0, but got {self.variance_floor}.")
         for name in ("audit_share", "audit_decay"):
             if not 0 < getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be above 0 and at most 1, but got {getattr(self, name)}.")
-        reason = "ordinary scaling cancels the correction"
-        if self.scale_rewards == "batch":
-            raise refuse("scale_rewards='batch' here", reason, "Use 'group' or 'none'")
-        if self.multi_objective_aggregation != "sum_then_normalize":
-            raise refuse(
-                f"multi_objective_aggregation={self.multi_objective_aggregation!r} here", reason, "Leave it unset"
-            )
+        refuse_cancelling_scales(self)
+
+    @property
+    def _rates(self) -> Rates:
+        return Rates(self.false_positive_rate or 0.0, self.false_negative_rate or 0.0)
+
+
+def refuse_cancelling_scales(args: FeedbackConfig) -> None:
+    reason = "ordinary scaling cancels the correction"
+    if args.scale_rewards == "batch":
+        raise refuse("scale_rewards='batch' with a noisy verifier", reason, "Use 'group' or 'none'")
+    if args.multi_objective_aggregation != "sum_then_normalize":
+        option = f"multi_objective_aggregation={args.multi_objective_aggregation!r} with a noisy verifier"
+        raise refuse(option, reason, "Leave it unset")

@@ -3,9 +3,7 @@
 import numpy as np
 
 from ..rollouts.advantages import EPSILON, Array, centre, deviation, weighted_total
-from ..scores.rates import Rates, debias
-
-__all__ = ["Rates", "advantages", "clean_variance", "debias", "noise_variance"]
+from ..scores.rates import Rates
 
 
 def noise_variance(mean: float, rates: Rates) -> float:
@@ -20,7 +18,9 @@ def clean_variance(signals: Array, weights: Array, rates: Rates) -> float:
     return float(deviation(weighted_total(signals, weights)) ** 2 - noise)
 
 
-def advantages(signals: Array, weights: Array, rates: Rates, scaled: bool, floor: float | None) -> tuple[Array, bool]:
+def advantages(
+    signals: Array, weights: Array, rates: Rates, scaled: bool, floor: float | None, credit: Array | None = None
+) -> tuple[Array, bool]:
     """One group's advantages, of shape (attempts,), and whether its variance was below the floor.
 
     Dr.GRPO's form is `r^ - m`. GRPO's divides that by `sqrt(max(Z, floor)) + 1e-4`, the last term being TRL's.
@@ -28,8 +28,9 @@ def advantages(signals: Array, weights: Array, rates: Rates, scaled: bool, floor
     Args:
         signals: (attempts, signals): `r^`, which is NaN for an unscorable attempt, then any shaping rewards.
         floor: If `None`, one over the number of scorable attempts, or none at all when both rates are 0.
+        credit: Like `signals`, with what retries pass back. It is centred in their place, and scaled as they are.
     """
-    centred = np.nan_to_num(centre(weighted_total(signals, weights)))
+    centred = np.nan_to_num(centre(weighted_total(signals if credit is None else credit, weights)))
     if not scaled or not centred.any():
         return centred, False
     if floor is None:

@@ -1,72 +1,83 @@
 """The signal and the advantages that take a verifier's error rates into account, and the audits that track them."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from datasets import Dataset
 
+from ..engine.bridge.rewards import TrlRewards
 from ..engine.method import Comparison, State, Toolkit, Values, credit_matrix
 from ..rewards.calling import RewardFunction
-from ..rollouts.metrics import mean, solved_within
+from ..rollouts.metrics import mean
 from ..rollouts.tree import Attempt, Group, Task, attempts_of
+from ..scores.calibration import Calibration
+from ..scores.error_counts import RATE_COLUMNS, Estimates
+from ..scores.rates import Rates, debias
 from . import correction
 from .calibrate import score
-from .calibration import Calibration
-from .config import NoiseCorrectedGRPOConfig
-from .correction import Rates
-from .estimates import Estimates
 from .examples import Labelled
 
 
-def given_threshold(args: NoiseCorrectedGRPOConfig) -> float | None:
-    if args.reward_threshold is None and args.solved_threshold != 1.0:
-        return args.solved_threshold
-    return args.reward_threshold
+class Audits(NamedTuple):
+    auditor: RewardFunction
+    share: float
+    decay: float
+
+
+def has_rate_columns(task: Task) -> bool:
+    return any(column in task for column in RATE_COLUMNS)
 
 
 class Debiasing:
+    """Turns verdicts into unbiased rewards, and those into advantages that ordinary scaling has not undone.
+
+    Args:
+        rewards: The trainer's. A calibration's threshold becomes their pass mark, since its rates hold for the score.
+        threshold: The score that passes, if the user has given one.
+    """
+
     def __init__(
         self,
-        args: NoiseCorrectedGRPOConfig,
+        rewards: TrlRewards,
+        rates: Rates,
         calibration: Calibration | None,
-        auditor: RewardFunction | None,
-        verifier: str,
+        threshold: float | None,
+        stratum_column: str | None = None,
+        variance_floor: float | None = None,
+        audits: Audits | None = None,
     ) -> None:
-        self._args, self._auditor, self._verifier = args, auditor, verifier
-        self._is_calibrated = calibration is not None
-        self._threshold, self._stratum_column = given_threshold(args), args.stratum_column
-        self.estimates = Estimates(Rates(args.false_positive_rate, args.false_negative_rate))
+        self._rewards, self._floor, self._audits = rewards, variance_floor, audits
+        self._is_calibrated, self._usual_threshold = calibration is not None, rewards.threshold
+        self.threshold, self._stratum_column, self.estimates = threshold, stratum_column, Estimates(rates)
         if calibration:
             self._adopt(calibration)
-        elif self._stratum_column and not auditor:
+        elif stratum_column and not audits:
             raise ValueError("stratum_column needs counts to estimate from. Give a calibration or an auditor.")
+        self._set_pass_mark()
 
     def _adopt(self, calibration: Calibration) -> None:
-        for name, ours in {"threshold": self._threshold, "stratum_column": self._stratum_column}.items():
+        for name, ours in {"threshold": self.threshold, "stratum_column": self._stratum_column}.items():
             if ours is not None and ours != getattr(calibration, name):
                 raise ValueError(
                     f"The calibration was measured with {name}={getattr(calibration, name)!r}, so its rates do not "
                     f"hold for {ours!r}. Leave that option unset, or calibrate again."
                 )
-        self._threshold, self._stratum_column = calibration.threshold, calibration.stratum_column
+        self.threshold, self._stratum_column = calibration.threshold, calibration.stratum_column
         self.estimates = calibration._estimates()
 
-    @property
-    def pass_mark(self) -> float:
-        return 1.0 if self._threshold is None else self._threshold
+    def _set_pass_mark(self) -> None:
+        """Without measured rates or a threshold of its own, a `Verdict`'s word stands."""
+        if self._is_calibrated or self.threshold not in (None, self._usual_threshold):
+            self._rewards.pass_mark = 1.0 if self.threshold is None else self.threshold
 
-    def require_threshold(self, evidence: str) -> None:
-        if self._threshold is None:
-            raise ValueError(
-                f"The correction needs verdicts of 0 or 1, but the verifier {self._verifier!r} {evidence}. Set "
-                "reward_threshold, or give a calibration that chooses one."
-            )
-
-    def check_dataset(self, dataset: Dataset) -> None:
-        self.estimates.check_tasks(dataset, self._stratum_column)
+    def check_datasets(self, datasets: Iterable[object]) -> None:
+        for dataset in datasets:
+            if isinstance(dataset, Dataset):
+                self.estimates.check_tasks(dataset, self._stratum_column)
 
     def rates_for(self, task: Task) -> Rates:
         return self.estimates.rates_for(task, self._stratum_column)
@@ -75,63 +86,59 @@ class Debiasing:
         return str(task[self._stratum_column]) if self._stratum_column else None
 
     def signal(self, trees: Sequence[Group], kit: Toolkit) -> Values:
-        """`(verdict - fp) / (1 - fp - fn)`."""
+        """`(verdict - fp) / (1 - fp - fn)`. Part marks have no error rates, so only the verdict counts."""
         rates = {tree: self.rates_for(tree.task) for tree in trees}
         signals = {}
         for attempt in attempts_of(trees):
             if attempt.reward is not None:
-                attempt.grade.solved = self._passes(attempt.reward, attempt.grade.solved)
-                signals[attempt] = float(correction.debias(np.array(attempt.grade.solved), rates[attempt.group.root]))
+                signals[attempt] = float(debias(np.array(attempt.grade.solved), rates[attempt.group.root]))
         kit.record(
             {
-                **solved_within(trees, 1),
                 "noise/raw_reward": mean(attempt.grade.solved for attempt in signals),
                 "noise/debiased_reward": mean(signals.values()),
                 "noise/false_positive_rate": mean(own.false_positive for own in rates.values()),
                 "noise/false_negative_rate": mean(own.false_negative for own in rates.values()),
             }
         )
-        if self._auditor and kit.is_training:
+        if self._audits and kit.is_training:
             with kit.timed("grading"):
-                self._audit(self._auditor, list(signals), kit)
+                self._audit(self._audits, list(signals), kit)
         return signals
 
-    def _passes(self, reward: float, was_solved: bool) -> bool:
-        """Measured rates hold for the score. Without them or a threshold of its own, a `Verdict`'s word stands."""
-        if reward not in (0, 1):
-            self.require_threshold(f"gave {reward}")
-        if self._is_calibrated or self._threshold not in (None, self._args.solved_threshold):
-            return reward >= self.pass_mark
-        return was_solved
-
-    def advantages(self, trees: Sequence[Group], comparison: Comparison, kit: Toolkit) -> dict[Attempt, float]:
+    def compare(
+        self, groups: Iterable[Sequence[Attempt]], comparison: Comparison, kit: Toolkit
+    ) -> dict[Attempt, float]:
+        """In place of `Comparison.within`: each list is scaled by the deviation that its true rewards would have."""
         advantages: dict[Attempt, float] = {}
         floored = []
-        for tree in trees:
-            signals, rates = credit_matrix(tree.attempts), self.rates_for(tree.task)
+        for attempts in filter(None, groups):
+            credit, rates = credit_matrix(attempts), self.rates_for(attempts[0].group.task)
+            signals = credit.copy()
+            signals[:, 0] = np.array([attempt.signal for attempt in attempts], dtype=np.float64)
             is_scaled = comparison.scale != "none"
             values, is_floored = correction.advantages(
-                signals, comparison.weights, rates, is_scaled, self._args.variance_floor
+                signals, comparison.weights, rates, is_scaled, self._floor, credit
             )
-            advantages.update(zip(tree.attempts, values.tolist(), strict=True))
+            advantages.update(zip(attempts, values.tolist(), strict=True))
             floored.append(is_floored)
         kit.record({"noise/floor_share": mean(floored)})
         return advantages
 
-    def _audit(self, auditor: RewardFunction, attempts: Sequence[Attempt], kit: Toolkit) -> None:
+    def _audit(self, audits: Audits, attempts: Sequence[Attempt], kit: Toolkit) -> None:
         rng = random.Random(f"audit-{kit.seed}")
-        drawn = [attempt for attempt in attempts if rng.random() < self._args.audit_share]
-        examples = [Labelled(a.task, a.sample.completion, False, a.sample.ids.tolist()) for a in drawn]
-        truths = kit.ranks.map(partial(score, auditor, trainer_state=kit.state), examples)
+        drawn = [attempt for attempt in attempts if rng.random() < audits.share]
+        examples = [Labelled(a.task, a.completion, False, a.sample.ids.tolist()) for a in drawn]
+        truths = kit.ranks.map(partial(score, audits.auditor, trainer_state=kit.state), examples)
         checks = []
         for attempt, truth in zip(drawn, truths, strict=True):
             if truth is not None:
                 checks.append((self._stratum(attempt.task), attempt.grade.solved, truth >= 1))
-        kit.defer(partial(self.estimates.observe, checks, self._args.audit_decay))
+        kit.defer(partial(self.estimates.observe, checks, audits.decay))
         kit.record({"noise/audited": float(len(checks))})
 
     def state_dict(self, checkpoint: Path) -> State:
-        return {"estimates": self.estimates.state(), "threshold": self._threshold}
+        return {"estimates": self.estimates.state(), "threshold": self.threshold}
 
     def load_state_dict(self, state: State, checkpoint: Path) -> None:
-        self.estimates, self._threshold = Estimates.from_state(state["estimates"]), state["threshold"]
+        self.estimates, self.threshold = Estimates.from_state(state["estimates"]), state["threshold"]
+        self._set_pass_mark()

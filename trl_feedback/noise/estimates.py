@@ -1,4 +1,4 @@
-"""Error rates from counts. They live in `scores`, since MURPHY uses them too."""
+"""Error rates from counts."""
 
 from ..scores.error_counts import Counts, Estimates
 

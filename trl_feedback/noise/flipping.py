@@ -2,19 +2,20 @@
 
 import os
 import random
+from collections import Counter
 
 from ..rewards.calling import RewardFunction, checked, name_of
 from ..rollouts.verdict import Verdict
+from ..scores.rates import Rates
 from ..support.awaiting import resolve
 from ..support.records import Column
-from .correction import Rates
 
 
 class FlippedVerifier:
     """Flips a verifier's verdicts at random, and keeps its feedback. An attempt passes it if its reward reaches 1.
 
-    The flips depend on `seed`, the step, the rank and the batch, so a resumed run repeats them. Dataset columns named
-    like the two rates override them per task.
+    Each flip depends only on `seed`, the step and the attempt, so neither a resume nor the way that a batch is split
+    changes it. Dataset columns named like the two rates override them per task.
     """
 
     def __init__(
@@ -23,12 +24,10 @@ class FlippedVerifier:
         self.__name__ = f"flipped_{name_of(verifier)}"
         self._verifier, self._seed = verifier, seed
         self._rates = Rates(false_positive_rate, false_negative_rate).checked()
-        self._calls = 0
+        self._rows_seen = 0
 
     def __call__(self, **kwargs: Column) -> list[float | None]:
-        state, self._calls = kwargs.get("trainer_state"), self._calls + 1
-        moment = self._calls if state is None else (state.global_step, kwargs.get("prompts"), kwargs.get("completions"))
-        rng = random.Random(ascii((self._seed, os.environ.get("RANK", "0"), moment)))
+        seeds = self._seeds(kwargs)
         clean = checked(name_of(self._verifier), resolve(self._verifier(**kwargs)), len(kwargs["completions"]))
         flipped: list[float | None] = []
         for row, reward in enumerate(clean):
@@ -38,6 +37,23 @@ class FlippedVerifier:
             passes = reward >= 1
             name = "false_negative_rate" if passes else "false_positive_rate"
             own = kwargs[name][row] if name in kwargs else None
-            noisy = float(passes != (rng.random() < (self._rates[passes] if own is None else own)))
+            noisy = float(
+                passes != (random.Random(seeds[row]).random() < (self._rates[passes] if own is None else own))
+            )
             flipped.append(Verdict(noisy, reward.feedback) if isinstance(reward, Verdict) else noisy)
         return flipped
+
+    def _seeds(self, kwargs: dict[str, Column]) -> list[str]:
+        """One for each attempt. Equal attempts must flip independently, as the correction assumes."""
+        completions, state = kwargs["completions"], kwargs.get("trainer_state")
+        if state is None:
+            first, self._rows_seen = self._rows_seen, self._rows_seen + len(completions)
+            return [f"{self._seed} {row}" for row in range(first, self._rows_seen)]
+        texts = list(map(ascii, zip(kwargs.get("prompts") or completions, completions, strict=True)))
+        places = getattr(completions, "places", None)
+        if not places:  # stock TRL gives none
+            places, repeats = [], Counter[str]()
+            for text in texts:
+                places.append(f"{os.environ.get('RANK', 0)} {repeats[text]}")
+                repeats[text] += 1
+        return [f"{self._seed} {state.global_step} {place} {text}" for place, text in zip(places, texts, strict=True)]

@@ -1,22 +1,24 @@
 """The noise-corrected GRPO trainer."""
 
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import Dataset
 
 from ..engine.bridge.hub import Card
 from ..engine.bridge.sampling.generation import tokenizer_of
-from ..engine.method import Method, Toolkit
+from ..engine.method import Comparison, Method, Toolkit, Values
 from ..engine.trainer import FeedbackTrainer
 from ..retry.diagnosis import Diagnosis
 from ..rewards.calling import RewardFunction
-from ..rollouts.tree import NO_IDS, Group, Row, Sample, as_text
+from ..rollouts.metrics import solved_within
+from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, as_text, attempts_of
 from .calibrate import check_examples, measure
 from .calibration import Calibration
 from .config import NoiseCorrectedGRPOConfig
-from .debiasing import Debiasing, given_threshold
+from .debiasing import Audits, Debiasing, has_rate_columns
 from .examples import Source, read_examples
 
 _IDLE = "groups have no contrast to learn from"
@@ -50,27 +52,67 @@ class NoiseCorrectedGRPOTrainer(FeedbackTrainer):
     ) -> None:
         super().__init__(*args, **kwargs)
         config = self.args
-        has_rates = bool(config.false_positive_rate or config.false_negative_rate)
-        if has_rates + (config.calibration_file is not None) + (calibration_dataset is not None) > 1:
+        sources = [any(config._rates), config.calibration_file is not None, calibration_dataset is not None]
+        if sum(sources) > 1:
             raise ValueError("Give only one of the two rates, calibration_file and calibration_dataset.")
+        is_told = config.false_positive_rate is not None or config.false_negative_rate is not None
+        if not (is_told or any(sources) or auditor or has_rate_columns(self._first_task)):
+            raise ValueError(
+                "With no error rates there is nothing to correct, and this would be plain GRPO. Set "
+                "false_positive_rate and false_negative_rate, or give a calibration_file, a calibration_dataset or an "
+                "auditor. For the uncorrected baseline, set both rates to 0."
+            )
         self.calibration = Calibration.load(config.calibration_file) if config.calibration_file else None
+        self._is_measured_here = calibration_dataset is not None
         if calibration_dataset is not None:
             self.calibration = self._calibrate(calibration_dataset)
-        self._debiasing = Debiasing(config, self.calibration, auditor, self.rewards.names[0])
+            self._save_calibration(may_replace=False)  # the folder may turn out to be another run's
+        self._debiasing = Debiasing(
+            self.rewards,
+            config._rates,
+            self.calibration,
+            _given_threshold(config),
+            config.stratum_column,
+            config.variance_floor,
+            Audits(auditor, config.audit_share, config.audit_decay) if auditor else None,
+        )
         self.stateful_parts = [self._debiasing]
         if self.rewards.verifier_is_model:
-            self._debiasing.require_threshold("is a reward model")
-        for dataset in (self.train_dataset, self.eval_dataset):
-            if isinstance(dataset, Dataset):
-                self._debiasing.check_dataset(dataset)
+            self._require_threshold("is a reward model")
+        self._debiasing.check_datasets([self.train_dataset, self.eval_dataset])
 
     def method(self, kit: Toolkit) -> Method:
-        debiasing = self._debiasing
+        def signal(trees: Sequence[Group]) -> Values:
+            for attempt in attempts_of(trees):
+                if attempt.reward not in (0, 1, None):
+                    self._require_threshold(f"gave {attempt.reward}")
+            return self._debiasing.signal(trees, kit)
+
+        def advantages(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+            return self._debiasing.compare([tree.attempts for tree in trees], comparison, kit)
+
         return Method(
-            signal=partial(debiasing.signal, kit=kit),
-            advantages=partial(debiasing.advantages, kit=kit),
-            diagnosis=Diagnosis(_IDLE, _IDLE, threshold=debiasing.pass_mark, threshold_option="reward_threshold"),
+            signal=signal,
+            advantages=advantages,
+            measures=[partial(solved_within, turns=1)],
+            diagnosis=Diagnosis(_IDLE, _IDLE, threshold_option="reward_threshold"),
         )
+
+    def _require_threshold(self, evidence: str) -> None:
+        if self._debiasing.threshold is None:
+            raise ValueError(
+                f"The correction needs verdicts of 0 or 1, but the verifier {self.rewards.names[0]!r} {evidence}. Set "
+                "reward_threshold, or give a calibration that chooses one."
+            )
+
+    def _begin(self, checkpoint: Path | None) -> None:
+        super()._begin(checkpoint)
+        self._save_calibration(may_replace=True)
+
+    def _save_calibration(self, may_replace: bool) -> None:
+        path, calibration = self.args.folder / "calibration.json", self.calibration
+        if calibration and self._is_measured_here:
+            self.ranks.from_first(lambda: calibration.save(path) if may_replace or not path.exists() else None)
 
     def _calibrate(self, dataset: Source) -> Calibration:
         """The examples take the same path as attempts, so a sharded reward model is measured as it will be used."""
@@ -82,6 +124,10 @@ class NoiseCorrectedGRPOTrainer(FeedbackTrainer):
             ids = np.array(tokenizer(as_text(completion), add_special_tokens=False)["input_ids"], np.int32)
             rows.append(Row(Group(task, task["prompt"], NO_IDS), Sample(ids, completion)))
         scores = self.rewards.verifier_scores(rows)
-        calibration = measure(examples, scores, source, given_threshold(args), args.stratum_column, 0.95, args.seed)
-        self.ranks.from_first(lambda: calibration.save(args.folder / "calibration.json"))
-        return calibration
+        return measure(examples, scores, source, _given_threshold(args), args.stratum_column, 0.95, args.seed)
+
+
+def _given_threshold(args: NoiseCorrectedGRPOConfig) -> float | None:
+    if args.reward_threshold is None and args.solved_threshold != 1.0:
+        return args.solved_threshold
+    return args.reward_threshold

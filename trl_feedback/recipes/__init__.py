@@ -13,11 +13,16 @@ METHODS = ("murphy", "mulferl", "varl", "noise_corrected", "self_distillation")
 
 
 def prepare(method: str, flags: Sequence[str], demo: Path | None = None) -> "Run":
-    """Read the settings, and build the trainer. Unless the config names a model, they are changes to `demo`."""
+    """Read the settings, and build the trainer. With the tasks and reward of `demo`, they are changes to it."""
+    from ..engine.run import resuming
     from .settings import parse
 
     recipe = import_module(f"{__name__}.{method}")
-    return recipe.build(*parse(method, flags, demo, recipe.Arguments, recipe.Config))
+    settings = parse(method, flags, demo, recipe.Arguments, recipe.Config)
+    resuming.check_folder(settings.args, resuming.find_checkpoint(settings.args))  # before a model is loaded
+    run: Run = recipe.build(settings.script, settings.args, settings.model)
+    settings.refuse_unused()
+    return run
 
 
 def main(method: str, demo: Path) -> None:

@@ -11,9 +11,8 @@ from ..noise.config import NoiseCorrectedGRPOConfig
 from ..noise.flipping import FlippedVerifier
 from ..noise.trainer import NoiseCorrectedGRPOTrainer
 from ..rewards.calling import RewardFunction, name_of
-from ..rewards.kinds import named_reward
 from ..support.records import Options
-from .inputs import grader_for, own_rewards, trainer_arguments
+from .inputs import grader_for, own_rewards, reward_named, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
 
@@ -45,11 +44,14 @@ def build(script: Arguments, args: NoiseCorrectedGRPOConfig, model: ModelConfig)
         rewards.insert(0, noisy)
         args.reward_weights = args.reward_weights or [1.0, 0.0, *[1.0] * len(own[1:])]  # the clean one is a measure
         metrics["True"] = f"rewards/{name_of(graders[0])}/mean"
-    elif script.audit:
+        args.verifier = args.verifier or "0"
+    elif script.audit and not script.auditor:
         raise ValueError("--audit needs a clean grader beside the verifier. Name one with --auditor.")
     auditor = graders[0] if script.audit else None
     if script.auditor:
-        auditor = named_reward(script.auditor, "--auditor", script.test_timeout, script.allow_unisolated)
+        auditor = reward_named(script, script.auditor, "--auditor")
+    if auditor is None and (args.audit_share, args.audit_decay) != (Config.audit_share, Config.audit_decay):
+        raise ValueError("audit_share and audit_decay would have no effect without --audit or --auditor.")
 
     trainer = NoiseCorrectedGRPOTrainer(reward_funcs=rewards, auditor=auditor, **arguments)
     return Run(trainer, ("noise/", *metrics.values()), {metric: f"{label} reward" for label, metric in metrics.items()})

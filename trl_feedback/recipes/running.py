@@ -41,6 +41,9 @@ class Run:
         # DeepSpeed calls collectives by names that torch 2.13 deprecates, and the repeats would bury the steps' lines.
         warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed\.c10d_logger")
         trainer.train()
+        if trainer.state.global_step < trainer.state.max_steps and trainer.args.enable_jit_checkpoint:
+            print(f"Stopped at step {trainer.state.global_step}. Go on with --resume_from_checkpoint auto.")
+            return
         trainer.save_model()  # which also uploads, with --push_to_hub
         trainer.save_state()
         trainer.create_model_card(model_name=Path(folder).name)

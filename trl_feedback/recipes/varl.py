@@ -33,6 +33,7 @@ class Arguments(TaskArguments):
     raw_text: bool = option(False, "The ablation with no feature map.")
     judge_model: str | None = option(None, "For stories, the judge and summariser: a model, or FILE.py:NAME.")
     judge_base_url: str | None = option(None, "Its endpoint. Without one, it runs locally.")
+    judge_api_key_env: str | None = option(None, "The environment variable that holds that endpoint's key.")
     judge_thinking: bool = option(True, "Whether it may think aloud, where its chat template has a switch.")
 
 
@@ -40,6 +41,8 @@ def build(script: Arguments, args: VARLConfig, model: ModelConfig) -> Run:
     rewards = own_rewards(script)
     arguments = trainer_arguments(script, args, model)
     parts: Options = {"reward_funcs": rewards} if rewards else _domain(script, arguments)
+    if script.feature_map and script.raw_text:
+        raise ValueError("--feature_map and --raw_text both choose what the discriminator sees. Use one.")
     if script.feature_map:
         parts["feature_map"] = load_named(script.feature_map, "--feature_map")
     if script.raw_text:
@@ -57,8 +60,10 @@ def _domain(script: Arguments, arguments: Options) -> Options:
     kinds = set(kinds_of(arguments))
     if kinds == {"writing"} and not script.judge_model:
         raise ValueError("these tasks have no tests, so they need a judge. Pass --judge_model, or --reward_funcs.")
-    if not script.judge_model or kinds & {"code", "countdown"}:
+    if kinds & {"code", "countdown"} or not script.judge_model:
         return {"reward_funcs": [grader_for(script, arguments)]}
-    chat = named_chat(script.judge_model, script.judge_base_url, thinking=script.judge_thinking, local_max_tokens=256)
+    url = script.judge_base_url
+    key = script.judge_api_key_env if url else None
+    chat = named_chat(script.judge_model, url, thinking=script.judge_thinking, local_max_tokens=256, api_key_env=key)
     judge = PairwiseJudgeReward(chat, "Which response is the better story?")
     return {"reward_funcs": [judge], "feature_map": SummaryFeatures(chat)}

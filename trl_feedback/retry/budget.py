@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..rollouts.tree import Attempt, Group
+from ..rollouts.tree import Attempt, Group, with_steps
 
 
 def most_distinct(failures: Sequence[Attempt], budget: int) -> list[Attempt]:
@@ -33,4 +33,5 @@ def retries_of(attempt: Attempt) -> list[Attempt]:
 
 
 def _context(failure: Attempt) -> tuple[Group, str, str]:
-    return failure.group, failure.text, failure.grade.feedback
+    """What its retry would be shown. Episodes that end with the same reply may differ in their calls."""
+    return failure.group, with_steps(failure.sample.completion, failure.text), failure.grade.feedback

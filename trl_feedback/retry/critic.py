@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 
 from ..rewards.calling import Timer, columns_of
-from ..rewards.leaks import gives_away
-from ..rollouts.tree import question_of
+from ..rewards.leaks import Secrets
+from ..rollouts.tree import Attempt
 from ..support.awaiting import concurrency_of, is_async, resolve
 from ..support.peers import ALONE, Peers
 from ..support.records import Column, Record
+from ..support.watchdog import watching
 from ..text.quoting import Chat, Conversation, Replies
 from .events import Work
 from .providers import CriticFeedback, VerifierFeedback
@@ -69,7 +70,10 @@ class FeedbackSource:
         is_silent = not any(call.has_advice for call in calls)
         if is_silent and isinstance(self.provider, CriticFeedback) and not errors:
             errors.append("every critique was empty, or cut short while thinking")
-        self._failures_in_a_row = self._failures_in_a_row + bool(errors) if is_silent else 0
+        if not is_silent:
+            self._failures_in_a_row = 0
+        elif errors:  # silence without an error is not a failure
+            self._failures_in_a_row += 1
         if errors and self._failures_in_a_row >= max_failures:
             raise RuntimeError(
                 f"The feedback provider failed {self._failures_in_a_row} times in a row. Cause: {errors[-1]}"
@@ -97,7 +101,6 @@ class Critic:
     source: FeedbackSource
     policy: OwnCritic
     max_failures: int
-    answer_column: str
     peers: Peers = ALONE
     trainer_state: Column = None
     timed: Timer = nullcontext
@@ -130,13 +133,6 @@ class Critic:
         for turn in sorted({call.turn for call in calls}):
             self.source.settle([call for call in calls if call.turn == turn], self.max_failures, self.peers.index == 0)
 
-    def fault_in(self, advice: str | None, case: Case) -> str:
-        """Why it cannot be shown, if it cannot."""
-        task = case[0].task
-        if advice is None:
-            return MISSING
-        return LEAKED if gives_away(advice, task.get(self.answer_column), question_of(task["prompt"])) else ""
-
     @property
     def _is_the_policy(self) -> bool:
         return isinstance(self.source.provider, CriticFeedback) and self.source.provider.chat is None
@@ -150,16 +146,25 @@ class Critic:
 
         async def later(output: Awaitable[Sequence[str | None]]) -> Advice:
             try:
-                texts = await output
+                with watching("The feedback provider"):
+                    texts = await output
             except Exception as error:
                 return _failed(error, call)
             return _checked(texts, call)
 
         try:
-            output = provider(**_arguments(cases), trainer_state=self.trainer_state, log_metric=call.log_metric)
+            with watching("The feedback provider"):
+                output = provider(**_arguments(cases), trainer_state=self.trainer_state, log_metric=call.log_metric)
         except Exception as error:
             return _failed(error, call)
         return later(output) if isinstance(output, Awaitable) else _checked(output, call)
+
+
+def fault_in(advice: str | None, failure: Attempt, answer_column: str) -> str:
+    """Why a provider's text cannot be shown, if it cannot."""
+    if advice is None:
+        return LEAKED if failure.leaked else MISSING
+    return LEAKED if Secrets.of(failure, answer_column).are_in(advice) else ""
 
 
 def _failed(error: Exception, call: _Call) -> Advice:
@@ -182,6 +187,6 @@ def _checked(output: Sequence[str | None], call: _Call) -> Advice:
 def _arguments(cases: Sequence[Case]) -> dict[str, Column]:
     arguments = columns_of([case[0].task for case in cases])
     arguments["prompts"] = copy.deepcopy(arguments["prompts"])
-    arguments["completions"] = [[copy.deepcopy(failure.sample.completion) for failure in case] for case in cases]
+    arguments["completions"] = [[copy.deepcopy(failure.completion) for failure in case] for case in cases]
     arguments["verifier_feedback"] = [[failure.grade.feedback for failure in case] for case in cases]
     return arguments

@@ -15,7 +15,6 @@ class Diagnosis:
     always_solved: str
     never_solved: str
     no_feedback: str = ""
-    threshold: float | None = None  # if it is not `solved_threshold`
     threshold_option: str = "solved_threshold"
 
 
@@ -49,7 +48,6 @@ class Evidence:
 def findings(evidence: Evidence, diagnosis: Diagnosis, names: Sequence[str], threshold: float) -> Iterator[str]:
     """Each names the function, the consequence and the option to change. The verifier is the first name."""
     who, option = f"The verifier {names[0]!r}", diagnosis.threshold_option
-    threshold = threshold if diagnosis.threshold is None else diagnosis.threshold
     if not evidence.first_attempts:
         yield f"{who} gave None for every attempt, so nothing is learnt. Check it, or name another with verifier=."
         return

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from ..support import awaiting
+from ..support import awaiting, devices
 from ..support.records import Column
 
 I = TypeVar("I")  # noqa: E741
@@ -139,9 +139,11 @@ class Events:
         """A daemon, so that a call that never returns cannot keep the process from ending."""
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
+        adopt_device = devices.of_this_thread()
 
         def run() -> None:
             try:
+                adopt_device()
                 future.set_result(function())
             except BaseException as error:
                 future.set_exception(error)

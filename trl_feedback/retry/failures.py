@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..rewards.leaks import DEFAULT_COLUMN, withhold_gold
 from ..rollouts.tree import Attempt, Group
 from ..support.peers import ALONE, Peers
 from .budget import most_distinct
 from .contexts import Context, Contexts
-from .critic import Critic
+from .critic import Critic, fault_in
 from .streaming import Case, Scope
 
 NO_ROOM = "no_room"
@@ -25,6 +26,7 @@ class RetryFailures:
         budget: Most failures that are retried in each tree and turn. If `None`, all.
         peers: The processes that share the work of building contexts.
         critic: Is asked about each failure that is to be retried.
+        answer_column: Holds the gold answer, which is withheld from all feedback.
     """
 
     contexts: Contexts
@@ -33,6 +35,7 @@ class RetryFailures:
     budget: int | None = None
     peers: Peers = ALONE
     critic: Critic | None = None
+    answer_column: str = DEFAULT_COLUMN
 
     @property
     def waits_for(self) -> Scope:
@@ -50,6 +53,7 @@ class RetryFailures:
 
     def cases(self, attempts: Sequence[Attempt]) -> list[Case]:
         failures = [attempt for attempt in attempts if attempt.failed and attempt.group.turn < self.max_turns]
+        withhold_gold(failures, self.answer_column)
         if self.budget is not None:
             by_tree = defaultdict(list)
             for failure in failures:
@@ -66,7 +70,7 @@ class RetryFailures:
         if not self.critic:
             return
         (failure,) = case
-        failure.unadvised = self.critic.fault_in(advice, case)
+        failure.unadvised = fault_in(advice, failure, self.answer_column)
         if advice and not failure.unadvised:
             failure.critique = advice
 

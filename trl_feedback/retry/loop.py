@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from ..rollouts.tree import Attempt, Grade, Group, Row, Sample, seats_of
+from ..rollouts.tree import Attempt, Grade, Group, Row, Sample
 
 
 class Policy(Protocol):
@@ -36,8 +36,10 @@ def grow(trees: Sequence[Group], policy: Policy, grader: Grader, expander: Expan
 
 def _sample(groups: Sequence[Group], policy: Policy) -> list[Row]:
     rows = []
-    for group, sample in zip(seats_of(groups), policy.sample(groups), strict=True):
+    places = [(group, index) for group in groups for index in range(group.size)]
+    for (group, index), sample in zip(places, policy.sample(groups), strict=True):
         if sample is not None:
+            sample.index = index
             rows.append(Row(group, sample))
     return rows
 

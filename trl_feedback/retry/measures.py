@@ -26,6 +26,7 @@ def context_metrics(trees: Sequence[Group]) -> dict[str, float]:
     return {
         "contexts/shortened": float(sum(group.shortened for group in groups_of(trees))),
         "contexts/no_room": count_not_retried(trees, NO_ROOM),
+        "feedback/leaked": float(sum(a.leaked or LEAKED in (a.not_retried, a.unadvised) for a in attempts_of(trees))),
     }
 
 
@@ -42,5 +43,5 @@ def _chance(attempt: Attempt, turn: int, retries_of: RetriesOf) -> float:
 
 
 def critic_metrics(trees: Sequence[Group], critic: Critic) -> dict[str, float]:
-    dropped = {f"feedback/{reason}": count_not_retried(trees, reason) for reason in (MISSING, LEAKED)}
-    return {name: float(count) for name, count in critic.metrics.items()} | dropped
+    missing = {"feedback/missing": count_not_retried(trees, MISSING)}
+    return {name: float(count) for name, count in critic.metrics.items()} | missing

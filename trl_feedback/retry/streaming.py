@@ -119,6 +119,7 @@ class _Flight:
     def _sampled(self, growing: _Growing, seat: int, sample: Sample | None) -> None:
         growing.sampled += 1
         if sample is not None:
+            sample.index = seat
             growing.rows[seat] = Row(growing.group, sample)
             self._grade(growing, [seat], singly=True)
         if growing.sampled == growing.group.size and growing.rows:

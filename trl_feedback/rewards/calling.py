@@ -3,14 +3,17 @@
 import asyncio
 import inspect
 import math
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import SupportsFloat, TypeAlias
 
 from ..rollouts.tree import Grade, Task, Text
 from ..rollouts.verdict import Verdict
 from ..support.awaiting import resolve
 from ..support.records import Column
+from ..support.watchdog import watching
 
 Rewards: TypeAlias = list[float | None]
 Output: TypeAlias = Iterable[SupportsFloat | None]
@@ -18,6 +21,14 @@ RewardFunction: TypeAlias = Callable[..., Output | Awaitable[Output]]
 Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
 
 _SUPPLIED = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
+_SHAPING = re.compile(r"trl\.rewards\.(format|other)_rewards\.|trl_feedback\..*\.(format_reward|edit_distance)$")
+_GRADERS = re.compile(r"trl\.rewards\..*accuracy_reward$|trl_feedback\..*\.(Code|Math|Countdown|Mixed)Reward$")
+
+
+class Completions(list[Text]):
+    """The list that reward functions get. `places` tells equal completions apart, however a batch is split."""
+
+    places: Sequence[str] = ()
 
 
 def check_arguments(function: RewardFunction, name: str, columns: Collection[str]) -> None:
@@ -79,13 +90,13 @@ def call_all(
     """Each function's rewards. The synchronous ones run in turn, and then the asynchronous ones together."""
     outputs = []
     for function, name in zip(functions, names, strict=True):
-        with timer(name):
+        with timer(name), watching_reward(name):
             outputs.append(function(**arguments))
 
     async def finish(name: str, output: Output | Awaitable[Output]) -> Output:
         if not isinstance(output, Awaitable):
             return output
-        with timer(name):
+        with timer(name), watching_reward(name):
             return await output
 
     async def finish_all() -> list[Output]:
@@ -98,8 +109,19 @@ def call_all(
     return [checked(name, output, expected) for name, output in zip(names, ready, strict=True)]
 
 
+def watching_reward(name: str) -> AbstractContextManager[None]:
+    return watching(f"The reward function {name!r}")
+
+
 def name_of(reward: RewardFunction) -> str:
+    while isinstance(reward, partial):
+        reward = reward.func
     return str(getattr(reward, "__name__", type(reward).__name__))
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Functions that share a name, such as two partials of one, each get their place added to it."""
+    return [f"{name}_{place}" if names.count(name) > 1 else name for place, name in enumerate(names)]
 
 
 def checked(name: str, output: Output, expected: int) -> Rewards:
@@ -126,18 +148,42 @@ def _number(value: SupportsFloat) -> float:
     return float(value)
 
 
-def to_grade(values: Sequence[float | None], solved_threshold: float, verifier: int = 0) -> Grade:
-    """Combine one attempt's rewards. The verifier decides on success. Its feedback comes first, then the others'."""
+def to_grade(
+    values: Sequence[float | None], solved_threshold: float, verifier: int = 0, by_score: bool = False
+) -> Grade:
+    """Combine one attempt's rewards. The verifier decides on success. Its feedback comes first, then the others'.
+
+    With `by_score`, only the threshold decides, and not what a `Verdict` says.
+    """
     rewards = tuple(None if value is None else float(value) for value in values)
     verdict = values[verifier]
     if verdict is None:
         return Grade(rewards, verifier=verifier)
-    stated = verdict.solved if isinstance(verdict, Verdict) else None
+    stated = verdict.solved if isinstance(verdict, Verdict) and not by_score else None
     solved = verdict >= solved_threshold if stated is None else stated
     remarks = [value.feedback for value in (verdict, *values) if isinstance(value, Verdict) and value.feedback]
     # Lone surrogates, which programs can print, cannot be tokenised or stored.
     feedback = "\n\n".join(dict.fromkeys(remarks)).encode(errors="replace").decode()
     return Grade(rewards, solved, feedback, verifier=verifier)
+
+
+def evident_verifier(functions: Sequence[object], weights: Sequence[float]) -> int | None:
+    """The place of the one reward function that can be meant to tell right from wrong. `None` if that is unclear."""
+    names = [_qualified_name(function) for function in functions]
+    places = [place for place, name in enumerate(names) if not _SHAPING.match(name)]
+    if len(places) > 1:
+        places = [place for place in places if weights[place]]
+    if len(places) == 1:
+        return places[0]
+    graders = [place for place in places if _GRADERS.match(names[place])]
+    return 0 if len(functions) == 1 or graders == [0] else None
+
+
+def _qualified_name(function: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    named = function if inspect.isroutine(function) else type(function)
+    return f"{named.__module__}.{named.__qualname__}"
 
 
 def verifier_index(choice: str | int | None, names: Sequence[str]) -> int:

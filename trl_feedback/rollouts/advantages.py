@@ -31,7 +31,11 @@ def weighted_total(signals: Array, weights: Array) -> Array:
 
 
 def group_advantages(
-    groups: Sequence[Array], weights: Array, scale: str = "group", aggregation: str = "sum_then_normalize"
+    groups: Sequence[Array],
+    weights: Array,
+    scale: str = "group",
+    aggregation: str = "sum_then_normalize",
+    shaping_only: bool = False,
 ) -> list[Array]:
     """Compute `A = (R - mean(R)) / (std(R) + 1e-4)` in each group (DeepSeekMath, arXiv 2402.03300).
 
@@ -41,6 +45,7 @@ def group_advantages(
         weights: (signals,), as TRL's `reward_weights`.
         scale: Where the deviation comes from, as TRL's `scale_rewards`.
         aggregation: As TRL's `multi_objective_aggregation`.
+        shaping_only: Whether to leave the credit out of the numerator. The deviation is still that of the total.
 
     Returns:
         One (attempts,) array per group.
@@ -52,9 +57,11 @@ def group_advantages(
     totals = [weighted_total(signals, weights) for signals in groups]
     batch_deviation = deviation(np.concatenate(totals))
     advantages = []
-    for total in totals:
+    counted = np.concatenate([[0.0], weights[1:]]) if shaping_only else weights
+    for signals, total in zip(groups, totals, strict=True):
         spread = batch_deviation if scale == "batch" else deviation(total)
-        advantages.append(np.nan_to_num(centre(total) / (1.0 if scale == "none" else spread + EPSILON)))
+        centred = centre(weighted_total(signals, counted))
+        advantages.append(np.nan_to_num(centred / (1.0 if scale == "none" else spread + EPSILON)))
     return advantages
 
 

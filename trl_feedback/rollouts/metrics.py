@@ -11,6 +11,7 @@ import numpy as np
 from .advantages import Array, deviation, weighted_total
 from .tree import Attempt, Group, attempts_of, groups_of, verifier_first
 
+_EXTREME = re.compile(r"completions/(min|max)_.*|clip_ratio/.*_(min|max)|sampling/.*/(min|max)")
 RetriesOf = Callable[[Attempt], list[Attempt]]
 
 
@@ -45,6 +46,12 @@ def mean(values: Iterable[float]) -> Mean:
     return Mean(sum(known) / len(known) if known else math.nan, len(known))
 
 
+def extreme_of(name: str) -> Callable[[Sequence[float]], float] | None:
+    """`min` or `max`, if the metric is one of TRL's extremes. A user's own metrics are means, whatever their names."""
+    found = _EXTREME.fullmatch(name)
+    return found and (min if found[found.lastindex or 0] == "min" else max)
+
+
 def pooled(name: str, batches: Sequence[tuple[float, float]]) -> float | None:
     """A metric of a whole evaluation, from each batch's (size, value). `None` if no batch has a value."""
     known = [(getattr(value, "weight", size), value) for size, value in batches if not math.isnan(value)]
@@ -53,8 +60,8 @@ def pooled(name: str, batches: Sequence[tuple[float, float]]) -> float | None:
         return None
     if spreads := [value.values for value in values if isinstance(value, Deviation)]:
         return deviation(np.concatenate(spreads))
-    if extreme := re.search(r"^completions/(min|max)_|(min|max)$", name):
-        return float(min(values) if "min" in extreme[0] else max(values))
+    if extreme := extreme_of(name):
+        return float(extreme(values))
     return float(sum(weight * value for weight, value in known) / sum(weight for weight, _ in known))
 
 

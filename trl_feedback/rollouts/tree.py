@@ -38,6 +38,7 @@ class Sample:
     written: Ids | None = None  # 0 for tokens that came from a tool or an environment, which are not trained on
     unfinished: str = ""  # its reasoning, if it never came to an answer; `completion` is then empty
     episode: Episode | None = None
+    index: int = 0  # in its group
 
     @property
     def transcript(self) -> str:
@@ -77,6 +78,7 @@ class Attempt:
     sample: Sample
     grade: Grade
     retry: "Group | None" = field(default=None, repr=False)  # the group sampled from this attempt's feedback
+    leaked: bool = False  # whether feedback on it gave the gold answer away, and was withheld
     not_retried: str = ""  # why a failure that was due a retry got none
     critique: str = ""  # what a critic added to its feedback
     unadvised: str = ""  # why a critic that was asked added nothing
@@ -121,6 +123,11 @@ class Attempt:
         return self.retry.attempts if self.retry else []
 
     @property
+    def completion(self) -> Text:
+        """As reward functions get it."""
+        return Row(self.group, self.sample).completion
+
+    @property
     def text(self) -> str:
         return as_text(self.sample.completion)
 
@@ -143,6 +150,7 @@ class Group:
     size: int = 1  # how many attempts it is to have
     shortened: bool = False  # whether its context lost anything to the token limit
     name: str = ""  # of its tree, where samples are seeded one by one
+    max_tokens: int | None = None  # of a reply, if that is not the sampler's usual limit
 
     @classmethod
     def retrying(cls, parent: Attempt, prompt: Text, prompt_ids: Ids, size: int) -> "Group":
@@ -155,6 +163,10 @@ class Group:
     @property
     def turn(self) -> int:
         return self.parent.group.turn + 1 if self.parent else 1
+
+    def place(self, index: int) -> str:
+        """Names one of its attempts by tree and ancestry, whatever the order in which attempts end."""
+        return f"{self.parent.group.place(self.parent.sample.index) if self.parent else self.name}/{index}"
 
     def walk(self) -> "Iterator[Group]":
         """This group and all that descend from it, parents first. A first-turn group thus stands for its tree."""
@@ -169,6 +181,13 @@ class Row(NamedTuple):
 
     group: Group
     sample: Sample
+
+    @property
+    def completion(self) -> Text:
+        """As reward functions get it. A plain-text prompt has a plain-text reply, even if it was put as a chat."""
+        return (
+            as_text(self.sample.completion) if isinstance(self.columns.get("prompt"), str) else self.sample.completion
+        )
 
     @property
     def columns(self) -> Task:

@@ -4,9 +4,12 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TypeVar
+
+from . import devices
 
 T = TypeVar("T")
 _THREAD = "trl_feedback"
@@ -38,7 +41,7 @@ def concurrency_of(function: object) -> int:
 
 def start(work: Awaitable[T], thread: str = _THREAD) -> Future[T]:
     """Run it on the event loop of the named thread."""
-    return asyncio.run_coroutine_threadsafe(_awaited(work), loop(thread))
+    return asyncio.run_coroutine_threadsafe(_awaited(work, devices.of_this_thread()), loop(thread))
 
 
 def wait(future: Future[T]) -> T:
@@ -48,8 +51,16 @@ def wait(future: Future[T]) -> T:
         future.cancel()  # after Ctrl-C it would run on
 
 
-async def _awaited(result: Awaitable[T]) -> T:
+async def _awaited(result: Awaitable[T], adopt_device: Callable[[], None]) -> T:
+    adopt_device()
     return await result
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    """asyncio stops its loop when a task calls `sys.exit`. Run on, it hands the exit to whoever waits for that task."""
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def loop(thread: str = _THREAD) -> asyncio.AbstractEventLoop:
@@ -57,7 +68,7 @@ def loop(thread: str = _THREAD) -> asyncio.AbstractEventLoop:
     with _LOCK:
         if thread not in _LOOPS:
             _LOOPS[thread] = asyncio.new_event_loop()
-            threading.Thread(target=_LOOPS[thread].run_forever, name=thread, daemon=True).start()
+            threading.Thread(target=_serve, args=(_LOOPS[thread],), name=thread, daemon=True).start()
         return _LOOPS[thread]
 
 

@@ -22,7 +22,8 @@ class VARLConfig(TreeConfig):
         reward_mode (`str`, *optional*, defaults to `"gated"`):
             `"gated"` is `solved * D`. The ablations are `"additive"` (`solved + D`) and `"discriminator_only"` (`D`).
         discriminator_warmup_steps (`int`, *optional*, defaults to `20`):
-            First steps, in which only the discriminator trains. They count towards `max_steps`.
+            First steps, in which only the discriminator trains. They come on top of a run in epochs, and of a
+            `max_steps` that they would use up. A larger `max_steps` includes them.
         discriminator_accuracy_threshold (`float`, *optional*, defaults to `0.8`):
             The discriminator is updated only while its accuracy on the latest batch is below this.
         discriminator_learning_rate (`float`, *optional*, defaults to `1e-4` with LoRA and `2e-5` without):

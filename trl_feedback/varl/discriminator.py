@@ -13,6 +13,7 @@ from transformers import (
     MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
     MODEL_MAPPING,
     AutoConfig,
+    AutoModel,
     AutoModelForSequenceClassification,
     PreTrainedConfig,
     PreTrainedModel,
@@ -132,6 +133,24 @@ class Discriminator:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
 
 
+def count_weights(model: str | PreTrainedModel, trust_remote_code: bool) -> int:
+    """Of a name, from its config alone."""
+    if isinstance(model, str):
+        config = AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
+        with unsharded(), torch.device("meta"), torch.random.fork_rng(devices=[]):
+            return int(AutoModel.from_config(config, trust_remote_code=trust_remote_code).num_parameters())
+    return sum(getattr(weight, "ds_numel", None) or weight.numel() for weight in model.parameters())
+
+
+def least_bytes(weights: int, lora_rank: int | None) -> int:
+    """A frozen base in 16 bits, or float32 weights with their gradients and Adam's two moments."""
+    return weights * (2 if _rank_for(weights, lora_rank) else 16)
+
+
+def _rank_for(weights: int, lora_rank: int | None) -> int:
+    return (16 if weights > _LARGE else 0) if lora_rank is None else lora_rank
+
+
 def _build(
     model: str | PreTrainedModel, lora_rank: int | None, trust_remote_code: bool
 ) -> tuple["PreTrainedModel | PeftModel | PeftMixedModel", bool]:
@@ -151,7 +170,7 @@ def _build(
         )
     if hasattr(model, "peft_config"):
         return model, True
-    rank = (16 if model.num_parameters() > _LARGE else 0) if lora_rank is None else lora_rank
+    rank = _rank_for(model.num_parameters(), lora_rank)
     if rank == 0:
         return model, False
     from peft import LoraConfig, get_peft_model

@@ -2,28 +2,35 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from datasets import Dataset
 from torch import Tensor, nn
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+from torch.utils.data import DataLoader
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
 from ..engine import trees
 from ..engine.bridge.hub import Card
 from ..engine.bridge.sampling.generation import tokenizer_of
 from ..engine.bridge.trainer import Rows
+from ..engine.config import FeedbackConfig
 from ..engine.method import Comparison, Method, Toolkit, among_siblings
+from ..engine.run import memory
 from ..engine.run.checkpoints import STATE_NAME
 from ..engine.trainer import FeedbackTrainer
 from ..retry.diagnosis import Diagnosis
 from ..rollouts.tree import Attempt, Group, Task, attempts_of
 from .config import VARLConfig
-from .discriminator import Discriminator
+from .discriminator import Discriminator, count_weights, least_bytes
 from .examples import Examples
 from .features import FeatureMap
 from .gate import Gate
+
+_LARGEST_DEFAULT_DISCRIMINATOR = 4.5e9
 
 
 class VARLTrainer(FeedbackTrainer):
@@ -49,6 +56,7 @@ class VARLTrainer(FeedbackTrainer):
     takes_episodes = True
     private_files = (STATE_NAME, "discriminator.safetensors")  # its replay buffers hold demonstrations
     args: VARLConfig
+    _added_steps = 0
 
     def __init__(
         self,
@@ -59,6 +67,7 @@ class VARLTrainer(FeedbackTrainer):
         discriminator_processing_class: PreTrainedTokenizerBase | None = None,
         **kwargs: Any,
     ) -> None:
+        self._given_discriminator = discriminator
         super().__init__(*args, **kwargs)
         _warn_of_settings(self.args)
         self._examples = Examples(feature_map, demonstrations, self.ranks)
@@ -67,6 +76,18 @@ class VARLTrainer(FeedbackTrainer):
         self._discriminator = self._build_discriminator(discriminator, discriminator_processing_class)
         self._gate = Gate(self._discriminator, self._examples, self.args)
         self.stateful_parts = [self._gate]
+
+    def _extra_memory(self, args: FeedbackConfig, policy: memory.Size) -> dict[str, memory.Item]:
+        """Every rank holds the whole discriminator."""
+        given, remedy = self._given_discriminator, "a smaller discriminator=, such as a 0.5B model of the same family"
+        if given is None and policy.weights > _LARGEST_DEFAULT_DISCRIMINATOR:
+            raise ValueError(
+                f"The default discriminator is a whole copy of the policy on every rank, here of "
+                f"{policy.weights / 1e9:.1f}B parameters. Name {remedy}."
+            )
+        assert isinstance(args, VARLConfig)
+        weights = policy.weights if given is None else count_weights(given, args.trust_remote_code)
+        return {"discriminator": memory.Item(least_bytes(weights, args.discriminator_lora_rank), remedy)}
 
     def method(self, kit: Toolkit) -> Method:
         args = self.args
@@ -87,6 +108,27 @@ class VARLTrainer(FeedbackTrainer):
 
     def check_training_task(self, task: Task) -> None:
         self._examples.check(task)
+
+    def set_initial_training_values(
+        self, args: TrainingArguments, dataloader: DataLoader[Task]
+    ) -> tuple[int, int, int, int, int, int | None, int]:
+        """As transformers', with the warm-up added unless `max_steps` has room for it."""
+        planned = super().set_initial_training_values(args, dataloader)
+        warmup = self.args.discriminator_warmup_steps
+        self._added_steps = 0 if args.max_steps > warmup else warmup
+        if not self._added_steps:
+            return planned
+        longer = copy.copy(args)
+        longer.max_steps = planned[-1] + warmup
+        return super().set_initial_training_values(longer, dataloader)
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler:
+        """The policy's schedule starts when an added warm-up ends."""
+        added, is_given = self._added_steps, self.lr_scheduler is not None
+        scheduler = super().create_scheduler(num_training_steps - added, optimizer)
+        if added and not is_given and isinstance(scheduler, LambdaLR):
+            scheduler.lr_lambdas = [partial(_delayed, factor, added) for factor in scheduler.lr_lambdas]
+        return scheduler
 
     def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         # In the warm-up the gradient is zero, but weight decay alone would move the policy.
@@ -109,6 +151,10 @@ class VARLTrainer(FeedbackTrainer):
         if tokenizer is None and source and source != policy:
             tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=self.args.trust_remote_code)
         return Discriminator(model, tokenizer or copy.deepcopy(tokenizer_of(self)), self.args, self.ranks)
+
+
+def _delayed(factor: Callable[[int], float], delay: int, step: int) -> float:
+    return factor(max(step - delay, 0))
 
 
 def _shown_and_not_trained(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
@@ -136,5 +182,3 @@ def _warn_of_settings(args: VARLConfig) -> None:
             "large advantages. VARL is meant to run with scale_rewards='none'.",
             stacklevel=3,
         )
-    if 0 < args.max_steps <= args.discriminator_warmup_steps:
-        warnings.warn("max_steps is within discriminator_warmup_steps, so the policy will not train.", stacklevel=3)

@@ -23,6 +23,7 @@ feedback_source: policy
 # This base model ships a ChatML template. Using it gives the tasks, the critic and later evaluations one form of prompt,
 # and all of them stop at both <|im_end|> and <|endoftext|>.
 slot_prompt: chat
+lr_scheduler_type: constant
 max_context_length: 4096
 max_tokens_per_pass: 24576
 
@@ -30,7 +31,6 @@ use_vllm: true
 vllm_mode: colocate
 vllm_max_model_length: 12288
 vllm_gpu_memory_utilization: 0.4
-vllm_importance_sampling_mode: token_truncate
 
 logging_steps: 1
 save_steps: 50

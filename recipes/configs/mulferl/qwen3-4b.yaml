@@ -22,6 +22,7 @@ gradient_accumulation_steps: 8  # 16 prompts a step on 8 GPUs [code]
 feedback_source: policy
 slot_prompt: chat
 thinking_tag: think
+lr_scheduler_type: constant
 max_context_length: 4096
 max_tokens_per_pass: 24576
 
@@ -29,7 +30,6 @@ use_vllm: true
 vllm_mode: colocate
 vllm_max_model_length: 12288
 vllm_gpu_memory_utilization: 0.4
-vllm_importance_sampling_mode: token_truncate
 
 logging_steps: 1
 save_steps: 50

@@ -9,9 +9,11 @@ max_turns: 2  # [third party]
 num_generations: 8  # [third party]
 credit: mars  # [paper]
 pruning: none  # [paper] also reports inter and intra; its budget is unknown
+quote_tests: all  # [ours]: the paper's feedback has the failing cases, and no summary says that any is withheld
 
 # All that follows is [ours]: the paper's learning rate, KL weight and batch size are unknown.
 learning_rate: 1.0e-6
+lr_scheduler_type: constant
 beta: 0.0
 num_train_epochs: 1
 per_device_train_batch_size: 4
@@ -25,7 +27,6 @@ use_vllm: true
 vllm_mode: colocate
 vllm_max_model_length: 4096
 vllm_gpu_memory_utilization: 0.4
-vllm_importance_sampling_mode: token_truncate
 
 logging_steps: 1
 save_steps: 10

@@ -1,4 +1,4 @@
-# The settings of `recipes/noise_corrected.py` when no config names a model: a few minutes on two CPU cores.
+# The settings of `recipes/noise_corrected.py` with its own tasks and reward: a few minutes on two CPU cores.
 # All values are ours. The verifier is CodeReward, flipped at these rates, which the trainer is told.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: tiny-repairs

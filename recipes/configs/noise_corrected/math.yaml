@@ -9,6 +9,7 @@ output_dir: outputs/noise_corrected-math
 # All that follows is [ours].
 beta: 0.01
 learning_rate: 1.0e-6
+lr_scheduler_type: constant
 num_train_epochs: 1
 num_generations: 8
 per_device_train_batch_size: 8
@@ -19,7 +20,6 @@ max_context_length: 2048
 use_vllm: true
 vllm_mode: colocate
 vllm_max_model_length: 3072
-vllm_importance_sampling_mode: token_truncate
 
 logging_steps: 1
 save_steps: 50

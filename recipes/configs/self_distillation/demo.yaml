@@ -1,4 +1,4 @@
-# The settings of `recipes/self_distillation.py` when no config names a model: a few minutes on two CPU cores.
+# The settings of `recipes/self_distillation.py` with its own tasks and reward: a few minutes on two CPU cores.
 # All values are ours.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: tiny-repairs

@@ -13,6 +13,7 @@ discriminator_accuracy_threshold: 0.8  # [third party]
 # All that follows is [ours].
 discriminator: Qwen/Qwen2.5-0.5B-Instruct
 learning_rate: 1.0e-6
+lr_scheduler_type: constant
 max_steps: 300
 num_generations: 8
 per_device_train_batch_size: 4
@@ -23,7 +24,6 @@ max_context_length: 3072
 use_vllm: true
 vllm_mode: colocate
 vllm_max_model_length: 4096
-vllm_importance_sampling_mode: token_truncate
 
 logging_steps: 1
 save_steps: 50

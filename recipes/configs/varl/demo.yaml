@@ -1,4 +1,4 @@
-# The settings of `recipes/varl.py` when no config names a model: a few minutes on two CPU cores. All values are ours.
+# The settings of `recipes/varl.py` with its own tasks and reward: a few minutes on two CPU cores. All values are ours.
 # The bugs and the demonstrations in tiny-bugs are generated, not human.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: tiny-bugs

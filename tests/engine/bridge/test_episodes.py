@@ -18,7 +18,9 @@ def varl(model, reward, options, dataset, **kwargs):
 
 
 def noise_corrected(model, reward, options, dataset, **kwargs):
-    return NoiseCorrectedGRPOTrainer(model, reward, NoiseCorrectedGRPOConfig(**options), dataset, **kwargs)
+    return NoiseCorrectedGRPOTrainer(
+        model, reward, NoiseCorrectedGRPOConfig(**options, false_positive_rate=0.0), dataset, **kwargs
+    )
 
 
 METHODS = [varl, noise_corrected]

@@ -262,7 +262,7 @@ def both(model, folder, **options):
 def files(trainer):
     folder = Path(trainer.args.output_dir)
     names = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-    return {name for name in names if not re.search(r"^_|trl_feedback_(state|config)", name)}
+    return {name for name in names if not re.search(r"^_|trl_feedback_", name)}
 
 
 def assert_alike(model, stock, ours):

@@ -71,18 +71,8 @@ def test_the_configs_resume_from_checkpoint_counts_unless_train_is_told_otherwis
     choice = str(tmp_path / choice) if choice == "checkpoint-2" else choice
     trainer = kit.murphy(tiny, tmp_path, max_steps=3, resume_from_checkpoint=choice, **STEPS)
     assert len(kit.train(trainer)) == 1
-    assert len(kit.train(trainer, resume_from_checkpoint=False)) == 3
-
-
-def test_starting_over_in_a_used_folder_is_announced_first_and_resuming_then_takes_the_new_run(tiny, tmp_path, caplog):
-    kit.murphy(tiny, tmp_path, max_steps=3, **STEPS).train()
-    assert "holds checkpoints" not in caplog.text
-    untouched = []
-    caplog.handler.addFilter(lambda _: untouched.append(not any(tmp_path.glob("_rollouts/superseded-*"))) or True)
-    kit.stop_at(kit.murphy(tiny, tmp_path, max_steps=3, seed=1, **STEPS), 1).train()
-    assert "holds checkpoints up to checkpoint-3" in caplog.messages[0] and untouched[0]
-    assert "resume_from_checkpoint=True" in caplog.messages[0]
-    assert len(kit.train(kit.murphy(tiny, tmp_path, max_steps=3, seed=1, **STEPS), resume_from_checkpoint=True)) == 2
+    with pytest.raises(ValueError, match="holds an earlier run"):
+        trainer.train(resume_from_checkpoint=False)
 
 
 def test_a_moving_reference_is_resumed(tiny, tmp_path, caplog):

@@ -84,8 +84,8 @@ def test_a_plain_grpo_config_gets_the_methods_defaults(tiny, tmp_path):
 def test_the_signature_and_inherited_defaults_are_trls():
     trls = inspect.signature(GRPOTrainer).parameters
     assert list(inspect.signature(MurphyTrainer).parameters) == [*trls, "feedback_provider"]
-    for name, field in GRPOConfig.__dataclass_fields__.items():
-        assert MurphyConfig.__dataclass_fields__[name].default == field.default
+    ours, theirs = MurphyConfig.__dataclass_fields__, GRPOConfig.__dataclass_fields__
+    assert [name for name in theirs if ours[name].default != theirs[name].default] == ["vllm_importance_sampling_mode"]
 
 
 @pytest.mark.parametrize(

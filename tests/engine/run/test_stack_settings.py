@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
-from peft import LoraConfig
-from transformers import AutoModelForCausalLM
 
 from tests import kit
 from tests.mulferl.common import by_plan, planned
@@ -17,7 +15,6 @@ from trl_feedback import MulFeRLConfig, MulFeRLTrainer, MurphyConfig, VARLConfig
 from trl_feedback.chat import LocalChat
 from trl_feedback.engine.bridge.construction import seats
 from trl_feedback.engine.run.checks import check_deepspeed
-from trl_feedback.engine.run.precision import warn_of_lost_updates
 from trl_feedback.evaluation import evaluate_model
 from trl_feedback.mulferl import CriticFeedback
 from trl_feedback.packing import tree_attention as packing
@@ -101,37 +98,6 @@ def test_the_upgrade_that_a_refusal_names_is_the_lowest_deepspeed():
         check_deepspeed({"zero_optimization": {"stage": 3}}, "0.19.0", "gloo")
 
 
-@pytest.mark.parametrize(
-    ("dtype", "rate", "lora", "warns"),
-    [
-        ("bfloat16", 1e-6, False, True),
-        ("bfloat16", 1e-2, False, False),
-        ("float32", 1e-6, False, False),
-        ("bfloat16", 1e-6, True, False),
-    ],
-)
-def test_the_warning_of_lost_updates_comes_exactly_when_most_weights_stay_put(tiny, tmp_path, dtype, rate, lora, warns):
-    model = AutoModelForCausalLM.from_pretrained(tiny, dtype=dtype)
-    peft = {"peft_config": LoraConfig(init_lora_weights=False)} if lora else {}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        trainer = kit.murphy(model, tmp_path, trainer=peft, learning_rate=rate, optim="adamw_torch")
-    trained = [parameter for parameter in trainer.model.parameters() if parameter.requires_grad]
-    before = kit.flat(trained)
-    trainer.train()
-    assert ((kit.flat(trained) == before).float().mean() > 0.5) == warns
-    assert any("float32 master weights" in str(warning.message) for warning in caught) == warns
-
-
-def test_deepspeed_keeps_master_weights_unless_it_is_told_not_to(tmp_path):
-    args = MurphyConfig(**kit.options(tmp_path, learning_rate=1e-6))
-    weights = list(kit.tiny_model().bfloat16().parameters())
-    with warnings.catch_warnings(action="error"):
-        warn_of_lost_updates(weights, args, {"bf16": {"enabled": True}})
-    with pytest.warns(UserWarning, match="rounded away"):
-        warn_of_lost_updates(weights, args, {"bf16": {"bf16_master_weights_and_grads": True}})
-
-
 @pytest.mark.parametrize("share", [True, False])
 def test_every_pass_is_padded_to_the_multiple_and_the_gradient_stays(tiny, tmp_path, monkeypatch, share):
     def run(multiple):
@@ -180,7 +146,7 @@ def test_a_base_model_stops_at_the_end_of_its_turn_in_evaluation_and_as_a_critic
 @pytest.mark.parametrize("chat", [True, False])
 def test_the_policy_is_asked_for_a_critique_in_a_form_that_it_stops_in(base_model, tmp_path, chat):
     tasks = planned("F", "F") if chat else planned("F", "F").map(lambda _: {"prompt": "Plain."})
-    config = MulFeRLConfig(**kit.options(tmp_path, max_turns=2))
+    config = MulFeRLConfig(**kit.options(tmp_path, max_turns=2, slot_prompt="none"))
     trainer = MulFeRLTrainer(base_model, by_plan, config, tasks, feedback_provider=CriticFeedback())
     contexts = kit.script(trainer, lambda *_: "Text.")
     trainer.train()

@@ -19,7 +19,8 @@ TASKS = kit.tasks(demonstration=["Hello."] * 4)
 
 
 def build(name, model, folder, rewards, trainer=None, **options):
-    own = {"murphy": {"num_retries": 1}, "varl": {"discriminator_warmup_steps": 0}}.get(name, {})
+    own = {"murphy": {"num_retries": 1}, "varl": {"discriminator_warmup_steps": 0}}
+    own = (own | {"noise": {"false_positive_rate": 0.0}, "mulferl": {"slot_prompt": "none"}}).get(name, {})
     config = getattr(trl_feedback, f"{CLASSES[name]}Config")(**kit.options(folder, **own | options))
     return getattr(trl_feedback, f"{CLASSES[name]}Trainer")(model, rewards, config, TASKS, **trainer or {})
 
@@ -51,7 +52,7 @@ def silent(completion_ids, **_):
 @pytest.mark.parametrize("choice", ["accuracy", "1"])
 @pytest.mark.parametrize("name", methods.NAMES)
 def test_a_named_verifier_acts_as_it_would_in_first_place(tiny, tmp_path, name, choice):
-    first = build(name, tiny, tmp_path / "first", [accuracy, length], reward_weights=[2.0, 0.5])
+    first = build(name, tiny, tmp_path / "first", [accuracy, length], reward_weights=[2.0, 0.5], verifier="0")
     expected = kit.train(first)[0]
     named = build(name, tiny, tmp_path / "named", [length, accuracy], reward_weights=[0.5, 2.0], verifier=choice)
     assert kit.relative_error(kit.train(named)[0], expected) < 1e-6
@@ -64,6 +65,12 @@ def test_a_named_verifier_acts_as_it_would_in_first_place(tiny, tmp_path, name, 
 def test_a_verifier_that_names_no_function_is_refused(tiny, tmp_path):
     with pytest.raises(ValueError, match=r"verifier='acc' must name .*\['length', 'accuracy'\]"):
         build("murphy", tiny, tmp_path, [length, accuracy], verifier="acc")
+
+
+@pytest.mark.parametrize("name", methods.NAMES)
+def test_several_rewards_need_a_verifier(tiny, tmp_path, name):
+    with pytest.raises(ValueError, match="verifier='accuracy'"):
+        build(name, tiny, tmp_path, [format_reward, accuracy])
 
 
 IDLE = [
@@ -82,7 +89,7 @@ IDLE = [
 
 @pytest.mark.parametrize(("name", "rewards", "parts"), IDLE, ids=lambda value: value if isinstance(value, str) else "")
 def test_an_idle_method_is_reported_once_within_ten_steps(tiny, tmp_path, caplog, name, rewards, parts):
-    trainer = build(name, tiny, tmp_path, rewards, max_steps=1000, max_completion_length=3)
+    trainer = build(name, tiny, tmp_path, rewards, max_steps=1000, max_completion_length=3, verifier="0")
     kit.stop_at(trainer, 7).train()
     (warning,) = [message for message in caplog.messages if message.startswith("The verifier")]
     assert all(part in warning for part in parts), warning

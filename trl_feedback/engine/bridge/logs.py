@@ -1,5 +1,6 @@
 """TRL's metrics and its table of completions."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -7,7 +8,7 @@ from functools import partial
 from transformers import TrainerControl, TrainerState, TrainingArguments
 from trl.trainer.utils import redact_secrets
 
-from ...rollouts.metrics import reward_matrix
+from ...rollouts.metrics import extreme_of, reward_matrix
 from ...rollouts.tree import Attempt
 from .patching import swapped
 from .trainer import TrlTrainer
@@ -29,8 +30,12 @@ class TrlLogs:
         return self._trainer.state
 
     def append(self, name: str, value: float) -> None:
-        """A training metric, which TRL averages until it next logs."""
-        self._trainer._metrics["train"][name].append(value)
+        """A training metric. TRL averages its values until it next logs, so of an extreme only one is kept."""
+        values = self._trainer._metrics["train"][name]
+        values.append(value)
+        if extreme := extreme_of(name):
+            counted = [one for one in values if getattr(one, "weight", 1) and not math.isnan(one)]
+            values[:] = [extreme(counted)] if counted else values[-1:]
 
     def count_tokens(self, count: int) -> None:
         self.state.num_input_tokens_seen += count

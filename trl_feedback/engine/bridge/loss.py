@@ -11,7 +11,7 @@ from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
 from ...support.records import Column
-from .patching import LocalAccelerator, swapped
+from .patching import LocalAccelerator, swapped, without_dropout
 from .trainer import Scores, TrlTrainer
 
 Batch = dict[str, Tensor]
@@ -107,7 +107,7 @@ class TrlLoss:
                 yield trainer.ref_model
                 return
             adapted = trainer.accelerator.unwrap_model(policy)
-            with use_adapter(adapted, adapter_name="ref" if "ref" in adapted.peft_config else None):
+            with use_adapter(adapted, "ref" if "ref" in adapted.peft_config else None), without_dropout(adapted):
                 yield policy
 
     @contextmanager

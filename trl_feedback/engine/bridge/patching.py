@@ -55,8 +55,24 @@ def head_tiles_for(device: torch.device) -> AbstractContextManager[None]:
     return swapped(utils, _CHUNKED_LOGPROB_CHUNK_SIZE=_CPU_TILE) if device.type == "cpu" else nullcontext()
 
 
+def unwrapped(model: PreTrainedModel) -> PreTrainedModel:
+    """The model itself, or the one inside a PEFT wrapper."""
+    return model.get_base_model() if is_peft_model(model) else model  # type: ignore[operator]
+
+
 def backbone_of(model: PreTrainedModel) -> nn.Module:
-    return (model.get_base_model() if is_peft_model(model) else model).base_model  # type: ignore[operator]
+    return unwrapped(model).base_model
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
 
 
 @contextmanager

@@ -21,7 +21,7 @@ class Ranks(Peers):
             return [work()]
         try:
             outcome = (work(), None)
-        except Exception:
+        except (Exception, SystemExit):  # a rank that left in silence would keep the others waiting
             gather_object([(None, traceback.format_exc())])
             raise
         outcomes = gather_object([outcome])

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
+import torch
 from torch import nn
 from transformers.integrations import is_deepspeed_zero3_enabled
+from trl import GRPOTrainer
 from trl.extras.profiling import profiling_context
 
 from ...retry.grading import FunctionGrader
-from ...rewards.calling import RewardFunction, verifier_index
+from ...rewards.calling import RewardFunction, call_all, distinct_names, evident_verifier, name_of, verifier_index
 from ...rollouts.advantages import Array
 from ...rollouts.tree import Grade, Row, verifier_first
 from ...support.awaiting import concurrency_of, loop
@@ -20,11 +22,18 @@ from .patching import swapped
 from .sampling.alarm import claim_weights, has_other_sharded_weights
 from .trainer import TrlTrainer
 
+_LISTS = ("reward_funcs", "reward_func_names", "reward_processing_classes")
+
 
 class TrlRewards:
     def __init__(self, trainer: TrlTrainer) -> None:
         self._trainer, self._ranks = trainer, trainer.ranks
-        self.verifier = verifier_index(trainer.args.verifier, trainer.reward_func_names)
+        _join_environments(trainer)
+        names = trainer.reward_func_names = distinct_names(trainer.reward_func_names)
+        evident = evident_verifier(trainer.reward_funcs, trainer.reward_weights.tolist())
+        self.has_verifier = trainer.args.verifier is not None or evident is not None
+        self.verifier = verifier_index(evident if trainer.args.verifier is None else trainer.args.verifier, names)
+        self.pass_mark: float | None = None  # if set, it decides in place of `solved_threshold` and of a `Verdict`
         if is_deepspeed_zero3_enabled():
             claim_weights(trainer.model, trainer.ref_model)
         trainer.async_loop = loop()  # for tools. TRL starts one for each trainer, and rewards would run on another
@@ -37,6 +46,22 @@ class TrlRewards:
     @property
     def weights(self) -> Array:
         return np.array(verifier_first(self._trainer.reward_weights.tolist(), self.verifier))
+
+    @property
+    def threshold(self) -> float:
+        return self._trainer.args.solved_threshold if self.pass_mark is None else self.pass_mark
+
+    def add(self, function: RewardFunction, weight: float) -> None:
+        """One more shaping reward."""
+        trainer = self._trainer
+        trainer.reward_funcs.append(function)
+        trainer.reward_func_names = distinct_names([*trainer.reward_func_names, name_of(function)])
+        trainer.reward_processing_classes = [*trainer.reward_processing_classes, None]
+        trainer.reward_weights = torch.tensor([*trainer.reward_weights.tolist(), weight])
+
+    def remove_last(self) -> None:
+        for name in (*_LISTS, "reward_weights"):
+            setattr(self._trainer, name, getattr(self._trainer, name)[:-1])
 
     @property
     def verifier_is_model(self) -> bool:
@@ -57,8 +82,8 @@ class TrlRewards:
         """For this rank's own attempts."""
         trainer = self._trainer
         functions = [function for function in trainer.reward_funcs if not isinstance(function, nn.Module | str)]
-        threshold = trainer.args.solved_threshold
-        return FunctionGrader(functions, trainer.reward_func_names, self.verifier, threshold, self._arguments())
+        names, by_score = trainer.reward_func_names, self.pass_mark is not None
+        return FunctionGrader(functions, names, self.verifier, self.threshold, self._arguments(), by_score=by_score)
 
     def _arguments(self) -> dict[str, Column]:
         return {"trainer_state": self._trainer.state, "log_metric": self._trainer._log_metric}
@@ -89,7 +114,9 @@ class TrlRewards:
             arguments["environments"] = trainer.environments[: len(graded)]
         names = [trainer.reward_func_names[place] for place in places]
         timer = partial(profiling_context, trainer)
-        grader = FunctionGrader(functions, names, verifier, trainer.args.solved_threshold, arguments, timer)
+        grader = FunctionGrader(
+            functions, names, verifier, self.threshold, arguments, timer, self.pass_mark is not None
+        )
         return self._ranks.join(lambda: grader.grade(graded)[: len(mine)])
 
     def _model_scores(self, place: int, rows: Sequence[Row], width: int) -> list[float]:
@@ -97,17 +124,31 @@ class TrlRewards:
         trainer = self._trainer
         padded = [*rows, *[rows[0]] * (width - len(rows))]
         size = trainer.args.attempts_per_generation // self._ranks.count
-        lists = ("reward_funcs", "reward_func_names", "reward_processing_classes")
-        alone = {name: [getattr(trainer, name)[place]] for name in lists}
+        alone = {name: [getattr(trainer, name)[place]] for name in _LISTS}
         scores: list[float] = []
         with swapped(trainer, **alone, environments=None):
             for start in range(0, width, size):
                 batch = padded[start : start + size]
                 prompts = [copy.deepcopy(row.columns["prompt"]) for row in batch]
-                completions = [copy.deepcopy(row.sample.completion) for row in batch]
+                completions = [copy.deepcopy(row.completion) for row in batch]
                 gathered = trainer._calculate_rewards([{} for _ in batch], prompts, completions, [[] for _ in batch])
                 scores += gathered.view(self._ranks.count, -1)[self._ranks.index].tolist()
         return scores[: len(rows)]
+
+
+def _join_environments(trainer: TrlTrainer) -> None:
+    """TRL gives each class of environment a reward that is `None` for the others' tasks. Together they are one."""
+    functions, names = trainer.reward_funcs, trainer.reward_func_names
+    is_trls = [getattr(function, "__module__", None) == GRPOTrainer.__module__ for function in functions]
+    if len(functions) < 2 or not all(is_trls) or trainer.args.verifier is not None:
+        return
+
+    def environment(**columns: Column) -> list[float | None]:
+        by_attempt = zip(*call_all(functions, names, columns), strict=True)
+        return [next((value for value in values if value is not None), None) for values in by_attempt]
+
+    trainer.reward_funcs, trainer.reward_func_names = [environment], ["environment"]
+    trainer.reward_processing_classes, trainer.reward_weights = [None], torch.ones(1)
 
 
 def _given(scores: list[float], **columns: Column) -> list[float]:

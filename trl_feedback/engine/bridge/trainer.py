@@ -12,8 +12,6 @@ from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Sampler
 from transformers import PreTrainedModel
-from transformers.trainer import TRAINER_STATE_NAME
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from trl import GRPOTrainer
 
 from ...packing.routing import balance_losses
@@ -53,6 +51,9 @@ class Position(NamedTuple):
 class TrlTrainer(GRPOTrainer):
     args: FeedbackConfig
     model: PreTrainedModel
+    train_dataset: Dataset | IterableDataset
+    reward_funcs: list[Any]
+    reward_processing_classes: list[Any]
     ranks: Ranks
     sharing: Sharing
     chat_template_kwargs: Options
@@ -168,15 +169,11 @@ class TrlTrainer(GRPOTrainer):
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
         place = super()._init_training_state(*args, **kwargs)
+        if self.state.global_step >= self.state.max_steps:  # transformers would take one step more
+            return int(self.state.num_train_epochs), 0
         return self._start.in_stream or place
 
     # Checkpoints
-
-    def _save_checkpoint(self, model: nn.Module, trial: Options | None) -> None:
-        # A save over an older checkpoint of the same step must not look whole until it is.
-        folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
-        self.ranks.gather(lambda: (folder / TRAINER_STATE_NAME).unlink(missing_ok=True))
-        super()._save_checkpoint(model, trial)
 
     def _save_rng_state(self, output_dir: str) -> None:
         """The last hook before the trainer's state is written. Ranks leave it together, with their files complete."""

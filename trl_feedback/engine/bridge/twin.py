@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 
 import torch
 from accelerate.utils import is_peft_model
@@ -14,6 +13,8 @@ from trl.models import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head, use_adapter
 
 from ...support.records import Column
+from .adapters import add_frozen_copy, paired_weights
+from .patching import without_dropout
 from .sampling.alarm import claim_weights
 from .trainer import TrlTrainer
 
@@ -24,13 +25,15 @@ class Twin:
     """Its weights mean nothing until they are set. Building it is a collective."""
 
     model: PreTrainedModel
+    _runner: nn.Module
 
     def __init__(self, trainer: TrlTrainer) -> None:
         self._policy: Column = trainer.model
         self._is_adapter = is_peft_model(trainer.model)
         with torch.random.fork_rng(devices=[]):
             if self._is_adapter:
-                self.model = self._runner = _with_second_adapter(trainer.model)
+                add_frozen_copy(self._policy, _ADAPTER)
+                self.model = self._runner = self._policy
             else:
                 self.model, self._runner = _second_model(trainer)
         if is_deepspeed_zero3_enabled():
@@ -38,12 +41,10 @@ class Twin:
 
     def pairs(self) -> dict[str, tuple[nn.Parameter, nn.Parameter]]:
         """The policy's weight and the twin's, by the name of the former."""
-        ours, theirs = dict(self.model.named_parameters()), dict(self._policy.named_parameters())
-        if not self._is_adapter:
-            return {name: (parameter, ours[name]) for name, parameter in theirs.items()}
-        active = f".{self._policy.active_adapter}."
-        twins = {name: f"{name}.".replace(active, f".{_ADAPTER}.")[:-1] for name in theirs if active in f"{name}."}
-        return {name: (theirs[name], ours[twin]) for name, twin in twins.items()}
+        if self._is_adapter:
+            return paired_weights(self._policy, _ADAPTER)
+        ours = dict(self.model.named_parameters())
+        return {name: (parameter, ours[name]) for name, parameter in self._policy.named_parameters()}
 
     def copy_buffers(self) -> None:
         for name, buffer in () if self._is_adapter else self._policy.named_buffers():
@@ -51,19 +52,9 @@ class Twin:
 
     @contextmanager
     def running(self) -> Iterator[nn.Module]:
-        with torch.no_grad(), use_adapter(self._policy, _ADAPTER) if self._is_adapter else nullcontext():
+        adapter = use_adapter(self._policy, _ADAPTER) if self._is_adapter else nullcontext()
+        with torch.no_grad(), adapter, without_dropout(self.model):
             yield self._runner
-
-
-def _with_second_adapter(model: Column) -> Column:
-    """The model goes on saving only the adapters that it had."""
-    if _ADAPTER not in model.peft_config:
-        model.save_pretrained = partial(model.save_pretrained, selected_adapters=list(model.peft_config))
-        model.add_adapter(_ADAPTER, copy.deepcopy(model.peft_config[model.active_adapter]))
-    for name, parameter in model.named_parameters():
-        if _ADAPTER in name.split("."):
-            parameter.requires_grad_(False)
-    return model
 
 
 def _second_model(trainer: TrlTrainer) -> tuple[PreTrainedModel, nn.Module]:

@@ -61,20 +61,22 @@ def is_whole(checkpoint: Path) -> bool:
 def find(output_dir: Path) -> list[Path]:
     """In the order of their steps."""
     numbered = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
-    return sorted(numbered, key=lambda path: int(path.name.rpartition("-")[2]))
+    return sorted(numbered, key=step_of)
 
 
-def last_whole(output_dir: Path) -> Path:
-    """The one saved last, which need not have the highest step if an earlier run used the same folder."""
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.rpartition("-")[2])
+
+
+def last_whole(output_dir: Path) -> Path | None:
+    """The one saved last, which need not have the highest step if two runs have shared the folder."""
     whole = []
     for path in find(output_dir):
         if is_whole(path):
             whole.append(path)
         else:
             logger.warning(f"Skipping {path}, whose save did not finish.")
-    if not whole:
-        raise ValueError(f"There is no whole checkpoint in {output_dir}. Start without resume_from_checkpoint.")
-    return max(reversed(whole), key=_saved_at)
+    return max(reversed(whole), key=_saved_at, default=None)
 
 
 def _saved_at(checkpoint: Path) -> float:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Sequence
 from importlib.metadata import version
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from packaging.version import Version
 from torch import distributed, nn
@@ -16,7 +16,6 @@ from ..bridge.trainer import TrlTrainer
 from ..config import FeedbackConfig
 from ..refusals import refuse
 from ..update.normalisers import LOSS_TYPES
-from .precision import warn_of_lost_updates
 
 Reward: TypeAlias = RewardFunction | nn.Module | str
 
@@ -94,7 +93,20 @@ def check_built_trainer(trainer: TrlTrainer) -> None:
     if plugin:
         backend = distributed.get_backend() if distributed.is_initialized() else None
         check_deepspeed(plugin.deepspeed_config, version("deepspeed"), backend)
-    warn_of_lost_updates(trainer.model.parameters(), trainer.args, plugin and plugin.deepspeed_config)
+    metric, sets = trainer.args.metric_for_best_model, trainer.eval_dataset
+    if metric and isinstance(sets, dict) and not metric.removeprefix("eval_").startswith(tuple(sets)):
+        raise ValueError(
+            f"With several evaluation sets, metric_for_best_model={metric!r} must say which one decides. Set it to "
+            f"'{next(iter(sets))}_reward', for example."
+        )
+
+
+def refuse_unclear_verifier(names: Sequence[str]) -> NoReturn:
+    likely = next((name for name in names if "format" not in name and "length" not in name), names[-1])
+    raise ValueError(
+        f"It is unclear which of the reward functions {list(names)} tells right from wrong, and this method depends "
+        f"on that. Name it in the config, as in verifier={likely!r}."
+    )
 
 
 def check_trainable(model: nn.Module, optimizer: Optimizer | None) -> None:
@@ -157,12 +169,14 @@ def context_limit(args: FeedbackConfig, model_config: PreTrainedConfig) -> int:
     return args.max_context_length or room
 
 
-def check_length(length: int, args: FeedbackConfig) -> None:
-    if args.max_context_length is not None and length > args.max_context_length:
-        raise ValueError(
-            f"A task's prompt has {length} tokens, but max_context_length={args.max_context_length}, and a task is "
-            "never cut. Raise the limit, or filter the dataset."
-        )
+def check_length(length: int, limit: int, args: FeedbackConfig) -> None:
+    if length <= limit:
+        return
+    if args.max_context_length is None:
+        cause, fix = f"the model's window leaves {limit} beside max_completion_length", "Lower that"
+    else:
+        cause, fix = f"max_context_length={limit}", "Raise the limit, set skip_long_prompts=True"
+    raise ValueError(f"A task's prompt has {length} tokens, but {cause}, and a task is never cut. {fix}, or filter.")
 
 
 def check_size(tasks: int, args: FeedbackConfig) -> None:
@@ -177,5 +191,5 @@ def check_size(tasks: int, args: FeedbackConfig) -> None:
 
 def check_answer_column(name: str, dataset: object) -> None:
     columns = getattr(dataset, "column_names", None)
-    if columns and name not in ("answer", *columns):
+    if columns and name not in ("answer", "", *columns):
         raise ValueError(f"answer_column={name!r} is not among the dataset's columns, {columns}.")

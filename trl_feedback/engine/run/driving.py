@@ -36,6 +36,8 @@ class Driver:
 
     def grow(self, trees: Sequence[Group], expander: Expander | None, seed: str) -> Sequence[Group]:
         """The grown trees, on every rank. A collective."""
+        for index, tree in enumerate(trees):
+            tree.name = f"{seed} {index}"
         reason = self._reason_for_lockstep(len(trees), expander)
         is_first = reason not in self._said
         if is_first and self.ranks.index == 0:
@@ -47,8 +49,6 @@ class Driver:
             grow(trees, self.policy, TimedGrader(self.rewards, self.reporter.timed), expander)
             return trees
         assert self.requests and isinstance(expander, CaseExpander | None)
-        for index, tree in enumerate(trees):
-            tree.name = f"{seed} {index}"
         guard = NoCollectives() if is_first and self.ranks.count > 1 else nullcontext()
         return self._stream(trees, self.requests, expander, guard)
 

@@ -1,47 +1,31 @@
-"""Warns when weights are kept in 16 bits, and most updates are too small to change them."""
-
-import warnings
-from collections.abc import Iterable, Mapping
+"""Keeps trained weights in float32. In 16 bits, most of Adam's updates are too small to change a weight."""
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from ..config import FeedbackConfig
 
-_SAMPLED = 1024  # weights of each tensor
-_NARROW = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_NARROW = (torch.bfloat16, torch.float16)
 
 
-def warn_of_lost_updates(
-    parameters: Iterable[Tensor], args: FeedbackConfig, deepspeed: Mapping[str, Mapping[str, object]] | None
-) -> None:
-    """`deepspeed` is DeepSpeed's config. It updates float32 copies of the weights, unless it is told not to."""
-    kept_as = None
-    if deepspeed is not None:
-        narrow = [name for name in _NARROW if deepspeed.get(name, {}).get(f"{name}_master_weights_and_grads")]
-        kept_as = _NARROW[narrow[0]] if narrow else torch.float32
-    samples = [_sample(parameter, kept_as) for parameter in parameters if parameter.requires_grad]
-    if not args.learning_rate or not samples or _compensates(args):
+def keep_master_weights(policy: nn.Module, reference: nn.Module | None, args: FeedbackConfig) -> None:
+    """Not for DeepSpeed, which keeps float32 copies of its own. `bf16=True` still computes in bfloat16."""
+    narrow = {name: weight for name, weight in policy.named_parameters() if weight.dtype in _NARROW}
+    trained = {name: weight for name, weight in narrow.items() if weight.requires_grad}
+    if not trained or compensates(args):
         return
-    # Adam moves a weight by about the learning rate at most.
-    stuck = torch.cat([weights + args.learning_rate == weights for weights in samples]).float().mean().item()
-    if stuck > 0.5:
-        warnings.warn(
-            f"The trained weights are kept in {samples[0].dtype}, with no float32 master weights, so an update of "
-            f"learning_rate={args.learning_rate:g} is rounded away for {stuck:.0%} of them. Load the model with "
-            "dtype=float32 and set bf16=True, which still computes in bfloat16; or use DeepSpeed's float32 master "
-            "weights.",
-            stacklevel=3,
-        )
+    # A LoRA layer casts its own input. Other layers can differ in type from their neighbours only under autocast.
+    may_mix = args.bf16 or args.fp16 or all("lora_" in name for name in trained)
+    widened = list((trained if may_mix else narrow).values())
+    if reference is not None:  # so that it rounds as the policy does, and the first KL is 0
+        widened += [weight for name, weight in reference.named_parameters() if name in trained or not may_mix]
+    for weight in widened:
+        if not hasattr(weight, "quant_state"):  # packed 4-bit values may be stored under a 16-bit type
+            weight.data = weight.data.float()
 
 
-def _sample(parameter: Tensor, dtype: torch.dtype | None) -> Tensor:
-    weights = getattr(parameter, "ds_tensor", parameter).detach().flatten()
-    return weights[:: max(len(weights) // _SAMPLED, 1)].to("cpu", dtype)
-
-
-def _compensates(args: FeedbackConfig) -> bool:
-    """Kahan summation and stochastic rounding keep small updates."""
+def compensates(args: FeedbackConfig) -> bool:
+    """Whether the optimizer keeps small updates by Kahan summation or stochastic rounding."""
     options = (args.optim_args or "").replace(" ", "").lower()
     asked_for = "use_kahan_summation=true" in options or "bf16_stochastic_round=true" in options
     return asked_for or args.optim == "stable_adamw"

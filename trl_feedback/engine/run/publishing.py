@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from ...backends import seen
+
 logger = logging.getLogger(__name__)
 
 _PUBLISHED = re.compile(
@@ -13,7 +15,7 @@ _PUBLISHED = re.compile(
     | (tokenizer|vocab|added_tokens|special_tokens_map|chat_template|tekken)\.json | (vocab|merges)\.txt
     | [^/]*\.(model|tiktoken|jinja) | additional_chat_templates/[^/]*\.jinja
     | (modeling|configuration|tokenization)_\w+\.py
-    | (trainer_state|(all|train|eval)_results)\.json | training_args\.bin | runs/.*tfevents[^/]*
+    | (trainer_state|(all|train|eval)_results)\.json | runs/.*tfevents[^/]*
     | README\.md | (LICENSE|NOTICE)(\.\w+)? | \.gitattributes""",
     re.VERBOSE,
 )
@@ -23,8 +25,8 @@ class Uploads:
     """`private` names the files of a checkpoint that must not be uploaded."""
 
     def __init__(self, private: Collection[str]) -> None:
-        self._private = set(private)
-        self._reported: set[str] = set()
+        self._private = {*private, seen.FILE}
+        self._reported = {seen.FILE, "training_args.bin"}
 
     def choose(self, folder: Path, is_checkpoint: bool) -> set[str]:
         files = _files_in(folder, is_checkpoint)

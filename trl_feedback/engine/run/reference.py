@@ -1,12 +1,13 @@
 """Saves the reference policy of a run with `sync_ref_model`, which moves it. TRL's checkpoints leave it out."""
 
 import logging
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+
+from ..bridge.sharding import whole
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +40,3 @@ def load(model: nn.Module, checkpoint: Path) -> None:
         for name, parameter in model.named_parameters():
             with whole(parameter, writer=0):
                 parameter.data.copy_(file.get_tensor(name))
-
-
-def whole(parameter: nn.Parameter, writer: int | None) -> AbstractContextManager[object]:
-    if not hasattr(parameter, "ds_id"):
-        return nullcontext()
-    from deepspeed import zero
-
-    return zero.GatheredParameters([parameter], modifier_rank=writer)

@@ -13,7 +13,7 @@ from ...rewards.calling import Timer
 from ...rollouts import history
 from ...rollouts.log import RolloutWriter
 from ...rollouts.metrics import mean, pooled, rollout_metrics
-from ...rollouts.tree import Grade, Group, Row, attempts_of
+from ...rollouts.tree import Attempt, Grade, Group, Row, attempts_of
 from ..bridge.logs import TrlLogs
 from ..bridge.ranks import Ranks
 from ..bridge.rewards import TrlRewards
@@ -48,7 +48,7 @@ class Reporter:
         self._tasks_in_batch = 0
         self._evidence: Evidence | None = None
         self._diagnosis: Diagnosis | None = None
-        self._has_warned_of_ratios = ranks.index != 0
+        self._has_warned_of_ratios = self._has_warned_of_truncation = ranks.index != 0
 
     def start_training(self, step: int, method: str) -> None:
         """On the first rank alone."""
@@ -74,7 +74,8 @@ class Reporter:
             self._has_warned_of_ratios = True
             logger.warning(
                 f"vLLM's importance correction masked or clipped {metrics[_MODIFIED_RATIOS]:.0%} of a batch (see "
-                f"{_MODIFIED_RATIOS}). For long completions, try vllm_importance_sampling_mode='token_truncate'."
+                f"{_MODIFIED_RATIOS}). vLLM may hold other weights or settings, or a sequence-level "
+                "vllm_importance_sampling_mode may not suit completions of this length."
             )
 
     def report(self, trees: Sequence[Group], diagnosis: Diagnosis | None) -> None:
@@ -84,6 +85,7 @@ class Reporter:
             self._trl.count_tokens(sum(len(attempt.prompt_ids) + len(attempt.sample.ids) for attempt in attempts))
             self._ranks.from_first(lambda: self._writer.write(state.global_step + 1, trees))
             self._diagnosis = diagnosis
+            self._check_truncation(attempts)
             if self._evidence is not None:
                 self._evidence.add(trees)
         else:
@@ -95,6 +97,15 @@ class Reporter:
         self.record({name: float(mean(values)) for name, values in logged.items()})
         if self._args.log_completions:
             self._trl.show_completions(attempts, self._rewards.names)
+
+    def _check_truncation(self, attempts: Sequence[Attempt]) -> None:
+        is_all_masked = self._args.mask_truncated_completions and all(a.sample.truncated for a in attempts)
+        if is_all_masked and not self._has_warned_of_truncation:
+            self._has_warned_of_truncation = True
+            logger.warning(
+                f"Every completion of a batch was cut off at max_completion_length={self._args.max_completion_length}, "
+                "so with mask_truncated_completions it gives no gradient. Raise max_completion_length."
+            )
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:
@@ -124,7 +135,7 @@ class Reporter:
             return
         evidence, self._evidence = self._evidence, None
         if self._diagnosis:
-            for finding in findings(evidence, self._diagnosis, self._rewards.names, self._args.solved_threshold):
+            for finding in findings(evidence, self._diagnosis, self._rewards.names, self._rewards.threshold):
                 logger.warning(finding)
 
     def evaluation(self, prefix: str) -> dict[str, float | None]:

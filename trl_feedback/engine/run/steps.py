@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl
+from transformers.trainer_jit_checkpoint import JITCheckpointCallback
+
+from ...support.peers import Peers
 
 
 class StepEdges(TrainerCallback):
@@ -60,3 +63,22 @@ def _holding_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGINT, usual)
     if held:
         usual(signal.SIGINT, None)
+
+
+class SaveBetweenSteps(JITCheckpointCallback):
+    """Replaces transformers' answer to SIGTERM, which saves in the middle of a step, and on each rank by itself."""
+
+    def __init__(self, replaced: JITCheckpointCallback, ranks: Peers) -> None:
+        self.trainer, self.jit_manager, self._ranks = replaced.trainer, replaced.jit_manager, ranks
+
+    def on_step_end(self, args: object, state: object, control: TrainerControl, **kwargs: object) -> None:
+        assert self.jit_manager
+        if any(self._ranks.concatenate([self.jit_manager.is_checkpoint_requested])):
+            self.jit_manager.is_checkpoint_requested = False
+            control.should_save = control.should_training_stop = True
+            control.should_evaluate = False  # the job has little time left
+
+    def _wait_for_the_step(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    on_step_begin = on_pre_optimizer_step = on_epoch_end = _wait_for_the_step

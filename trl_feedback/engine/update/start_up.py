@@ -1,19 +1,18 @@
 """Decides, before the first step, whether a model's prefixes can be shared."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ...packing import attention, flex, layers, probe, recurrence
 from ...packing.sharing import Sharing
 from ...rollouts.tree import Attempt, Grade, Group, Sample
 from ..bridge.loss import TrlLoss
+from ..bridge.patching import without_dropout
 from ..bridge.ranks import Ranks
 from ..config import FeedbackConfig
 from .batches import collate
@@ -82,7 +81,7 @@ class SharingCheck:
         rows = [Attempt(group, Sample(ids[probe.STEM :], ""), Grade((None,))) for ids in sequences]
         batch = {key: tensor.to(self.trl.device) for key, tensor in collate(rows, 0, None, False).items()}
         try:
-            with self.trl.policy() as model, _without_dropout(model):
+            with self.trl.policy() as model, without_dropout(model):
                 plain, packed = (partial(self.trl.logps, model, batch, is_packed) for is_packed in (False, True))
                 findings.append(probe.compare(sequences, plain, packed, is_exact=self._dtype == torch.float32))
                 return findings[0].difference
@@ -92,14 +91,3 @@ class SharingCheck:
 
 def _first(reasons: list[str | None]) -> str | None:
     return next(filter(None, reasons), None)
-
-
-@contextmanager
-def _without_dropout(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

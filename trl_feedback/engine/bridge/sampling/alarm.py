@@ -89,6 +89,18 @@ def claim_weights(*models: nn.Module | None) -> None:
 
 def has_other_sharded_weights() -> bool:
     """ZeRO-3 shards any model that is loaded after its config, such as one that a reward function uses."""
-    gc.collect()
+    was_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()  # `gc.freeze` hides objects from `get_objects`
+    try:
+        if not _sees_unclaimed_shards():
+            return False
+        gc.collect()  # they may be garbage
+        return _sees_unclaimed_shards()
+    finally:
+        if was_frozen:
+            gc.freeze()
+
+
+def _sees_unclaimed_shards() -> bool:
     parameters = (thing for thing in gc.get_objects() if issubclass(type(thing), nn.Parameter))
     return any(hasattr(parameter, "ds_id") and not hasattr(parameter, _CLAIMED) for parameter in parameters)

@@ -1,9 +1,8 @@
 """The policy whose attempts are whole episodes of TRL's own loops: tools, environments or a `rollout_func`."""
 
 import copy
-import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -13,13 +12,13 @@ from trl import GRPOTrainer
 
 from ....backends.tokens import TokenPolicy
 from ....rollouts.metrics import Mean
-from ....rollouts.tree import Episode, Group, Sample, Task, Text, seats_of
+from ....rollouts.tree import Episode, Group, Sample, Task, Text, content_text, seats_of
+from ....support.records import Record as Message
+from ....text.prompts import Prompts
 from ..patching import swapped
 from ..trainer import TrlTrainer
 from .generation import Record, as_generated
 from .turns import SharedTurns, refuse_images
-
-logger = logging.getLogger(__name__)
 
 
 class _Counts(NamedTuple):
@@ -33,9 +32,8 @@ class _Sampled(Exception):
 
 
 class EpisodePolicy:
-    def __init__(self, trainer: TrlTrainer, tokens: TokenPolicy, record: Record) -> None:
-        self._trainer, self._tokens, self._record = trainer, tokens, record
-        self._has_warned = trainer.ranks.index != 0
+    def __init__(self, trainer: TrlTrainer, tokens: TokenPolicy, prompts: Prompts, record: Record) -> None:
+        self._trainer, self._tokens, self._prompts, self._record = trainer, tokens, prompts, record
         self._counts: _Counts | None = None  # of this rank's latest episodes
 
     def sample(self, groups: Sequence[Group]) -> list[Sample]:
@@ -49,17 +47,13 @@ class EpisodePolicy:
             if group.parent is None:
                 group.task, group.prompt = sample.episode.task, sample.episode.task["prompt"]
             elif sample.episode.task["prompt"] != group.parent.task["prompt"]:
-                self._warn_of_another_task()
+                raise ValueError(
+                    "The environment's reset() gave a retry another observation than the attempt that it retries, so "
+                    "the feedback would be about another task. Make reset() depend only on the dataset's row, with a "
+                    "column for its seed, or set max_turns=1."
+                )
         self._record(_tool_metrics(ranks.concatenate([self._counts] if mine and self._counts else [])))
         return samples
-
-    def _warn_of_another_task(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                "The environment's reset() gave a retry another observation than the attempt that it retries. If that "
-                "is another task, the feedback does not apply to it. Make reset() depend only on the dataset's row."
-            )
 
     def _play(self, seats: Sequence[Group]) -> list[Sample]:
         rows = [_row_of(seat) for seat in seats]
@@ -77,9 +71,39 @@ class EpisodePolicy:
             sample.episode = Episode(task, context.prompt_ids, rows[row])
             if masks:
                 sample.written = np.asarray(masks[row], np.int32)
+                sample.truncated |= self._lost_a_result(completions[row])
                 self._read_last_reply(sample, context, completions[row], masks[row])
             samples.append(sample)
         return samples
+
+    def _lost_a_result(self, completion: Text) -> bool:
+        """TRL drops a tool's result that does not fit, and ends the episode as if the model had."""
+        replies = [] if isinstance(completion, str) else [one for one in completion if one["role"] == "assistant"]
+        is_unanswered = bool(self._trainer.tools and replies and completion[-1] is replies[-1])
+        may_go_on = len(replies) <= self._trainer.max_tool_calling_iterations
+        return is_unanswered and bool(replies[-1].get("tool_calls")) and may_go_on
+
+    def _tool_result_ids(self, render: Callable[[list[Message]], list[int]], messages: list[Message]) -> list[int]:
+        """Results become plain text. One that could never fit loses its middle, so that the episode can go on."""
+        text, limit = self._prompts.text, self._trainer.max_completion_length or 0
+        for message in messages:
+            content = message["content"]
+            if isinstance(content, list) and any(isinstance(part, dict) and "image" in part for part in content):
+                raise refuse_images()
+            whole = content_text(content).encode(errors="replace").decode()
+            is_too_long = limit and text.shorten(whole, limit) != whole
+            message["content"] = text.shorten(whole, limit // (2 * len(messages))) if is_too_long else whole
+        return render([message | {"content": text.defuse(message["content"])} for message in messages])
+
+    def _as_text(self, seat: Group, opening: Text) -> Text:
+        """The opening, with no control token in what the environment added to it."""
+        if isinstance(opening, str) or not isinstance(opening[-1]["content"], str):
+            return opening
+        given, content = _row_of(seat).get("prompt") or [{}], opening[-1]["content"]
+        own = given[-1].get("content") or ""
+        start = len(own) if isinstance(own, str) and content.startswith(own) else 0
+        observation = self._prompts.text.defuse(content[start:].encode(errors="replace").decode())
+        return [*opening[:-1], opening[-1] | {"content": content[:start] + observation}]
 
     def _read_last_reply(self, sample: Sample, group: Group, completion: Text, written: Sequence[int]) -> None:
         """TRL's completion holds the tools' results too. Only its last reply can be all reasoning."""
@@ -100,7 +124,12 @@ class EpisodePolicy:
         logged: dict[str, list[float]] = defaultdict(list)
 
         def contexts(openings: list[Text]) -> tuple[list[list[int]], object, object]:
-            ids, images, fields = tokenize(list(map(_retry_prompt, seats, openings)))
+            ids, images, fields = tokenize(list(map(_retry_prompt, seats, map(self._as_text, seats, openings))))
+            if (length := max(map(len, ids))) > self._prompts.limit and seats[0].parent is None:
+                raise ValueError(
+                    f"A task's prompt has {length} tokens with its tools, but a context may have "
+                    f"{self._prompts.limit}. Shorten it, or see max_context_length and max_completion_length."
+                )
             return [[*own, *_prefill_ids(seat)] for own, seat in zip(ids, seats, strict=True)], images, fields
 
         def keep(prompts: list[Text]) -> list[Any]:
@@ -119,6 +148,7 @@ class EpisodePolicy:
         hooks = {"_generate": keep, "_calculate_rewards": stop, "_get_per_token_logps_and_entropies": skip_scoring}
         with (
             swapped(trainer, **hooks, _tokenize_prompts=contexts),
+            swapped(trainer, _get_tool_suffix_ids=partial(self._tool_result_ids, trainer._get_tool_suffix_ids)),
             swapped(trainer, beta=0.0, _metrics={"train": logged, "eval": logged}),
             swapped(trainer.state, num_input_tokens_seen=0),
             suppress(_Sampled),

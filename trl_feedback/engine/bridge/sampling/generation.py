@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from transformers import PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedTokenizerBase
 from transformers.integrations import is_deepspeed_zero3_enabled
 from trl import GRPOTrainer
 from trl.extras.profiling import profiling_context
@@ -20,11 +20,11 @@ from ....text.prompts import Prompts
 from ....text.replies import ReplyReader, end_of_turn
 from ....text.tools import TextTools
 from ...refusals import refuse
-from ..patching import swapped
+from ..patching import swapped, unwrapped
 from ..trainer import TrlTrainer
 
 if TYPE_CHECKING:
-    from vllm import RequestOutput
+    from vllm import RequestOutput, SamplingParams
 
 Record = Callable[[Mapping[str, float]], None]
 
@@ -45,6 +45,10 @@ class TrlGenerator:
             [contexts[seat] for seat in seats], None, {}, repeats
         )
         return as_generated(self._trainer, ids, logprobs, supports)
+
+    def limited_to(self, max_tokens: int) -> AbstractContextManager[None]:
+        """Inside the block, completions end after so many tokens."""
+        return swapped(self._trainer.vllm_generation, max_completion_length=max_tokens)
 
 
 class _Colocated(TrlGenerator):
@@ -74,8 +78,10 @@ class _Colocated(TrlGenerator):
         """Also records the share of context tokens that vLLM had cached."""
         llm_generate, outputs = self._vllm.llm.generate, []
 
-        def keeping_outputs(*args: object, **kwargs: object) -> "list[RequestOutput]":
-            outputs.extend(llm_generate(*args, **kwargs))
+        def keeping_outputs(
+            *args: object, sampling_params: "SamplingParams", **kwargs: object
+        ) -> "list[RequestOutput]":
+            outputs.extend(llm_generate(*args, sampling_params=without_text(sampling_params), **kwargs))
             return outputs
 
         with swapped(self._vllm.llm, generate=keeping_outputs):
@@ -89,18 +95,31 @@ class _Colocated(TrlGenerator):
         return generated
 
 
+def without_text(params: "SamplingParams") -> "SamplingParams":
+    """Only the tokens are read. vLLM needs the text too if it is to stop at a string."""
+    params.detokenize = bool(params.stop)
+    return params
+
+
 class _Transformers(TrlGenerator):
     def generate(self, seats: Sequence[Group], repeats: int) -> list[Generated]:
         trainer, generated = self._trainer, []
         batches = self._batches(seats)
         most_batches = max(trainer.ranks.concatenate([len(batches)]))
         spare = Group({}, "", np.array([trainer._tokenizer.pad_token_id], np.int32))
-        with self._decoder():
+        with self._decoder(), self._without_model_defaults():
             for batch in batches:
                 generated += super().generate(batch, 1)
             for _ in range(most_batches - len(batches)):  # under ZeRO-3, each batch is a collective
                 super().generate([spare], 1)
         return generated
+
+    def limited_to(self, max_tokens: int) -> AbstractContextManager[None]:
+        return swapped(self._trainer.generation_config, max_new_tokens=max_tokens)
+
+    def _without_model_defaults(self) -> AbstractContextManager[None]:
+        """transformers fills what the trainer leaves unset, such as `min_p`, from the checkpoint's own config."""
+        return swapped(unwrapped(self._trainer.model), generation_config=GenerationConfig())
 
     @property
     def _shares_cache(self) -> bool:
@@ -160,6 +179,14 @@ def as_generated(
             Generated(tokens, truncated, logprobs[row] if logprobs else None, supports[row] if supports else None)
         )
     return generated
+
+
+def stop_at_end_of_turn(trainer: TrlTrainer) -> None:
+    """TRL sees to this only where the dataset's own prompts are chats. Its generators all hold this one list."""
+    token = end_of_turn(trainer._tokenizer)
+    if token is not None and token not in trainer.eos_token_ids:
+        trainer.eos_token_ids.append(token)
+        trainer.model.generation_config.eos_token_id = trainer.eos_token_ids
 
 
 def tokenizer_of(trainer: TrlTrainer) -> PreTrainedTokenizerBase:

@@ -21,7 +21,7 @@ from ....rollouts.tree import Group, Sample
 from ....support.records import Column, Options
 from ..patching import swapped
 from ..trainer import TrlTrainer
-from .generation import Record, as_generated
+from .generation import Record, as_generated, without_text
 
 if TYPE_CHECKING:
     from vllm import RequestOutput, SamplingParams
@@ -62,7 +62,7 @@ class _Colocated:
     @contextmanager
     def open(self) -> Iterator[Stream]:
         def keep(prompts: list[Options], sampling_params: "SamplingParams", **_: object) -> "list[RequestOutput]":
-            self._params = sampling_params
+            self._params = without_text(sampling_params)
             return []
 
         with swapped(self._vllm.llm, generate=keep):
@@ -75,6 +75,7 @@ class _Colocated:
     def start(self, group: Group, place: str) -> "Future[RequestOutput]":
         params = self._params.clone()
         params.seed = _seed(group, place, params.seed)
+        params.max_tokens = group.max_tokens or params.max_tokens
         return self._engine.start(group.prompt_ids, params)
 
     def read(self, group: Group, done: "Future[RequestOutput]") -> Sample:
@@ -134,7 +135,9 @@ class _Served:
         given = self._options.get("generation_kwargs") or {}
         seeded = given | {"seed": _seed(group, place, given.get("seed"))}
         try:
-            self._through_trl(group, stop, generation_kwargs=seeded)
+            self._through_trl(
+                group, stop, generation_kwargs=seeded, max_tokens=group.max_tokens or self._options["max_tokens"]
+            )
         except _Worded as request:
             assert self._clients
             return self._clients[1].post(request.args[0], request.args[1], self._seats)
