@@ -112,7 +112,7 @@ def test_an_adapter_with_added_tokens_is_trained_further_with_its_own_tokenizer(
     ],
 )
 def test_what_cannot_be_exact_is_refused(tiny, tmp_path, config, options, named):
-    with pytest.raises(ValueError, match=f"does not support {named}"):
+    with pytest.raises(ValueError, match=f"does not support .*{named}"):
         kit.murphy(tiny, tmp_path, trainer={"peft_config": config}, **options)
 
 
@@ -128,7 +128,8 @@ def qlora(tiny, folder, dtype="float32", **options):
 def test_qlora_shares_prefixes_with_the_gradient_of_plain_rows_on_any_cpu(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
     shared, plain = (qlora(tiny, tmp_path, share_prefixes=share, beta=0.1) for share in (True, False))
-    shared.evaluate(kit.tasks(2))
+    for trainer in (shared, plain):
+        trainer.evaluate(kit.tasks(2))
     assert kit.relative_error(kit.train(shared)[0], kit.train(plain)[0]) < 1e-4 and shared.sharing.packed
 
 

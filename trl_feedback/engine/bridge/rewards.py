@@ -55,13 +55,14 @@ class TrlRewards:
         """One more shaping reward."""
         trainer = self._trainer
         trainer.reward_funcs.append(function)
-        trainer.reward_func_names = distinct_names([*trainer.reward_func_names, name_of(function)])
+        trainer.reward_func_names[:] = distinct_names([*trainer.reward_func_names, name_of(function)])
         trainer.reward_processing_classes = [*trainer.reward_processing_classes, None]
         trainer.reward_weights = torch.tensor([*trainer.reward_weights.tolist(), weight])
 
     def remove_last(self) -> None:
-        for name in (*_LISTS, "reward_weights"):
-            setattr(self._trainer, name, getattr(self._trainer, name)[:-1])
+        for name in _LISTS:
+            getattr(self._trainer, name).pop()
+        self._trainer.reward_weights = self._trainer.reward_weights[:-1]
 
     @property
     def verifier_is_model(self) -> bool:
