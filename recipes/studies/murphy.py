@@ -18,7 +18,7 @@ from .study import Remembering, Study, Task
 from .tables import Results, estimate, lead, percent, verdict
 
 LETTERS = "abcd"
-GRADER = Remembering(CodeReward(workers=1), "tests")
+GRADER = Remembering(CodeReward(workers=1, quote_tests="all"), "tests")
 OPTIONS: dict[str, dict[str, Any]] = {  # tasks per step are set so that every arm samples about as much in a step
     "GRPO": {"tasks_per_step": 12},
     "GRPO-MT": {"tasks_per_step": 8, "credit": "trajectory"},

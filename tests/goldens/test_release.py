@@ -71,7 +71,8 @@ def test_a_checkpoint_resumes_to_the_same_weights_and_log(stored, name):
 def test_runs_evaluations_calibrations_and_pickles_open(stored):
     assert main(["view", *(str(stored / name) for name in STORED_RUNS), "--output", str(stored / "page.html")]) == 0
     scores = json.loads((stored / "evaluation.json").read_text())["scores"]
-    assert_holds(Evaluation.load(stored / "evaluation.json").scores, scores)
+    means = [{key: value for key, value in row.items() if key not in ("low", "high")} for row in scores]
+    assert_holds(Evaluation.load(stored / "evaluation.json").scores, means)  # intervals are worked out anew
     assert Calibration.load(stored / "calibration.json").false_positive_rate == 0.25
     verdict, calibration, code, maths, critic, slot = pickle.loads((stored / "pickles.pkl").read_bytes())
     assert (verdict, verdict.feedback, verdict.solved, calibration.false_positive_rate) == (0.5, "Why.", True, 0.25)

@@ -120,8 +120,10 @@ def test_bad_providers_and_options_are_named(tiny, tmp_path):
 
 def test_the_verifiers_own_feedback_rescues_code(tiny, tmp_path, code_reward):
     config = MulFeRLConfig(**kit.options(tmp_path))
-    trainer = MulFeRLTrainer(tiny, code_reward, config, kit.tasks(2, tests=[["assert f() == 7"]] * 2))
-    kit.script(trainer, lambda context, _: f"def f(): return {7 if 'Expected: 7' in context else 0}")
+    trainer = MulFeRLTrainer(
+        tiny, code_reward, config, kit.tasks(2, tests=[["assert f() == 7", "assert f(1) == 7"]] * 2)
+    )
+    kit.script(trainer, lambda context, _: f"def f(*_): return {7 if 'Expected: 7' in context else 0}")
     trainer.train()
     assert kit.last_log(trainer)["rescue_rate"] == 1 and set(read_rollouts(tmp_path)["objective"]) == {"fco"}
 

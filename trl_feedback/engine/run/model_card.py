@@ -93,7 +93,7 @@ def evaluations(folder: Path) -> str:
             continue
         sampling = ", ".join(f"`{name}={evaluation.settings[name]}`" for name in _SAMPLING)
         text += f"Sampled with {sampling}.\n\n{_table(summary.cells(evaluation.scores))}"
-    return text and f"### Evaluation\n\nBy `trl-feedback eval`. Intervals are bootstrapped over tasks.\n\n{text}"
+    return text and f"### Evaluation\n\nBy `trl-feedback eval`. Intervals are over tasks.\n\n{text}"
 
 
 def _table(cells: Sequence[Sequence[str]]) -> str:
