@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from datasets import Dataset
 from transformers import AutoModelForSequenceClassification
 
 from tests import kit
@@ -179,3 +180,46 @@ def test_the_command_with_a_reward_model(tiny, tmp_path):
         == 0
     )
     assert Calibration.load(output).false_positive_rate == pytest.approx(np.mean(scores()[1::2] >= threshold))
+
+
+@pytest.mark.parametrize(
+    ("header", "labels"),
+    [
+        ("prompt,response,answer,label", ("Y", "N")),
+        ("Question,Model Output,Answer,Is Correct", ("right", "Wrong.")),
+        ("prompt,output,answer,grade", ("PASS", "fail")),
+        ("prompt,completion,answer,label", ("+1", "-1")),
+    ],
+)
+def test_labels_are_used_under_their_usual_names(tmp_path, header, labels):
+    rows = (
+        [f"Q,So 7,7,{labels[0]}"] * 9 + [f"Q,So 8,7,{labels[1]}"] * 8 + [f"Q,Not 7,7,{labels[1]}", f"Q,,7,{labels[1]}"]
+    )
+    (tmp_path / "rows.csv").write_text("\n".join([header, *rows]))
+    assert calibrate(appears_anywhere, tmp_path / "rows.csv") == Calibration(Counts(1, 10, 0, 9))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("prompt,text,answer,label\nQ,So 7,7,1", "needs 'prompt', 'completion' and 'label'"),
+        ("prompt,response,answer,mark\nQ,So 7,7,1", "needs 'prompt', 'completion' and 'label'"),
+        ("prompt,response,reply,label\nQ,a,b,1", "needs 'prompt', 'completion' and 'label'"),
+        ("prompt,completion,label\nQ,a,0\nQ,b,-1", "line 3: 'label' has both 0 and -1"),
+    ],
+)
+def test_labels_that_cannot_be_used_are_never_passed_over(tmp_path, text, cause):
+    (tmp_path / "rows.csv").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        calibrate(appears_anywhere, tmp_path / "rows.csv")
+
+
+def test_a_tables_chats_and_columns_reach_the_verifier_as_they_were_saved(tmp_path):
+    def verifier(completions, tags, **_):
+        assert tags == [["x", "y"]] * 20
+        return [float(completion[0]["content"]) for completion in completions]
+
+    chat = {"prompt": [{"role": "user", "content": "Q"}], "tags": ["x", "y"]}
+    rows = [chat | {"completion": [{"role": "assistant", "content": str(n % 2)}], "label": n % 2} for n in range(20)]
+    Dataset.from_list(rows).to_csv(tmp_path / "rows.csv")
+    assert calibrate(verifier, tmp_path / "rows.csv").counts == Counts(0, 10, 0, 10)

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         options.refuse(args, options.SANDBOX, "without --verifier code or math")
     elif args.verifier == "math":
         options.refuse(args, ["allow_unisolated"], "on --verifier math, which runs no programs")
-    examples, source = read_examples(args.dataset, args.seed, args.split)
+    examples, source = read_examples(args.dataset, args.seed, args.split, args.verifier not in ("math", "code"))
     examples = examples[: args.limit]
     check_examples(examples, args.stratum_column, args.confidence)
     scores = score(_verifier(args), examples)

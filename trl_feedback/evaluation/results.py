@@ -7,6 +7,7 @@ from pathlib import Path
 from ..scores.earlier import set_aside
 from ..scores.evaluation import FORMAT, VERSION, Evaluation, decode
 from ..support.records import Record
+from .benchmarks import Benchmark
 
 __all__ = ["Evaluation", "Journal", "first_format_settings"]
 
@@ -70,6 +71,18 @@ class Journal:
         for key in self._settings | stored:
             if key != "as_trained" and stored.get(key) != (value := self._settings.get(key)):
                 raise self.conflict(f"has {key}={stored.get(key)!r}, not {value!r}")
+
+    def match_by_prompt(self, benchmark: Benchmark) -> None:
+        """For the first format, whose release loaded some rows otherwise, and so gave them other digests."""
+        for name, row, digest in list(self.finished):
+            if name != benchmark.name or row >= len(benchmark.digests) or digest == benchmark.digests[row]:
+                continue
+            task, stored = benchmark.tasks[row], self.finished[name, row, digest]
+            is_same = task["prompt"] == stored["prompt"]
+            if is_same or (stored["task_id"] and stored["task_id"] == str(task.get("task_id"))):
+                del self.finished[name, row, digest]  # a task that is now worded otherwise is sampled again
+            if is_same:
+                self._remember(name, [stored | {"digest": benchmark.digests[row]}])
 
     def conflict(self, difference: str) -> ValueError:
         return ValueError(f"The evaluation in {self._output} {difference}. Choose another output, or set overwrite.")

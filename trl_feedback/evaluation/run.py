@@ -309,6 +309,8 @@ def _complete(
 ) -> list[Record]:
     keys = {b.name: [(b.name, row, digest) for row, digest in enumerate(b.digests)] for b in benchmarks}
     wanted = {key for of_one in keys.values() for key in of_one}
+    for benchmark in benchmarks if settings.is_first_format else ():
+        journal.match_by_prompt(benchmark)
     if others := sorted(journal.finished.keys() - wanted):
         raise journal.conflict(f"has tasks that this one lacks, such as task {others[0][1] + 1} of {others[0][0]}")
     if journal.finished:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ..rewards import MathReward
 from ..rewards.calling import RewardFunction, Rewards, apply
 from ..support.records import Column
 from .calibration import Calibration
@@ -54,7 +55,7 @@ def calibrate(
     Returns:
         [`Calibration`]
     """
-    examples, source = read_examples(dataset, seed)
+    examples, source = read_examples(dataset, seed, own_reward=not isinstance(verifier, MathReward))
     check_examples(examples, stratum_column, confidence)
     return measure(examples, score(verifier, examples), source, threshold, stratum_column, confidence, seed)
 

@@ -1,22 +1,32 @@
 """Calibration examples: labelled completions, or gold answers with corrupted copies."""
 
+import math
 import os
 import random
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..rewards.answers.choices import as_letter
 from ..rewards.gold import gold_text
 from ..rollouts.tree import Task, Text, as_text
+from ..tasks import own
+from ..tasks.cells import SplitFilter, is_blank, keyword, split_cell, structured
+from ..tasks.files import TABLES, Located, canonical, read_rows, suffix_of
+from ..tasks.layouts import is_header
+from ..tasks.load import load_split
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Task]
 
-_LABEL_COLUMNS = ("label", "is_correct", "correct")
-_TEST_COLUMNS = ("tests", "hidden_tests", "test_setup", "entry_point", "starter_code")
-_WORDS = {"true": True, "yes": True, "correct": True}
-_WORDS |= {"false": False, "no": False, "incorrect": False, "wrong": False}
+_PROMPTS = ("prompt", "question", "problem")
+_REPLIES = "completion response reply generation prediction model_output model_answer model_response".split()
+_REPLIES_IF_LABELLED = ("output", "candidate", "attempt")  # in a file of tasks, these mean other things
+_LABELS = "label is_correct correct is_right correctness human_label labels grade verdict passed".split()
+_GRADED_COLUMNS = (*own.CODE.columns, *own.CODE.optional, *own.MATHS.columns, *own.MATHS.optional)
+_PAIRS = """true/false t/f yes/no y/n correct/incorrect right/wrong pass/fail passed/failed good/bad valid/invalid
+    positive/negative accept/reject accepted/rejected \u2713/\u2717 \u2714/\u2718 \u2705/\u274c""".split()
+_WORDS = {word: place == 0 for pair in _PAIRS for place, word in enumerate(pair.split("/"))}
 
 
 class Labelled(NamedTuple):
@@ -26,81 +36,109 @@ class Labelled(NamedTuple):
     ids: list[int] | None = None  # known only for the policy's own attempts
 
 
-def read_examples(dataset: Source, seed: int, split: str | None = None) -> tuple[list[Labelled], str]:
+def read_examples(
+    dataset: Source, seed: int, split: str | None = None, own_reward: bool = True
+) -> tuple[list[Labelled], str]:
     """The examples, and where their truth comes from: "labelled" or "corrupted"."""
-    rng, examples, source = random.Random(seed), [], ""
-    for where, row in _rows(dataset, split):
+    rng, examples, rows = random.Random(seed), [], _rows(dataset, split, own_reward)
+    is_labelled, numbers = any(_has_labels(row) for _, row in rows), set[float]()
+    for where, row in rows:
         try:
-            source = source or ("labelled" if "completion" in row else "corrupted")
-            examples += [_labelled(row)] if source == "labelled" else _corrupted(row, rng)
+            examples += [_labelled(row, numbers)] if is_labelled else _corrupted(row, rng)
         except ValueError as error:
-            raise ValueError(f"Calibration data, {where}: {error}") from error
-    return examples, source
+            raise ValueError(f"Calibration data, {where}: {str(error).rstrip('.')}.") from error
+    return examples, "labelled" if is_labelled else "corrupted"
 
 
-def _rows(dataset: Source, split: str | None) -> Iterable[tuple[str, Task]]:
-    if isinstance(dataset, str | os.PathLike):
-        from ..tasks.files import canonical, read_rows
-        from ..tasks.load import load_tasks
-
-        def is_labelled(columns: Iterable[str]) -> bool:
-            return "completion" in map(canonical, columns)
-
-        def named(row: Task) -> Task:
-            known = ("prompt", "completion", "answer", "answer_rtol", "answer_atol", *_TEST_COLUMNS, *_LABEL_COLUMNS)
-            return {canonical(name) if canonical(name) in known else name: value for name, value in row.items()}
-
-        path = Path(dataset)
-        try:
-            has_labels = path.is_file() and is_labelled(next(read_rows(path, is_labelled), ("", {}))[1])
-        except ValueError:
-            has_labels = path.suffix.lower() not in (".csv", ".tsv")  # a table may just have a title above its tasks
-        if has_labels:
-            return _of_split(path, [(where, named(row)) for where, row in read_rows(path, is_labelled)], split)
-        return _numbered(load_tasks(dataset, split))
-    return _numbered(dataset)
+def _rows(dataset: Source, split: str | None, own_reward: bool) -> list[Located]:
+    if not isinstance(dataset, str | os.PathLike):
+        return [(f"row {number}", dict(row)) for number, row in enumerate(dataset)]
+    path = Path(dataset).expanduser()
+    if path.is_file() and _has_labels(next(read_rows(path, _is_header), ("", {}))[1]):
+        return _rows_of_file(path, split, own_reward)
+    return _rows(load_split(dataset, split, None, None, own_reward=False, must_split=True), None, own_reward)
 
 
-def _of_split(path: Path, rows: Iterable[tuple[str, Task]], split: str | None) -> list[tuple[str, Task]]:
-    from ..tasks.cells import SplitFilter, is_total, split_cell
+def _is_header(columns: Collection[str]) -> bool:
+    return is_header(columns) or (len(columns) > 1 and _column(columns, _REPLIES) is not None)
 
-    splits = SplitFilter(str(path), split)
-    kept = [
-        (f"{path}, {where}", row) for where, row in rows if not is_total(row) and splits.keeps(where, split_cell(row))
-    ]
+
+def _rows_of_file(path: Path, split: str | None, own_reward: bool) -> list[Located]:
+    splits, is_table = SplitFilter(str(path), split), suffix_of(path) in TABLES
+    kept = []
+    for where, row in read_rows(path, _is_header):
+        if splits.keeps(where, split_cell(row)):
+            named = {canonical(name) if canonical(name) in _GRADED_COLUMNS else name: row[name] for name in row}
+            kept.append((f"{path}, {where}", named))
+    splits.require_some()
     if not kept:
         raise ValueError(f"{path} has no examples{splits.others}.")
+    for name in kept[0][1] if is_table else ():
+        cells = [row[name] for _, row in kept]
+        is_reply = canonical(name) in (*_REPLIES, *_REPLIES_IF_LABELLED)
+        values = [cell or "" for cell in cells] if is_reply else own.from_cells(name, cells, not own_reward)
+        for (_, row), value in zip(kept, values, strict=True):
+            row[name] = value
+    for where, row in kept if is_table and not own_reward else ():
+        try:
+            own.check_figure(row.get("answer"))
+        except ValueError as error:
+            raise ValueError(f"{where}: {error}.") from error
     return kept
 
 
-def _numbered(rows: Iterable[Task]) -> list[tuple[str, Task]]:
-    return [(f"row {number}", dict(row)) for number, row in enumerate(rows)]
+def _column(columns: Collection[str], names: Iterable[str]) -> str | None:
+    """The first of `names` that is among the columns, as they spell it."""
+    spelt = {canonical(column): column for column in columns}
+    return next((spelt[name] for name in names if name in spelt), None)
 
 
-def _labelled(row: Task) -> Labelled:
-    from ..tasks.cells import structured
-    from ..tasks.own import prompt_of
+def _has_labels(row: Task) -> bool:
+    """Whether it has a reply or a verdict, and so is not just a task. Half of such a pair is an error later."""
+    label = _column(row, _LABELS[:5])
+    has_verdict = label is not None and _truth(row[label]) is not None
+    is_paired = _column(row, _LABELS) is not None and _column(row, _REPLIES_IF_LABELLED) is not None
+    return has_verdict or is_paired or _column(row, _REPLIES) is not None
 
-    column = next((name for name in _LABEL_COLUMNS if name in row), None)
-    if column is None or "prompt" not in row or "completion" not in row:
-        raise ValueError(f"a labelled row needs 'prompt', 'completion' and 'label', but the columns are {list(row)}.")
-    if row["completion"] is None:
-        raise ValueError("'completion' is missing.")
-    if (is_right := _truth(str(row[column]).strip().lower())) is None:
-        raise ValueError(f"{column!r} must be true or false, or 1 or 0, but got {row[column]!r}.")
-    task = {name: value for name, value in row.items() if name not in ("completion", column)}
+
+def _labelled(row: Task, numbers: set[float]) -> Labelled:
+    """`numbers` gathers the labels that are numbers."""
+    prompt, label = _column(row, _PROMPTS), _column(row, _LABELS)
+    replies = [name for name in row if canonical(name) in _REPLIES]
+    reply = _column(row, [*_REPLIES, *_REPLIES_IF_LABELLED])
+    if prompt is None or reply is None or label is None or (len(replies) > 1 and canonical(reply) != "completion"):
+        raise ValueError(
+            f"a labelled row needs 'prompt', 'completion' and 'label', but the columns are {list(row)}. Rename them "
+            "or, to measure on corrupted gold answers, keep only 'prompt' and 'answer'."
+        )
+    if row[reply] is None:
+        raise ValueError(f"{reply!r} is missing.")
+    if (is_right := _truth(row[label])) is None:
+        raise ValueError(
+            f"{label!r} must be true or false, yes or no, right or wrong, or 1 or 0, but got {row[label]!r}."
+        )
+    numbers.add(_number(row[label]))
+    if {0, -1} <= numbers:
+        raise ValueError(f"{label!r} has both 0 and -1, so one may mean no label. Give every wrong answer the same.")
+    task = {name: value for name, value in row.items() if name not in (reply, label)}
     task |= {name: structured(task[name]) for name in ("tests", "hidden_tests") if name in task}
-    task["prompt"], completion = prompt_of(task), row["completion"]
-    return Labelled(
-        task, _like(task["prompt"], completion if isinstance(completion, list) else str(completion)), is_right
-    )
+    task["prompt"], completion = own.text_or_chat(row, prompt), row[reply]
+    if isinstance(completion, dict):
+        completion = [completion]
+    elif not is_blank(completion):
+        completion = own.text_or_chat(row, reply)
+    return Labelled(task, _like(task["prompt"], completion), is_right)
 
 
-def _truth(label: str) -> bool | None:
+def _truth(label: object) -> bool | None:
+    return {1.0: True, 0.0: False, -1.0: False}.get(_number(label), _WORDS.get(keyword(label).rstrip("\ufe0f")))
+
+
+def _number(label: object) -> float:
     try:
-        return {0.0: False, 1.0: True}.get(float(label))
+        return float(str(label).replace("\u2212", "-"))
     except ValueError:
-        return _WORDS.get(label)
+        return math.nan
 
 
 def _corrupted(row: Task, rng: random.Random) -> list[Labelled]:

@@ -13,6 +13,7 @@ from ..retry.failures import NO_ROOM, RetryFailures
 from ..retry.loop import Grader, grow
 from ..retry.streaming import Case, Scope, StagedGrader, stream
 from ..rollouts.tree import Attempt, Group, Task, Text, content_text
+from ..tasks.own import without_parts
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Chains:
         return Group(task | {"prompt": prompt}, prompt, ids, name=name) if len(ids) <= prompts.limit else None
 
     def _prompt(self, given: Text) -> Text:
-        prompt, prompts = as_trained(given, self.habits), self.backend.prompts
+        prompt, prompts = as_trained(without_parts(given), self.habits), self.backend.prompts
         if self.asked_format == "text":
             prompts = replace(prompts, is_chat=False)
             if not isinstance(prompt, str):

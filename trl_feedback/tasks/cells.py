@@ -1,4 +1,4 @@
-"""Values as tables hold them: lists that were saved as text, the names of splits, and rows of totals."""
+"""Values as tables hold them: numbers and lists that were saved as text, and the names of splits."""
 
 import ast
 import difflib
@@ -14,14 +14,23 @@ from pathlib import Path
 from ..support.records import Column
 from .files import Row, canonical
 
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?|average:?", re.IGNORECASE)
-_FIGURE = re.compile(r"[-+\d\s.,%]*")
+# A number that its value gives back: `007` and `1.10` are names. An exponent has a sign, since `12e3` may be a hash.
+_NUMBER = re.compile(r"-?((0|[1-9]\d{0,14})(\.(\d*[1-9]|0))?|\d(\.\d+)?[eE][-+]\d{1,2})", re.ASCII)
 _CLOSES = ("]", "}", ")")
 
 
-def structured(value: Column) -> Column:
+def as_written(cells: list[str | None], may_be_numbers: bool = True) -> list[Column]:
+    """A user's column of a table: numbers if all its cells are, lists and dicts if all are, and otherwise its text."""
+    filled = [cell for cell in cells if cell is not None]
+    if may_be_numbers and all(_NUMBER.fullmatch(cell.strip()) for cell in filled):
+        return [cell and json.loads(cell) for cell in cells]
+    values = [structured(cell, ("[", "{")) for cell in cells]
+    return values if all(isinstance(value, list | dict | None) for value in values) else list(cells)
+
+
+def structured(value: Column, openings: tuple[str, ...] = ("[",)) -> Column:
     """A list that was saved as text, by `json.dumps`, pandas or NumPy, as a list again. Anything else is unchanged."""
-    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+    if not (isinstance(value, str) and value.lstrip().startswith(openings)):
         return value
     for read in (json.loads, _python_list):
         try:
@@ -59,18 +68,12 @@ def is_blank(value: Column) -> bool:
     return value is None or value != value or value == [] or (isinstance(value, str) and value.strip() in ("", "[]"))
 
 
-def is_total(row: Row) -> bool:
-    """Whether it is a spreadsheet's row of totals: a label such as "Total", and nothing else but figures."""
-    cells = [str(value).strip() for value in row.values() if not is_blank(value)]
-    words = [cell for cell in cells if not _FIGURE.fullmatch(cell)]
-    return len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
-
-
 def split_cell(row: Row) -> Column:
     return next((value for column, value in row.items() if canonical(column) == "split"), None)
 
 
-def _split_name(typed: Column) -> str:
+def keyword(typed: Column) -> str:
+    """A word that was typed in a cell, without its case, and the spaces and stops around it."""
     return unicodedata.normalize("NFKC", str(typed)).casefold().strip(string.whitespace + string.punctuation)
 
 
@@ -78,14 +81,14 @@ class SplitFilter:
     """Picks one split's rows. A file in which no row names a split is taken whole."""
 
     def __init__(self, name: str, wanted: str | None) -> None:
-        self._name, self._wanted = name, wanted and _split_name(wanted)
+        self._name, self._wanted = name, wanted and keyword(wanted)
         self._first_unnamed: str | None = None
         self.seen: set[str] = set()
 
     def keeps(self, where: str, split: Column) -> bool:
         if self._wanted in (None, "all"):
             return True
-        own = None if is_blank(split) else _split_name(split)
+        own = None if is_blank(split) else keyword(split)
         if own is None:
             self._first_unnamed = self._first_unnamed or where
         elif own not in self.seen:

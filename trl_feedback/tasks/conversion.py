@@ -1,62 +1,31 @@
-"""Recognises each row's format, and converts the rows into a dataset of tasks."""
+"""Converts rows into a dataset of tasks."""
 
 import json
-import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-import pyarrow as pa
 from datasets import Dataset
 
 from ..support.records import Column
-from . import contest_sets, demonstration_sets, exam_sets, function_sets, maths_sets, own
-from .cells import SplitFilter, is_blank, is_total, split_cell, structured
+from . import own
+from .cells import SplitFilter, is_blank, split_cell
 from .files import Located, Row, canonical
 from .format import Format, NotGradable
-
-# The first format whose columns are all present wins.
-FORMATS = (
-    demonstration_sets.BUG_FIXES,
-    own.CODE,
-    function_sets.HUMANEVALFIX,
-    function_sets.HUMANEVAL,
-    function_sets.MBPP,
-    function_sets.KODCODE,
-    contest_sets.APPS,
-    contest_sets.LIVECODEBENCH,
-    own.MATHS,
-    maths_sets.MATH,
-    exam_sets.MMLU_PRO,
-    exam_sets.GPQA,
-    exam_sets.OLYMPIADBENCH,
-    exam_sets.THEOREMQA,
-    maths_sets.GSM8K,
-    demonstration_sets.STORIES,
-    demonstration_sets.DEMONSTRATED,
-    own.PROMPTS,
-)
-_OWN = (own.CODE, own.MATHS, demonstration_sets.DEMONSTRATED, own.PROMPTS)  # which one file may mix
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
-_TEXT_COLUMNS = {column for form in _OWN for column in form.columns + form.optional} - {"answer_rtol", "answer_atol"}
-
-
-def is_header(columns: Collection[str]) -> bool:
-    return _format_of(columns) is not None
-
-
-def _format_of(columns: Collection[str], formats: Iterable[Format] = FORMATS) -> Format | None:
-    names = set(map(canonical, columns))
-    return next((form for form in formats if names.issuperset(form.columns)), None)
+from .layouts import FORMATS, OWN, first_with, format_of, is_published
+from .storage import dataset_of
 
 
 @dataclass
 class Conversion:
+    """The conversion of one source's rows."""
+
     name: str
     split: str | None
     limit: int | None
     own_reward: bool
     is_text: bool = False  # whether every cell is text, as in CSV
+    is_known: bool = False  # whether the source is a published set, by its name
     must_split: bool = False
     _tasks: list[Row] = field(default_factory=list)
     _left_out: list[str] = field(default_factory=list)
@@ -76,10 +45,8 @@ class Conversion:
 
     def _add(self, where: str, row: Row, splits: SplitFilter) -> None:
         try:
-            if is_total(row):
-                raise NotGradable("it is a row of totals")
             form = self._format_for(row)
-            task = form.convert(_named_as_known(row, form))
+            task = self._convert(row, form)
         except NotGradable as error:
             self._left_out.append(f"{where} ({str(error).rstrip('.')})")
             return
@@ -91,12 +58,23 @@ class Conversion:
         if splits.keeps(where, form.split_of(task) if form.split_of else split_cell(row)):
             self._tasks.append(task)
 
+    def _convert(self, row: Row, form: Format) -> Row:
+        named = _named_as_known(row, form, self.own_reward)
+        if self.is_text and form is own.MATHS:
+            own.check_figure(named["answer"])
+        task = form.convert(named)
+        if form in OWN or self.is_known or is_published(row, form):
+            return task
+        others = {name: value for name, value in named.items() if name not in form.columns}
+        return task | {name: value for name, value in others.items() if is_blank(task.get(name))}
+
     def _format_for(self, row: Row) -> Format:
         """A published set has one format. In a user's own file, the cells that a row fills decide its kind."""
-        first = next(iter(self._formats), None) or _format_of(row)
+        first = next(iter(self._formats), None)
+        first = first or (first_with(row, FORMATS) if self.is_known else format_of(row, self.own_reward))
         if first is None:
             raise ValueError(f"the columns {list(row)} match no known format. Tasks need a column named 'prompt'")
-        if first not in _OWN:
+        if first not in OWN:
             return first
         if self.own_reward:
             return own.PROMPTS
@@ -105,7 +83,7 @@ class Conversion:
             return own.CODE
         if isinstance(filled.get("answer"), list | dict) and "tests" not in filled:
             return own.PROMPTS
-        kind = _format_of(filled, _OWN)
+        kind = first_with(filled, OWN)
         return first if kind in (None, own.PROMPTS) else kind
 
     def _check_like_the_others(self, where: str, task: Row) -> None:
@@ -130,25 +108,20 @@ class Conversion:
             cause = splits.others or (f": {left_out[0]}" if left_out else "")
             raise ValueError(f"{self.name} has no tasks{cause}.")
         names = dict.fromkeys(column for task in self._tasks for column in task)
-        return Dataset(pa.table({name: self._column(name) for name in names}))
+        try:
+            return dataset_of({name: self._column(name) for name in names}, self.is_known)
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}.") from error
 
-    def _column(self, name: str) -> pa.Array:
-        values: Column = [task.get(name) for task in self._tasks]
+    def _column(self, name: str) -> list[Column]:
+        values: list[Column] = [task.get(name) for task in self._tasks]
         is_graded_here = own.PROMPTS not in self._formats
         if name in ("tests", "hidden_tests") and is_graded_here:
-            values = _of_one_type([[] if is_blank(value) else value for value in values])
-        elif self.is_text and name not in _TEXT_COLUMNS and set(self._formats) <= set(_OWN):
-            values = _as_numbers(values)
-        elif self.is_text and name in ("tests", "hidden_tests"):
-            values = list(map(structured, values))
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError, UnicodeError) as error:
-            if name == "answer" and not any(isinstance(value, list | dict) for value in values):
-                return pa.array([None if value is None else str(value) for value in values])
-            raise ValueError(
-                f"{self.name}: the column {name!r} cannot be stored as one type: {error}. Save its values as JSON text."
-            ) from error
+            return _of_one_type([[] if is_blank(value) else value for value in values])
+        is_published_id = name == "task_id" and self._formats.keys().isdisjoint(OWN)  # which its format has typed
+        if self.is_text and not is_published_id and all(isinstance(value, str | None) for value in values):
+            return own.from_cells(name, values, is_graded_here)
+        return values
 
 
 def _of_one_type(suites: list[Column]) -> list[Column]:
@@ -157,17 +130,12 @@ def _of_one_type(suites: list[Column]) -> list[Column]:
     return list(map(json.dumps, suites)) if is_mixed else suites
 
 
-def _as_numbers(cells: list[str | None]) -> list[Column]:
-    if all(cell is None or _NUMBER.fullmatch(cell.strip()) for cell in cells):
-        return [cell and json.loads(cell) for cell in cells]
-    return list(cells)
-
-
-def _named_as_known(row: Row, form: Format) -> Row:
+def _named_as_known(row: Row, form: Format, own_reward: bool) -> Row:
     """Spell the format's own columns its way. The user's other columns keep their names."""
-    known = {column for one in (_OWN if form in _OWN else [form]) for column in one.columns + one.optional}
+    known = {column for one in (OWN if form in OWN else [form]) for column in one.columns + one.optional}
     if form is own.PROMPTS:
-        known = {*form.columns, *form.optional}
+        # A file that spells `prompt` exactly means its other names exactly too.
+        known = {"prompt"} if own_reward and "prompt" in row else {*form.columns, *form.optional}
     renamed: Row = {}
     for column, value in row.items():
         name = canonical(column) if canonical(column) in known else column

@@ -1,17 +1,17 @@
 """Reads the rows of a local JSONL, JSON, CSV or Parquet file, as people and spreadsheets save them."""
 
-import codecs
 import csv
 import gzip
 import io
 import itertools
 import json
+import math
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,10 +22,13 @@ Row = dict[str, Column]
 Located = tuple[str, Row]  # where a row is, in words, and the row
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+TABLES = (".csv", ".tsv")  # in which every cell is text
 MAX_FILE_BYTES = 2 * 2**30
 MAX_LINE_CHARACTERS = 512 * 2**20
 _HEADER_SEARCH_ROWS = 20
-_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,\d+")
+_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,\d+|-?[1-9]\d{0,2}(\.000|(\.\d{3}){2,})")
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?|average:?", re.IGNORECASE)
+_FIGURE = re.compile(r"[-+(\u2212]?[\d.,\s]+([eE][-+]\d+)?[-%)]?")
 
 
 def suffix_of(path: Path) -> str:
@@ -46,8 +49,8 @@ def read_rows(path: Path, is_header: Callable[[Collection[str]], bool]) -> Itera
     try:
         if suffix == ".parquet":
             yield from _parquet(path)
-        elif suffix in (".csv", ".tsv"):
-            yield from _csv(path, is_header)
+        elif suffix in TABLES:
+            yield from _without_totals(_csv(path, is_header), path)
         else:
             yield from _json(path)
     except (OSError, EOFError, zlib.error, pa.ArrowException, RecursionError) as error:
@@ -60,44 +63,76 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    raw: Any = gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # noqa: SIM115
-    encoding = "utf-16" if raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    file: IO[str]
-    size = 0
-    with io.TextIOWrapper(raw, encoding, errors="surrogateescape" if encoding != "utf-16" else "replace") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
-            _check_size(path, size := size + len(line))
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise ValueError(f"{path}, line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
-            if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
-                raise ValueError(f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8.")
+    return _unfenced(_decoded(path))
+
+
+def _decoded(path: Path) -> Iterator[str]:
+    size = number = 0
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
+        file = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)))
+        try:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+                _check_size(path, size := size + len(line))
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise ValueError(f"{path}, line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
+                if "\0" in line:
+                    raise ValueError(
+                        f"{path}, line {number} has a NUL character. Delete it, or save the file as UTF-8."
+                    )
+                yield line
+        except UnicodeDecodeError as error:
+            number += 1 + error.object[: error.start].count(b"\n")
+            raise ValueError(f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+def _unfenced(lines: Iterator[str]) -> Iterator[str]:
+    """Without a Markdown fence around the whole text. The lines keep their numbers."""
+    first = next(lines, "")
+    if not re.fullmatch(r"```\w*\s*", first):
+        yield from itertools.chain([first], lines)
+        return
+    yield "\n"
+    held: list[str] = []  # a fence closes the text only if nothing follows it
+    for line in lines:
+        if line.strip():
+            yield from held
+            held.clear()
+        if held or line.strip() == "```":
+            held.append(line)
+        else:
             yield line
 
 
 def _json(path: Path) -> Iterator[Located]:
     """One object per line, or one document, whichever the suffix."""
-    lines = ((number, line) for number, line in enumerate(_lines(path), 1) if line.strip())
-    first = next(lines, None)
-    if first is None:
+    lines = ((number, line.strip("\ufeff \t\n")) for number, line in enumerate(_without_comments(path), 1))
+    lines = ((number, line) for number, line in lines if line.strip())
+    head = list(itertools.islice(lines, 2))
+    if not head:
         return
-    try:
-        is_one_per_line = _wrapped_rows(json.loads(first[1])) is None
-    except ValueError:
-        is_one_per_line = first[1].strip()[0] not in "[{" or first[1].rstrip().endswith("}")
-    if is_one_per_line:
-        for number, line in itertools.chain([first], lines):
-            yield f"line {number}", _object(_loads(line.lstrip("\ufeff"), path, number), path, f"line {number}")
+    first = head[0][1]
+    if first[0] not in "[{" or (len(head) > 1 and first[0] == "{" and first.endswith(("}", "},"))):
+        for number, line in itertools.chain(head, lines):
+            yield f"line {number}", _object(_loads(line.removesuffix(","), path, number), path, f"line {number}")
         return
-    document = _loads("".join(_lines(path)), path, None)
+    document = _loads("".join(_without_comments(path)), path, None)
     rows = _wrapped_rows(document)
-    for number, row in enumerate([document] if rows is None else rows, 1):
+    if rows is None:
+        yield f"line {head[0][0]}", _object(document, path, f"line {head[0][0]}")
+    for number, row in enumerate(rows or (), 1):
         yield f"row {number}", _object(row, path, f"row {number}")
 
 
+def _without_comments(path: Path) -> Iterator[str]:
+    return ("\n" if line.lstrip().startswith(("//", "#")) else line for line in _lines(path))
+
+
 def _wrapped_rows(document: Json) -> list[Json] | None:
-    """The rows of `[...]` or of `{"tasks": [...]}`."""
+    """The rows of `[...]` or of `{"tasks": [...]}`. A list of messages is one row's prompt."""
     if isinstance(document, dict) and len(document) == 1:
-        (document,) = document.values()
+        ((name, document),) = document.items()
+        if canonical(name) in ("prompt", "messages"):
+            return None
     return document if isinstance(document, list) else None
 
 
@@ -111,7 +146,10 @@ def _loads(text: str, path: Path, line: int | None) -> Json:
         return json.loads(text, object_pairs_hook=unique)
     except ValueError as error:
         where = line or getattr(error, "lineno", 1)
-        raise ValueError(f"{path}, line {where} is not valid JSON: {getattr(error, 'msg', error)}.") from error
+        cause, place = getattr(error, "msg", error), getattr(error, "pos", 0)
+        if text[:place].rstrip().endswith(",") and text[place : place + 1] in ("}", "]"):
+            cause = "it has a comma after its last item"
+        raise ValueError(f"{path}, line {where} is not valid JSON: {cause}.") from error
 
 
 def _object(value: Json, path: Path, where: str) -> Row:
@@ -131,7 +169,10 @@ def _parquet(path: Path) -> Iterator[Located]:
 def _csv(path: Path, is_header: Callable[[Collection[str]], bool]) -> Iterator[Located]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     delimiter, skipped = _find_header(path, is_header)
-    reader = csv.reader(itertools.islice(_lines(path), skipped, None), delimiter=delimiter, strict=True)
+    lines = itertools.islice(_lines(path), skipped, None)
+    names = next(lines, "")
+    is_spaced = 0 < names.count(f"{delimiter} ") == names.count(delimiter)
+    reader = csv.reader(itertools.chain([names], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     line = skipped + 1
     try:
         header = [name.strip() for name in next(reader, [])]
@@ -146,8 +187,8 @@ def _csv(path: Path, is_header: Callable[[Collection[str]], bool]) -> Iterator[L
                 )
             if delimiter == ";" and (number := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
                 raise ValueError(
-                    f"{path}, line {line}: {number!r} may have a decimal comma. Write a decimal with a point, a large "
-                    "number with no separator, and a list with a space after each comma."
+                    f"{path}, line {line}: {number!r} may have a decimal comma, or points between thousands. Write a "
+                    "decimal with a point, a large number with no separator, and a list with a space after each comma."
                 )
             if any(cell.strip() for cell in cells) and [cell.strip() for cell in cells] != header:
                 pairs = itertools.zip_longest(header, cells[: len(header)])
@@ -155,6 +196,35 @@ def _csv(path: Path, is_header: Callable[[Collection[str]], bool]) -> Iterator[L
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"{path}, line {line} is not valid CSV: {error}. Check its quotes.") from error
+
+
+def _without_totals(rows: Iterable[Located], path: Path) -> Iterator[Located]:
+    """Without a spreadsheet's rows of totals. Each has a label, and figures that add up the rows above it."""
+    sums: dict[str, float] = {}
+    counts: Counter[str] = Counter()
+    for where, row in rows:
+        cells = {name: cell.strip() for name, cell in row.items() if cell and cell.strip()}
+        words = [cell for cell in cells.values() if not _FIGURE.fullmatch(cell)]
+        figures = {name: _figure(cell) for name, cell in cells.items() if _FIGURE.fullmatch(cell)}
+        if len(words) == 1 and _TOTAL.fullmatch(words[0]) and counts and figures:
+            totals = {name: (sums[name], sums[name] / counts[name]) for name in figures if counts[name]}
+            if any(math.isclose(figures[name], value, abs_tol=0.005) for name in totals for value in totals[name]):
+                continue
+            if "total" in words[0].lower() and words[0] == next(iter(cells.values())):
+                raise ValueError(
+                    f"{path}, {where} looks like a row of totals, but is not the sum of the rows above it. Delete it "
+                    "or, if it is a task, word it otherwise."
+                )
+        sums |= {name: sums.get(name, 0) + figure for name, figure in figures.items()}
+        counts.update(figures.keys())
+        yield where, row
+
+
+def _figure(cell: str) -> float:
+    try:
+        return float(cell.replace(",", ""))
+    except ValueError:
+        return math.nan
 
 
 def _find_header(path: Path, is_header: Callable[[Collection[str]], bool]) -> tuple[str, int]:

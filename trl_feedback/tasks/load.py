@@ -8,9 +8,10 @@ from pathlib import Path
 from datasets import Dataset
 
 from . import bundled
-from .conversion import Conversion, is_header
-from .files import SUFFIXES, Located, read_rows, suffix_of
+from .conversion import Conversion
+from .files import SUFFIXES, TABLES, Located, read_rows, suffix_of
 from .hub import SOURCES, find_source, hub_rows
+from .layouts import is_header
 
 
 def load_tasks(
@@ -35,8 +36,8 @@ def load_tasks(
         limit (`int`, *optional*):
             Stop after this many tasks.
         own_reward (`bool`, *optional*, defaults to `False`):
-            Whether the tasks are for a reward of your own. Columns named `tests` and `answer` are then kept as they
-            are, and need not suit this package's graders.
+            Whether the tasks are for a reward of your own. A row with a `prompt` is then kept as it was written,
+            and need not suit this package's graders.
 
     Returns:
         [`~datasets.Dataset`]
@@ -63,14 +64,15 @@ def load_split(
     looks_like_file = suffix_of(path) in SUFFIXES or name.startswith((".", "/", "~"))
     source = None if looks_like_file or path.is_file() else find_source(name)
     if source and not (path.is_dir() and _data_files(path)):
-        return Conversion(name, None, limit, own_reward).of(hub_rows(source, split, config))
+        conversion = Conversion(name, None, limit, own_reward, is_known=source in SOURCES.values())
+        return conversion.of(hub_rows(source, split, config))
     if not path.exists():
         known = ", ".join([*bundled.SETS, *SOURCES])
         raise FileNotFoundError(f"{name} is not a file, a folder, a Hub id or a known name ({known}).")
     if config is not None:
         raise ValueError(f"config={config!r} selects part of a Hub dataset, but {name} is local. Leave it unset.")
     files = _data_files(path) if path.is_dir() else [path]
-    is_table = all(suffix_of(file) in (".csv", ".tsv") for file in files)
+    is_table = all(suffix_of(file) in TABLES for file in files)
     rows = _folder_rows(path, split) if path.is_dir() else read_rows(path, is_header)
     return Conversion(name, split, limit, own_reward, is_text=is_table, must_split=must_split and path.is_file()).of(
         rows
