@@ -35,11 +35,11 @@ def greedy(model, tokens=6):
     return texts
 
 
-def save_adapter(tiny, folder):
+def save_adapter(tiny, folder, **options):
     torch.manual_seed(0)
     model = get_peft_model(
         kit.tiny_model(),
-        LoraConfig(r=4, lora_alpha=16, target_modules=["v_proj", "down_proj"], init_lora_weights=False),
+        LoraConfig(r=4, lora_alpha=16, target_modules=["v_proj", "down_proj"], init_lora_weights=False, **options),
     )
     model.peft_config["default"].base_model_name_or_path = tiny
     model.save_pretrained(folder)

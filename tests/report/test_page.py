@@ -320,3 +320,16 @@ def test_saved_evaluations_are_shown(browser, tiny, tmp_path):
         assert "checkpoint-1/own.json" in page.inner_text("#evaluations") and "cut short" in page.inner_text(
             "#evaluations"
         )
+
+
+def test_a_long_log_is_thinned_evenly_and_the_page_says_so(browser, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("trl_feedback.report.runs.MAX_TREE_BYTES", 10**6)
+    write_large_log(tmp_path, steps=10, characters=500)  # 100 trees of 50 kB
+    with opened(browser, tmp_path / "report.html", tmp_path) as page:
+        shown = page.evaluate("RUNS[0].trees.map((tree) => 10 * (tree.step - 1) + tree.tree)")
+        assert shown == [*range(0, 100, 8), 99] and (tmp_path / "report.html").stat().st_size < 10**6
+        assert "14 of this run's 100 logged trees" in page.inner_text("#capped")
+        assert page.evaluate("RUNS[0].curves['logged trees with a solution']") == [[n, 0.1] for n in range(1, 11)]
+    assert "14 of the 100" in capsys.readouterr().out
+    with opened(browser, tmp_path / "report.html", tmp_path, "--steps", 4, 4) as page:
+        assert page.evaluate("RUNS[0].trees.map((tree) => tree.step)") == [4] * 10

@@ -1,7 +1,9 @@
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests import kit
+from tests.report.test_page import write_large_log
 from trl_feedback import read_rollouts
 
 
@@ -47,3 +49,11 @@ def test_the_completions_table_has_later_turns_and_extra_columns(tiny, tmp_path)
     rows = read_rollouts(tmp_path)
     assert table["turn"] == rows["turn"] and table["length"] == [len(ids) for ids in rows["completion_ids"]]
     assert kit.last_log(trainer)["calls"] == 2.0
+
+
+def test_the_log_is_mapped_from_disk_and_follows_a_run_that_goes_on(tmp_path):
+    write_large_log(tmp_path, steps=2, characters=10_000)
+    before, early = pa.total_allocated_bytes(), read_rollouts(tmp_path)
+    assert early.data.nbytes > 14e6 and pa.total_allocated_bytes() - before < 1e6
+    write_large_log(tmp_path, steps=3, characters=10)
+    assert (len(read_rollouts(tmp_path)), len(early), len(early[-1]["completion"])) == (2160, 1440, 10_000)

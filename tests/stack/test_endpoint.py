@@ -34,3 +34,12 @@ def test_a_vllm_server_as_the_endpoint(tiny, vllm_server, monkeypatch):
     assert evaluation.benchmarks[0]["tasks"].pop()["samples"] == [[]]
     whole_characters = [text.rstrip("\ufffd") for text in greedy(kit.tiny_model(), 3)]  # the server holds back the rest
     assert [text.rstrip("\ufffd") for text in replies(evaluation)] == whole_characters
+
+
+def test_plain_text_with_all_the_room_that_the_server_has(tiny, vllm_server, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    tokenizer, tasks = kit.tokenizer(), kit.tasks(1, chat=False, answer=["A"])
+    ids = tokenizer(tasks[0]["prompt"], return_tensors="pt")["input_ids"]
+    expected = tokenizer.decode(kit.tiny_model().generate(ids, max_new_tokens=24)[0, ids.size(1) :], True)
+    (reply,) = replies(evaluate_model(tiny, tasks, base_url=f"{vllm_server}/v1", prompt_format="text"))
+    assert reply.replace("\ufffd", "").startswith(expected.replace("\ufffd", "")) and len(reply) > 24

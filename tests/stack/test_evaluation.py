@@ -12,9 +12,9 @@ from trl_feedback.evaluation import Evaluation
 from .launch import finish, started
 
 
-@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize("lora", [None, "lora", "rslora"])
 def test_the_vllm_backend(tiny, tmp_path, lora):
-    model = save_adapter(tiny, tmp_path / "adapter") if lora else kit.tiny_model()
+    model = save_adapter(tiny, tmp_path / "adapter", use_rslora=lora == "rslora") if lora else kit.tiny_model()
     EXAM.to_json(tmp_path / "exam.jsonl")
     options = {
         "dtype": "bfloat16" if lora else "float32",
@@ -26,7 +26,7 @@ def test_the_vllm_backend(tiny, tmp_path, lora):
     with started([*command, "--output", tmp_path / "out.json"], tmp_path / "log") as process:
         finish(process, tmp_path / "log")
     assert replies(Evaluation.load(tmp_path / "out.json")) == greedy(model, 3)
-    assert (greedy(model, 3) == greedy(kit.tiny_model(), 3)) != lora
+    assert (greedy(model, 3) == greedy(kit.tiny_model(), 3)) != bool(lora)
 
 
 SOLVE = """
@@ -39,6 +39,30 @@ engine = {"dtype": "float32", "enforce_eager": True, "max_model_len": 512}
 ours = Solver(sys.argv[1], kit.always(0), backend="vllm", model_kwargs=engine, **options)(kit.tasks(3))
 assert ours == Solver(sys.argv[1], kit.always(0), **options)(kit.tasks(3)) and len(ours[0].attempts) == 2
 """
+
+
+ROOM = """
+import sys
+from tests import kit
+from trl_feedback.evaluation import evaluate_model
+
+def never(prompts, completion_ids, **_):
+    for prompt, ids in zip(prompts, completion_ids):
+        context = kit.tokenizer().apply_chat_template(prompt, add_generation_prompt=True, return_dict=False)
+        totals.append(len(context) + len(ids))
+    return [0] * len(prompts)
+
+totals, engine = [], {"dtype": "float32", "enforce_eager": True, "max_model_len": 256}
+options = {"backend": "vllm", "model_kwargs": engine, "rounds": [1, 3]}
+(task,) = evaluate_model(sys.argv[1], kit.tasks(1), reward_funcs=never, **options).benchmarks[0]["tasks"]
+assert max(totals) == 256, totals
+assert len({attempt["reply"] for attempt in [task["samples"][0][0], *task["resamples"][0]]}) == 3
+"""
+
+
+def test_a_reply_has_all_its_room_and_independent_samples_vary(tiny, tmp_path):
+    with started([sys.executable, "-c", ROOM, tiny], tmp_path / "log") as process:
+        finish(process, tmp_path / "log")
 
 
 def test_a_solver_on_vllm_retries_as_one_on_transformers(tiny, tmp_path):

@@ -74,7 +74,8 @@ def test_a_file_of_questions_and_answers_keeps_its_other_columns(tmp_path):
 
 
 def test_a_tables_cells(tmp_path):
-    text = 'prompt, tags, meta, version, code, size\nAdd, "[""x"", ""y""]", {\'a\': 1}, 1.10, 007, 2\nSum, [], {}, 1.9, 12, 0.5'
+    text = 'prompt, tags, meta, version, code, size\nAdd, "[""x"", ""y""]", {\'a\': 1}, 1.10, 007, 2\n'
+    text += "Sum, [], {}, 1.9, 12, 0.5"
     assert list(load_tasks(saved(tmp_path, "t.csv", text), own_reward=True)) == [
         {"prompt": "Add", "tags": ["x", "y"], "meta": {"a": 1}, "version": "1.10", "code": "007", "size": 2},
         {"prompt": "Sum", "tags": [], "meta": {}, "version": "1.9", "code": "12", "size": 0.5},

@@ -66,7 +66,10 @@ function drawList(wanted = {}) {
 }
 
 function chooseRun(wanted) {
-  const { trees } = RUNS[byId("run").selectedIndex];
+  const { trees, logged_trees: logged } = RUNS[byId("run").selectedIndex];
+  byId("capped").hidden = trees.length >= logged;
+  byId("capped").textContent = `This page holds ${trees.length.toLocaleString("en")} of this run's ${counted(logged, "logged tree")}, ` +
+    "and the filters look only at those. For others, run trl-feedback view with --steps FIRST LAST.";
   byId("first-step").placeholder = trees[0]?.step ?? "";
   byId("last-step").placeholder = trees.at(-1)?.step ?? "";
   drawList(wanted);

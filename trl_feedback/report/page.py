@@ -22,5 +22,9 @@ def render(runs: list[Record]) -> str:
         style=read("page.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(runs, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        data=as_data(runs),
     )
+
+
+def as_data(value: Record | list[Record]) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")

@@ -1,9 +1,12 @@
 """The rollout log: one Parquet file per sampled batch, one row per attempt."""
 
+import hashlib
 import itertools
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -118,6 +121,8 @@ class RolloutWriter:
 def read_rollouts(output_dir: str | os.PathLike[str]) -> "Dataset":
     """Read a run's rollout log. The run may still be in progress.
 
+    The rows are unpacked into a temporary file, and mapped from there, so a log may be larger than memory.
+
     Args:
         output_dir (`str` or `os.PathLike`):
             The run's `output_dir`.
@@ -127,23 +132,56 @@ def read_rollouts(output_dir: str | os.PathLike[str]) -> "Dataset":
     """
     from datasets import Dataset
 
-    parts = list(tables(output_dir))
-    if not parts:
+    paths = _paths(output_dir)
+    if not paths:
         raise FileNotFoundError(
             f"No rollout log in {Path(output_dir, FOLDER)}. Pass the output_dir of a run that has taken a step with "
             "max_logged_trees other than 0."
         )
-    return Dataset(pa.concat_tables(parts))
+    return Dataset.from_file(str(_unpacked(paths)))
 
 
-def tables(output_dir: str | os.PathLike[str]) -> Iterator[pa.Table]:
+def tables(output_dir: str | os.PathLike[str], columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """The log, one sampled batch at a time."""
+    return (_read(path, columns) for path in _paths(output_dir))
+
+
+def _paths(output_dir: str | os.PathLike[str]) -> list[Path]:
     folder = Path(output_dir, FOLDER) if Path(output_dir, FOLDER).is_dir() else Path(output_dir)
-    return (_read(path) for _, path in _files(folder))
+    return [path for _, path in _files(folder)]
 
 
-def _read(path: Path) -> pa.Table:
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """A folder that lasts as long as the process."""
+    return tempfile.TemporaryDirectory(prefix="trl_feedback-", ignore_cleanup_errors=True)
+
+
+def _unpacked(paths: Sequence[Path]) -> Path:
+    """The log as one Arrow file. It replaces any earlier one, which stays readable while it is mapped."""
+
+    def digest(value: object) -> str:
+        return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+    folder = Path(_scratch().name, digest((os.getpid(), paths[0].parent.resolve())))
+    states = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns, status.st_ino) for path in paths]
+    unpacked = folder / f"log-{digest(states)}.arrow"
+    if unpacked.exists():
+        return unpacked
+    folder.mkdir(exist_ok=True)
+    for stale in folder.glob("log-*"):
+        stale.unlink()
+    partial, schema = unpacked.with_suffix(".partial"), pa.schema(_COLUMNS)
+    with pa.OSFile(str(partial), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+        for table in map(_read, paths):
+            writer.write_table(table.cast(schema))
+    return partial.replace(unpacked)
+
+
+def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
     try:
-        table = pq.read_table(path)
+        with pq.ParquetFile(path) as file:
+            table = file.read(columns)
     except pa.ArrowException as error:
         raise ValueError(f"{path} is not a readable rollout log: {error}") from error
     version = (table.schema.metadata or {}).get(_VERSION_KEY, b"none").decode()
