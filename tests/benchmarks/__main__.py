@@ -10,6 +10,7 @@ NAMES = (
     "families",
     "simulation",
     "vllm_step",
+    "importance",
     "tree_step",
     "one_turn",
     "memory",
@@ -24,7 +25,7 @@ for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
     print(f"\n== {name}", flush=True)
-    python = STACK if name == "vllm_step" else sys.executable
+    python = STACK if name in ("vllm_step", "importance") else sys.executable
     if not Path(python).exists():
         print("Not run: it needs `make .venv-stack/installed`.")
         continue

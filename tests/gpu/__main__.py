@@ -19,6 +19,7 @@ CHECKS = {
     "gradients": "Gradients in bfloat16, against the CPU's",
     "flex_attention": "FlexAttention's kernel",
     "vllm": "Colocated vLLM with sleep mode and top_k",
+    "set_up": "QLoRA's precision, a critic's device, threads' streams and the memory estimate",
     "recipes": "A step of each recipe under ZeRO-3",
     "benchmarks": "Benchmarks",
 }

@@ -8,15 +8,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
 from tests import kit, methods
 from tests.benchmarks import memory, one_turn, tree_step, update
 from tests.benchmarks.rig import Rig
+from tests.engine.bridge.test_adapters import qlora
 from tests.engine.update.test_devices import gradient_errors
 from tests.stack.cases import sleep_by_forgetting
 from tests.stack.launch import ROOT, free_port
+from tests.streams import streaming
+from trl_feedback.chat import LocalChat
+from trl_feedback.engine.run import memory as estimates
 from trl_feedback.packing import flex
 
 ON_GPU = torch.cuda.is_available()
@@ -51,6 +56,38 @@ def vllm(folder):
     difference = max(step["sampling/sampling_logp_difference/mean"] for step in trainer.state.log_history[:-1])
     assert difference < 0.1, f"vLLM's log-probabilities differ from the trainer's by {difference:.2f} on average"
     yield f"log-probabilities differ by {difference:.3f} on average"
+
+
+def set_up(folder):
+    model, device = kit.save_tiny(folder / "model", "qwen3"), torch.device("cuda:0" if ON_GPU else "cpu")
+    options = {"use_cpu": not ON_GPU, "bf16": True, "optim": "adamw_torch", "learning_rate": 1e-6}
+    trainer = qlora(model, folder / "qlora", "bfloat16", **options)
+    trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]
+    before = kit.flat(trained)
+    trainer.train()
+    moved = (kit.flat(trained).cpu() != before.cpu()).float().mean().item()
+    assert moved > 0.95, f"a step of 1e-6 moved only {moved:.0%} of a QLoRA adapter"
+    yield f"a step of 1e-6 moves {moved:.0%} of a QLoRA adapter"
+
+    critic, streams = LocalChat(model, max_tokens=2), set()
+
+    def provider(prompts, **_):
+        streams.add(torch.cuda.current_stream() if ON_GPU else None)
+        return critic([[{"role": "user", "content": "Why?"}]] * len(prompts))
+
+    trainer = streaming(kit.murphy(model, folder / "critic", trainer={"feedback_provider": provider}, **options))
+    stream = torch.cuda.Stream() if ON_GPU else None
+    with torch.cuda.stream(stream):
+        trainer.train()
+    assert streams == {stream}, "the critic's thread did not take the caller's stream"
+    assert critic._model.device == device, f"the critic is on {critic._model.device}"
+    yield f"the critic ran on {device}, on the caller's stream"
+
+    parts = estimates.footprint(estimates.size_of(model, trainer.args), trainer.args, estimates.Sharding(), 0)
+    estimate = sum(part.bytes for part in parts.values())
+    peak = torch.cuda.max_memory_allocated() if ON_GPU else psutil.Process().memory_info().rss
+    assert estimate <= peak, f"the estimate of {estimate} bytes is no lower bound: the run took {peak}"
+    yield f"estimated {estimate / 1e6:.1f} MB of {peak / 1e6:.0f} MB used"
 
 
 def recipes(folder):

@@ -75,8 +75,16 @@ def streamed(setting, **options):
     return setting.train(streaming(setting.build(**options)))
 
 
+def with_saved_adapter(setting):
+    """The reference policy is that adapter as it was saved, which ZeRO-3 has sharded by the time it is copied."""
+    setting.model = os.path.join(os.environ["ARCHITECTURES"], "adapter")
+    result = fixed(setting, beta=0.1, num_retries=2)
+    assert result["logs"][0]["kl"] < 1e-9 < result["logs"][1]["kl"]
+    return result
+
+
 def with_reward_model(setting):
-    return fixed(setting, reward=[kit.verifier, os.environ["REWARD_MODEL"]], num_retries=3)
+    return fixed(setting, reward=[kit.verifier, os.environ["REWARD_MODEL"]], verifier=0, num_retries=3)
 
 
 def ragged_evaluation(setting):
@@ -103,7 +111,8 @@ def mulferl(plans, provider=None, **options):
         return ["Look again!"] * len(prompts)
 
     arguments = {"train_dataset": planned(*plans * 6), "feedback_provider": provider or hint}
-    return {"method": (MulFeRLTrainer, MulFeRLConfig), "reward": by_plan, "trainer": arguments} | options
+    options = {"reward": by_plan, "slot_prompt": "none"} | options
+    return {"method": (MulFeRLTrainer, MulFeRLConfig), "trainer": arguments} | options
 
 
 def with_local_critic(setting):
@@ -168,7 +177,7 @@ def critic(**options):
     return {"trainer": {"feedback_provider": advise}} | options
 
 
-NOISY_TREE = {"credit": "mers", "false_positive_rate": 0.2, "false_negative_rate": 0.1, "scale_rewards": "none"}
+NOISY_TREE = {"credit": "mers", "false_positive_rate": 0.2, "false_negative_rate": 0.1}
 
 
 def agent(setting, **options):
@@ -241,6 +250,7 @@ FIXED = {
     "accumulation": partial(fixed, gradient_accumulation_steps=3, loss_type="dr_grpo", share_prefixes=False),
     "reuse": partial(fixed, steps_per_generation=2, num_iterations=2, max_steps=4, pruning="intra", credit="mers"),
     "lora": partial(fixed, lora=True, beta=0.1, activation_checkpointing=True),
+    "saved_adapter": with_saved_adapter,
     "clipped_entropy": partial(fixed, max_grad_norm=0.5, entropy_coef=0.1, credit="trajectory"),
     "reward_model": with_reward_model,
     "stays_sharded": partial(fixed, ds3_gather_for_generation=False, num_retries=3),

@@ -5,7 +5,8 @@ import urllib.request
 from importlib.resources import files
 
 import pytest
-from transformers import AutoModelForSequenceClassification
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from tests import kit
 from tests.packing import families
@@ -58,6 +59,8 @@ def models(tiny, tmp_path_factory):
     for name in ARCHITECTURES:
         kit.save_tiny(others / name, name)
     kit.save_tiny(others / "agent", template=files("trl").joinpath("chat_templates/qwen3.jinja").read_text())
+    adapter = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(tiny), adapter).save_pretrained(others / "adapter")
     for name in FAMILIES:
         families.save(others / name, name)
     AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained(folder)

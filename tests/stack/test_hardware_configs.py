@@ -65,5 +65,6 @@ def test_the_slurm_script_launches_each_node_with_its_rank(tmp_path):
     assert output.splitlines() == [
         f"launch|--machine_rank|{rank}|--config_file|recipes/accelerate/multi_node.yaml|--num_machines|2|"
         "--num_processes|16|--main_process_ip|first|--main_process_port|29500|recipes/murphy.py|--run_name|two $words|"
+        "--resume_from_checkpoint|auto|"
         for rank in (0, 1)
     ]

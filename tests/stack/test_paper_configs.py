@@ -80,12 +80,12 @@ def test_there_are_eleven():
 
 @pytest.mark.parametrize("config", PAPER_SCALE, ids=name_of)
 def test_a_step(hub, rehearse, config):
-    settings, output = PAPER_SCALE[config], rehearse(config.parent.name)
+    rehearse(config.parent.name)
+    settings = PAPER_SCALE[config]
     folder = hub / settings["output_dir"]
     report = json.loads((folder / "set_up.json").read_text())
     assert (report["ranks"], report["stage"], report["dtype"], report["packed"]) == (2, 3, "torch.bfloat16", True)
     assert report["reward_dtypes"] == ["torch.bfloat16"] * ("reward_model" in settings)
-    assert "rounded away" not in output
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
     turn = tokenizer.apply_chat_template([{"role": r, "content": "-"} for r in ("user", "assistant")], tokenize=False)

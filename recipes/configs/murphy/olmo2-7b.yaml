@@ -21,12 +21,12 @@ gradient_accumulation_steps: 4
 max_completion_length: 1024
 max_context_length: 3072
 max_feedback_length: 512
-max_tokens_per_pass: 16384
+max_tokens_per_pass: 8192
 
 use_vllm: true
 vllm_mode: colocate
 vllm_max_model_length: 4096
-vllm_gpu_memory_utilization: 0.4
+vllm_gpu_memory_utilization: 0.6  # OLMo-2's cache takes 0.52 MB a token, and this holds 64,000
 
 logging_steps: 1
 save_steps: 10
