@@ -59,6 +59,7 @@ EFFECTS = [
     (f"{RETRIED} --settings_from TINY", "--max_context_length 5", "no room for a retry"),
     (RETRIED, "--feedback_template 'Alas: {feedback}'", "Alas: Think"),
     (RETRIED, "--max_feedback_length 9", r'\\nThink[^"]{0,80}Fix it'),
+    (RETRIED, "--answer_column topic", r"again\.\\n"),
     (OWN, "--system_prompt Hush.", "Hush"),
     (OWN, "--prompt_format text", '"prompt": "Task 0"'),
     (f"{OWN} --settings_from agent", "--without_tools", "Task 0"),
@@ -103,6 +104,9 @@ WITHOUT_EFFECT = [
     (OWN, "--max_context_length 5"),
     (f"{OWN} --rounds 1", f"--feedback_funcs {__name__}:scolds"),
     (OWN, "--top_p 0.5"),
+    (OWN, "--answer_column topic"),
+    (f"{CODE} --reward_funcs code", "--solved_threshold 0.5"),
+    ("eval m --base_url URL --tasks tiny-python", "--prompt_format text"),
     (OWN, "--no_judge_thinking"),
     (OWN, "--judge_base_url URL"),
     (OWN, "--judge_api_key_env MINE"),
@@ -126,7 +130,7 @@ def is_one(completions, **_):
 
 
 def scolds(completions, **_):
-    return [Verdict(0, "Think again. " * 20)] * len(completions)
+    return [Verdict(0, "Think again. " * 20 + "These are sums.")] * len(completions)
 
 
 def prefers_first(conversations):

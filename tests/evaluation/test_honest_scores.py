@@ -20,11 +20,11 @@ def guess(messages):
 
 
 def is_right(completions, answer, **_):
-    return [float(completion[-1]["content"] == gold) for completion, gold in zip(completions, answer, strict=True)]
+    return [float(completion == gold) for completion, gold in zip(completions, answer, strict=True)]
 
 
 def is_not(completions, letter="A", **_):
-    return [Verdict(completion[-1]["content"] != letter, f"Anything but {letter}.") for completion in completions]
+    return [Verdict(completion != letter, f"Try again, not number {ord(letter)}.") for completion in completions]
 
 
 def test_a_reward_alone_scores_one_attempt(endpoint):
@@ -60,7 +60,7 @@ def test_feedback_funcs_alone_decide_on_retries(endpoint, reward_funcs):
     assert [values(evaluation)[f"pass@1, round {count}"] for count in (1, 3, 5)] == [0.25] * 3
     assert [task["samples"][0][-1]["solved"] for task in evaluation.benchmarks[0]["tasks"]] == [0, 1, 0, 0]
     retries = [request["messages"][-1]["content"] for request in endpoint.requests if len(request["messages"]) > 1]
-    assert len(retries) == 4 and all("Anything but A." in text for text in retries)
+    assert len(retries) == 4 and all("Try again, not number 65." in text for text in retries)
 
 
 def test_an_attempt_is_retried_until_every_feedback_function_passes_it(endpoint):
@@ -69,7 +69,10 @@ def test_an_attempt_is_retried_until_every_feedback_function_passes_it(endpoint)
 
     evaluation = run(endpoint, QUIZ, guess, reward_funcs=is_right, feedback_funcs=[is_not, is_not_b], limit=1)
     attempts = evaluation.benchmarks[0]["tasks"][0]["samples"][0]
-    assert [attempt["feedback"] for attempt in attempts[:-1]] == ["Anything but A.", "Anything but B."]
+    assert [attempt["feedback"] for attempt in attempts[:-1]] == [
+        "Try again, not number 65.",
+        "Try again, not number 66.",
+    ]
 
 
 def lookup_table(messages):
@@ -115,3 +118,19 @@ def test_four_right_tasks_leave_room_for_doubt(endpoint):
     for row in evaluation.scores:
         assert (row["value"], row["low"], row["high"]) == (1, pytest.approx(0.025**0.25), 1)
     assert all(row["low"] < 0 < row["high"] for row in evaluation.compare(evaluation))
+
+
+@pytest.mark.parametrize("placement", ["turn", "prompt"])
+@pytest.mark.parametrize(("column", "options"), [("solution", {}), ("key", {"answer_column": "key"})])
+def test_a_copier_gains_nothing_from_feedback_that_has_the_answer(endpoint, tmp_path, placement, column, options):
+    def blurts(completions, **columns):
+        return [Verdict(0, f"Check the sum. I get {gold}.") for gold in columns[column]]
+
+    def scores(completions, **columns):
+        return [gold in completion for completion, gold in zip(completions, columns[column], strict=True)]
+
+    trained = {"version": 1, "prompt_format": "chat", "feedback_placement": placement, "answer_column": "elsewhere"}
+    (tmp_path / "trl_feedback_config.json").write_text(json.dumps(trained))
+    options = options | {"reward_funcs": scores, "feedback_funcs": blurts, "settings_from": tmp_path, "rounds": [2]}
+    evaluation = run(endpoint, Dataset.from_dict({"prompt": ["Sum?"], column: ["73914"]}), json.dumps, **options)
+    assert values(evaluation)["pass@1, round 2"] == 0 and "Check the sum." in json.dumps(endpoint.requests[-1])

@@ -55,7 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("max_context_length", "tokens in a retry's context (default: as in training)", type=options.positive)
     add("feedback_template", "the message that asks for a retry, with {feedback} in it (default: as in training)")
     add("system_prompt", "a system message for every task (default: as in training)")
-    add("prompt_format", "put prompts as a chat, or as bare text (default: as in training)", choices=("chat", "text"))
+    add("prompt_format", "put plain text as a chat, or bare (default: as in training)", choices=("chat", "text"))
+    add("answer_column", "the gold answers, which feedback must not give away (default: those named like one)")
     add("without_tools", "sample a model that was trained with tools without them", action="store_true")
     add("settings_from", "the saved model whose training settings to use (default: MODEL)")
     add(

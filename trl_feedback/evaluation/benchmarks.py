@@ -6,18 +6,16 @@ import logging
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from datasets import Dataset
 
-from ..backends.habits import Habits
 from ..backends.seen import digest
 from ..rewards.code import CodeReward, read_suites
 from ..rewards.kinds import OWN_REWARD, explain, kind_of
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Task
-from ..solving.chains import as_trained
 from ..tasks.cells import SplitFilter, structured
 from ..tasks.files import canonical
 from ..tasks.load import load_split
@@ -49,7 +47,6 @@ class Choice:
     limit: int | None = None
     kind: str | None = None  # of all rows, if the user's rewards score them
     seen: Set[str] | None = frozenset()  # the prompts that the model was trained on; `None` if there is no record
-    habits: Habits = field(default_factory=Habits)
     include_trained: bool = False
 
 
@@ -97,10 +94,8 @@ def _unseen(name: str, tasks: Dataset, choice: Choice) -> tuple[Dataset, str]:
     """The rows that the model was not trained on, and a note about the others."""
     if choice.seen is None:
         return tasks, f"{name}: the model has no record of its training prompts, so none could be left out."
-    rows = []
-    for row, prompt in enumerate(tasks["prompt"] if choice.seen else [None] * len(tasks)):
-        if not prompt or choice.seen.isdisjoint({digest(prompt), digest(as_trained(prompt, choice.habits))}):
-            rows.append(row)
+    prompts = tasks["prompt"] if choice.seen else [None] * len(tasks)
+    rows = [row for row, prompt in enumerate(prompts) if not prompt or digest(prompt) not in choice.seen]
     count = len(tasks) - len(rows)
     if not count:
         return tasks, ""

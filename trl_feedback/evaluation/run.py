@@ -70,6 +70,7 @@ def evaluate_model(
     max_feedback_length: int | None = None,
     system_prompt: str | None = None,
     prompt_format: str | None = None,
+    answer_column: str | None = None,
     without_tools: bool = False,
     settings_from: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -128,6 +129,7 @@ def evaluate_model(
         "feedback_template": feedback_template,
         "max_feedback_length": max_feedback_length,
         "max_context_length": max_context_length,
+        "answer_column": answer_column,
     }
     habits = _as_begun(trained or UNTRAINED, begun, target).changed(
         max_completion_length=max_completion_length,
@@ -136,6 +138,8 @@ def evaluate_model(
         chat_template_kwargs=chat_template_kwargs,
         **retrying,
     )
+    if answer_column is None and habits.answer_column == "":  # training may show gold answers, but a test may not
+        habits = replace(habits, answer_column=None)
     sampling = Sampling(
         habits.max_completion_length,
         (0.0 if num_samples == 1 else VARIED_TEMPERATURE) if temperature is None else temperature,
@@ -179,13 +183,15 @@ def evaluate_model(
 
         seen = _seen(target, settings_from)
         is_asked = include_trained or split == "train"
-        choice = Choice(split, config, limit, kind, seen if seen or not trained else None, habits, is_asked)
+        choice = Choice(split, config, limit, kind, seen if seen or not trained else None, is_asked)
         benchmarks = [part for label, source in by_name(tasks).items() for part in benchmarks_of(label, source, choice)]
         for benchmark in benchmarks:
-            _check(benchmark, graders, settings)
+            _check(benchmark, graders, settings, {"group_by": group_by, "answer_column": answer_column})
         max_turns = max(settings.rounds) if any(settings.guidance(part.kind) for part in benchmarks) else 1
         if max_turns == 1:
             _refuse_retries(rounds, retrying | {"feedback_funcs": guides or None}, settings)
+        if prompt_format == "text" and not any(isinstance(part.tasks[0]["prompt"], str) for part in benchmarks):
+            _refuse({"prompt_format": prompt_format}, "it is for plain-text prompts, and these are chat messages")
         if all(part.kind == "writing" for part in benchmarks):
             _refuse({"k": k}, "no task has tests or an answer")
         if not any("demonstration" in part.tasks.column_names for part in benchmarks):
@@ -279,13 +285,13 @@ def _hub_commit(model: str, loading: Options) -> str:
     raise FileNotFoundError(f"{model} is neither a model's folder nor a Hub id that can be reached.{cause}")
 
 
-def _check(benchmark: Benchmark, graders: Graders, settings: Settings) -> None:
+def _check(benchmark: Benchmark, graders: Graders, settings: Settings, columns: Mapping[str, str | None]) -> None:
+    """`columns` are those that options name."""
     if benchmark.kind == "writing" and not settings.judge and settings.num_samples == 1:
         raise ValueError(f"{benchmark.name} has no tests or answers. Give a judge, or several samples for diversity.")
-    if settings.group_by and settings.group_by not in benchmark.tasks.column_names:
-        raise ValueError(
-            f"{benchmark.name} has no column {settings.group_by!r}. It has {benchmark.tasks.column_names}."
-        )
+    for option, column in columns.items():
+        if column and column not in (names := benchmark.tasks.column_names):
+            raise ValueError(f"{benchmark.name} has no column {column!r} for {option}. It has {names}.")
     if functions := [*(settings.grader.functions if settings.grader else ()), *settings.feedback_funcs]:
         check_tasks(list(benchmark.tasks), functions, f"{benchmark.name}, task")
     if settings.grader:

@@ -13,6 +13,7 @@ from ..backends.sampling import Sampling
 from ..retry.grading import FunctionGrader
 from ..rewards import CodeReward, MathReward, MixedReward
 from ..rewards.calling import RewardFunction, name_of
+from ..rewards.leaks import DEFAULT_COLUMN
 from ..scores.summary import guidance
 from ..support.counts import require_count
 from ..support.credentials import without_credentials
@@ -93,6 +94,8 @@ class Settings:
 def _stored_habits(habits: Habits) -> Record:
     values, defaults = asdict(habits), asdict(Habits())
     changed = [name for name in _STORED_IF_SET if values[name] != defaults[name]]
+    if habits.answer_column not in (None, DEFAULT_COLUMN):
+        changed.append("answer_column")
     return {name: values[name] for name in (*_ALWAYS_STORED, *changed)}
 
 

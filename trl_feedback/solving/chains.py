@@ -12,7 +12,8 @@ from ..retry.contexts import Contexts
 from ..retry.failures import NO_ROOM, RetryFailures
 from ..retry.loop import Grader, grow
 from ..retry.streaming import Case, Scope, StagedGrader, stream
-from ..rollouts.tree import Attempt, Group, Task, Text, content_text
+from ..rewards.leaks import DEFAULT_COLUMN, withhold_gold
+from ..rollouts.tree import Attempt, Group, Task
 from ..tasks.own import without_parts
 
 logger = logging.getLogger(__name__)
@@ -20,19 +21,9 @@ logger = logging.getLogger(__name__)
 _NO_FEEDBACK = "An earlier answer was not correct."
 
 
-def as_trained(prompt: Text, habits: Habits) -> Text:
-    """A dataset's prompt, inside any text that training put around it."""
-    if habits.slot_prompt != "base":
-        return prompt
-    return SlotTemplate(habits.thinking_tag, habits.feedback_tag).for_base_model(prompt)
-
-
 @dataclass(frozen=True)
 class Chains:
-    """Samples one chain of attempts for each task.
-
-    `asked_format` is the user's own `prompt_format`. That of `habits` concerns only the prompts that are plain text.
-    """
+    """Samples one chain of attempts for each task. `asked_format` is the user's own `prompt_format`."""
 
     backend: Backend
     habits: Habits
@@ -44,23 +35,24 @@ class Chains:
 
     def plant(self, task: Task, name: str) -> Group | None:
         """The first-turn group of one attempt at a task. `None` if its prompt does not fit the model."""
-        prompt, prompts = self._prompt(task["prompt"]), self.backend.prompts
-        ids = prompts.render(prompt)
-        return Group(task | {"prompt": prompt}, prompt, ids, name=name) if len(ids) <= prompts.limit else None
+        habits, prompts, prompt = self.habits, self.backend.prompts, task["prompt"]
+        if habits.slot_prompt == "base":
+            prompt = self._slot.for_base_model(without_parts(prompt))
+        instructing = replace(prompts, is_chat=False) if self.asked_format == "text" else prompts
+        task = task | {"prompt": instructing.with_system(prompt, habits.system_prompt)}  # as reward functions get it
+        context = without_parts(task["prompt"])
+        if habits.prompt_format == "chat" and prompts.is_chat and isinstance(context, str):
+            context = [{"role": "user", "content": context}]
+        ids = prompts.render(context)
+        return Group(task, context, ids, name=name) if len(ids) <= prompts.limit else None
 
-    def _prompt(self, given: Text) -> Text:
-        prompt, prompts = as_trained(without_parts(given), self.habits), self.backend.prompts
-        if self.asked_format == "text":
-            prompts = replace(prompts, is_chat=False)
-            if not isinstance(prompt, str):
-                prompt = "".join(f"{content_text(message.get('content'))}\n\n" for message in prompt)
-        elif self.habits.prompt_format == "chat" and prompts.is_chat and isinstance(prompt, str):
-            prompt = [{"role": "user", "content": prompt}]
-        return prompts.with_system(prompt, self.habits.system_prompt)
+    @property
+    def _slot(self) -> SlotTemplate:
+        return SlotTemplate(self.habits.thinking_tag, self.habits.feedback_tag)
 
     def grow(self, trees: Sequence[Group], grader: Grader, max_turns: int) -> None:
         """With vLLM or an endpoint, no attempt waits for another."""
-        backend, expander = self.backend, self._expander(max_turns)
+        backend, expander = self.backend, self._expander(trees, max_turns)
         if backend.stream is None or not isinstance(grader, StagedGrader):
             logger.info("Sampling turn by turn, since transformers decodes in batches.")
             grow(trees, backend.policy, grader, expander)
@@ -69,14 +61,18 @@ class Chains:
             seconds = stream(trees, policy, grader, expander)
         logger.info(f"Sampled each attempt as it became due. The sampler idled {seconds.idle_share:.0%} of the time.")
 
-    def _expander(self, max_turns: int) -> "RetryFailures | _Regenerate":
+    def _expander(self, trees: Sequence[Group], max_turns: int) -> "RetryFailures | _Regenerate":
         habits, prompts = self.habits, self.backend.prompts
         prompts = replace(prompts, limit=min(prompts.limit, habits.max_context_length or prompts.limit))
-        if habits.feedback_placement == "turn":
-            return RetryFailures(Contexts(prompts, habits.feedback_template, habits.max_feedback_length), max_turns)
-        slot = SlotTemplate(habits.thinking_tag, habits.feedback_tag)
+        column = habits.answer_column
+        if column is None or (column and not any(column in tree.task for tree in trees)):
+            column = DEFAULT_COLUMN  # these tasks may keep their gold answers elsewhere than the training tasks did
         placement, limit = habits.feedback_placement, habits.max_feedback_length
-        return _Regenerate(SlotContexts(prompts, self.backend.tokenizer, slot, placement, limit), max_turns)
+        if placement == "turn":
+            return RetryFailures(Contexts(prompts, habits.feedback_template, limit), max_turns, answer_column=column)
+        return _Regenerate(
+            SlotContexts(prompts, self.backend.tokenizer, self._slot, placement, limit), max_turns, column
+        )
 
 
 @dataclass(frozen=True)
@@ -85,6 +81,7 @@ class _Regenerate:
 
     contexts: SlotContexts
     max_turns: int
+    answer_column: str
     waits_for: Scope = "attempt"
     critic: None = None
 
@@ -92,11 +89,13 @@ class _Regenerate:
         return [group for case in self.cases(attempts) if (group := self.retry(case, None))]
 
     def cases(self, attempts: Sequence[Attempt]) -> list[Case]:
-        return [[attempt] for attempt in attempts if attempt.failed and attempt.group.turn < self.max_turns]
+        failures = [attempt for attempt in attempts if attempt.failed and attempt.group.turn < self.max_turns]
+        withhold_gold(failures, self.answer_column)
+        return [[failure] for failure in failures]
 
     def retry(self, case: Case, advice: str | None) -> Group | None:
         (failure,) = case
-        built = self.contexts.after(failure, failure.feedback or _NO_FEEDBACK)
+        built = self.contexts.after(failure, failure.feedback.strip() or _NO_FEEDBACK)
         if built is None:
             failure.not_retried = NO_ROOM
         return built[0] if built else None

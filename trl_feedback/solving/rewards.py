@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 from ..backends.habits import Habits
 from ..retry.grading import FunctionGrader
-from ..rewards.calling import RewardFunction, check_arguments, name_of, verifier_index
+from ..rewards import CodeReward, MathReward, MixedReward
+from ..rewards.calling import RewardFunction, check_arguments, distinct_names, evident_verifier, name_of, verifier_index
 from ..rewards.kinds import named_reward
 from ..rollouts.tree import Task, check_task
 
@@ -34,17 +35,21 @@ def grader_for(
     functions: Sequence[RewardFunction], habits: Habits, verifier: str | int | None, solved_threshold: float | None
 ) -> FunctionGrader:
     """The verifier that the model was trained with, if it is among `functions`, keeps its part and its threshold."""
-    names = list(map(name_of, functions))
-    if verifier is None and len(names) > 1:
-        # Releases that saved no prompt format took the first reward for the verifier, unasked.
-        is_chosen = habits.prompt_format is not None or habits.verifier != names[0]
-        if not (is_chosen and names.count(habits.verifier or "") == 1):
-            raise ValueError(
-                f"There are several rewards, {names}, and nothing says which decides that a task is solved. Name it "
-                f"as verifier, such as verifier={names[-1]!r} or --verifier {names[-1]}."
-            )
+    names = distinct_names(list(map(name_of, functions)))
+    # Releases that saved no prompt format took the first reward for the verifier, unasked.
+    is_chosen = habits.prompt_format is not None or habits.verifier != names[0]
+    if verifier is None and is_chosen and habits.verifier in names:
         verifier = habits.verifier
+    if verifier is None and (verifier := evident_verifier(functions, [1.0] * len(functions))) is None:
+        raise ValueError(
+            f"There are several rewards, {names}, and nothing says which decides that a task is solved. Name it as "
+            f"verifier, such as verifier={names[-1]!r} or --verifier {names[-1]}."
+        )
     place = verifier_index(verifier, names)
+    if solved_threshold is not None and isinstance(functions[place], CodeReward | MathReward | MixedReward):
+        raise ValueError(
+            f"solved_threshold has no effect on {names[place]}, which says what is solved. Leave it unset."
+        )
     if solved_threshold is None:
         solved_threshold = habits.solved_threshold if names[place] == habits.verifier else 1.0
     return FunctionGrader(functions, names, place, solved_threshold)

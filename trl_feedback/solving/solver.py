@@ -81,6 +81,7 @@ class Solver:
         chat_template_kwargs: Options | None = None,
         verifier: str | int | None = None,
         solved_threshold: float | None = None,
+        answer_column: str | None = None,
         without_tools: bool = False,
         settings_from: str | os.PathLike[str] | None = None,
         backend: str | None = None,
@@ -98,6 +99,7 @@ class Solver:
             max_context_length=max_context_length,
             system_prompt=system_prompt,
             prompt_format=prompt_format,
+            answer_column=answer_column,
             feedback_template=feedback_template,
             max_feedback_length=max_feedback_length,
             chat_template_kwargs=chat_template_kwargs,
@@ -112,13 +114,15 @@ class Solver:
         )
         self._grader = grader_for(functions_of(reward, "reward", {}), habits, verifier, solved_threshold)
         self._chains = Chains(target.start(sampling), habits, prompt_format)
-        self._seed, self._calls = seed, 0
+        self._seed, self._calls, self._answer_column = seed, 0, answer_column
 
     def __call__(self, rows: Iterable[Task | str]) -> list[Result]:
         if isinstance(rows, str | Mapping):
             raise TypeError("A Solver takes a list of rows, or a dataset. For one task, pass a list of one.")
         tasks = [_as_task(row) for row in rows]
         check_tasks(tasks, self._grader.functions, "Row")
+        if self._answer_column and tasks and not any(self._answer_column in task for task in tasks):
+            raise ValueError(f"answer_column={self._answer_column!r} is not among the rows' columns, {list(tasks[0])}.")
         trees = [self._plant(task, number) for number, task in enumerate(tasks, 1)]
         self._calls += 1
         self._chains.grow(trees, self._grader, self._chains.habits.max_turns)
