@@ -27,9 +27,8 @@ def build(name, model, folder, trainer=None, **options):
         return MurphyTrainer(model, kit.verifier, MurphyConfig(**options), tasks, **arguments)
     if name == "mulferl":
         hint = {"feedback_provider": lambda prompts, **_: ["Look again!"] * len(prompts)}
-        return MulFeRLTrainer(
-            model, by_plan, MulFeRLConfig(**options), planned("FC", "FS", "C", "F"), **arguments | hint
-        )
+        config = MulFeRLConfig(**{"slot_prompt": "none"} | options)
+        return MulFeRLTrainer(model, by_plan, config, planned("FC", "FS", "C", "F"), **arguments | hint)
     if name == "varl":
         return VARLTrainer(model, kit.verifier, VARLConfig(**options, discriminator_warmup_steps=1), tasks, **arguments)
     if name == "distillation":

@@ -220,9 +220,9 @@ def test_constant_groups_give_exactly_zero(tiny, tmp_path, options):
 
 @pytest.mark.parametrize("chat", [True, False])
 def test_string_and_chat_prompts_score_alike_with_their_columns_at_every_turn(tiny, tmp_path, code_reward, chat):
-    dataset = kit.tasks(2, chat, tests=[["assert f() == 0"], ["assert f() == 1"]])
+    dataset = kit.tasks(2, chat, tests=[[f"assert f({x}) == {n}" for x in (1, 2)] for n in (0, 1)])
     trainer = kit.murphy(tiny, tmp_path, code_reward, dataset, num_generations=2, per_device_train_batch_size=4)
-    kit.script(trainer, lambda context, count: f"def f(): return {count + (0 if 'Expected' in context else 5)}")
+    kit.script(trainer, lambda context, count: f"def f(x): return {count + (0 if 'Expected' in context else 5)}")
     trainer.train()
     assert read_rollouts(tmp_path)["reward"] == [0, 0, 1, 0, 1, 0, 0, 0, 0, 1, 0, 1]
 

@@ -308,7 +308,7 @@ def test_the_policy_as_critic_has_a_limit_of_its_own(tiny, tmp_path):
     options = {"max_critique_length": 3, "max_turns": 2, "generation_kwargs": {"sequence_bias": [[letter, 50.0]]}}
     config = MulFeRLConfig(**kit.options(tmp_path, **options))
     MulFeRLTrainer(tiny, kit.always(0.0), config, kit.tasks(), feedback_provider=Noting()).train()
-    assert critiques == ["xxx"] and set(read_rollouts(tmp_path)["completion"]) == {"x" * 8}
+    assert critiques == ["xxx"] and set(map(len, read_rollouts(tmp_path)["completion_ids"])) == {8}
 
 
 def test_other_threads_get_the_ranks_device_and_stream(tiny, tmp_path, monkeypatch):

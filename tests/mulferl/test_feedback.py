@@ -132,7 +132,7 @@ def test_a_retry_that_is_cut_short_while_thinking_has_no_answer(tiny, tmp_path):
     config, dataset = MulFeRLConfig(**kit.options(tmp_path, max_turns=2)), kit.tasks(2, answer=["7", "7"])
     trainer = MulFeRLTrainer(tiny, MathReward(), config, dataset)
     cut, closed = (kit.tokenizer().encode(text) for text in ("maybe \\boxed{7}, or", "</thinking> \\boxed{7}, so"))
-    kit.script(trainer, lambda context, count: (closed if count else cut) if "<feedback>" in context else "1")
+    kit.script(trainer, lambda context, count: (closed if count else cut) if context.endswith("</feedback>") else "1")
     trainer.train()
     assert read_rollouts(tmp_path)["reward"][4:8] == [0, 1, 1, 1]
 

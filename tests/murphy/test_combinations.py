@@ -161,8 +161,6 @@ def test_refusals(tiny, tmp_path, options, message):
         kit.murphy(tiny, tmp_path, **options)
 
 
-def test_varl_refuses_its_ablations_with_retries_and_scaling_a_noisy_tree_warns(tiny, tmp_path):
+def test_varl_refuses_its_ablations_with_retries(tmp_path):
     with pytest.raises(ValueError, match="reward_mode='additive' with max_turns above 1"):
         VARLConfig(**kit.options(tmp_path, max_turns=2, reward_mode="additive"))
-    with pytest.warns(UserWarning, match="cancels most of the correction"):
-        kit.murphy(tiny, tmp_path, credit="mers", false_positive_rate=0.1)

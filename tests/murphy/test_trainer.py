@@ -43,7 +43,8 @@ def test_shaping_is_added_to_credit_and_not_backed_up(tiny, tmp_path):
     def length(completion_ids, **_):
         return [float(len(ids)) for ids in completion_ids]
 
-    kit.murphy(tiny, tmp_path, [kit.verifier, length], reward_weights=[2.0, 0.1], scale_rewards="none").train()
+    options = {"verifier": "verifier", "reward_weights": [2.0, 0.1], "scale_rewards": "none"}
+    kit.murphy(tiny, tmp_path, [kit.verifier, length], **options).train()
     rows = read_rollouts(tmp_path).to_pandas()
     total = 2.0 * rows.credit + 0.1 * rows.completion_ids.map(len)
     assert rows.advantage.tolist() == pytest.approx(

@@ -31,7 +31,7 @@ def publish(model, folder, token, name, lora):
         (folder / stray).write_text(methods.PRIVATE)
     trainer.train()
     trainer.save_model()
-    exam, settings = {"sums": kit.tasks(3, answer=["1", "A", "B"]).select([1, 2])}, {"max_completion_length": 4}
+    exam, settings = {"sums": kit.tasks(6, answer=["A", "B"] * 3).select([4, 5])}, {"max_completion_length": 4}
     local = evaluate_model(folder, exam, output=folder / "_evaluations" / "sums.json", **settings)
     trainer.push_to_hub()
 

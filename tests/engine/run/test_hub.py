@@ -62,9 +62,8 @@ def test_the_card_shows_validation_and_leaves_out_evaluations_of_other_weights(t
     options = {"eval_strategy": "steps", "eval_steps": 1, "feedback_template": "<img src=x> | {feedback}\n# Fix"}
     trainer = kit.murphy(tiny, tmp_path, trainer={"eval_dataset": kit.tasks(2)}, **options)
     trainer.save_model()
-    evaluate_model(
-        tmp_path, kit.tasks(2, answer=["A", "B"]), output=tmp_path / "_evaluations/old.json", max_completion_length=2
-    )
+    unseen = kit.tasks(6, answer=["A", "B"] * 3).select([4, 5])
+    evaluate_model(tmp_path, unseen, output=tmp_path / "_evaluations/old.json", max_completion_length=2)
     trainer.train()
     trainer.save_model()
     with caplog.at_level(logging.WARNING):
