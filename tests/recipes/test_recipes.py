@@ -62,6 +62,7 @@ def test_each_config(run, config, public_data, tiny, tmp_path):
             "--flip_false_positive_rate",
             0.1,
         ]
+    arguments += ["--discriminator_warmup_steps", 0] if config.parent.name == "varl" else []
     output = run(config.parent.name, "--config", config, *arguments)
     rows, turns = read_rollouts(output), settings.get("max_turns", 1)
     assert set(rows["step"]) == {1} and min(turns, 2) <= max(rows["turn"]) <= turns
