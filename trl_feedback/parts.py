@@ -4,10 +4,11 @@ from .engine.bridge.hub import Card
 from .engine.config import FeedbackConfig, option
 from .engine.method import Comparison, Method, Toolkit
 from .engine.trainer import FeedbackTrainer
+from .engine.trees import RetryConfig
 from .engine.update.objectives import PairLoss, PolicyLoss
 from .retry.contexts import Contexts
 from .retry.failures import RetryFailures
-from .retry.loop import grow
+from .rollouts.loop import grow
 from .rollouts.tree import Attempt, Group
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Method",
     "PairLoss",
     "PolicyLoss",
+    "RetryConfig",
     "RetryFailures",
     "Toolkit",
     "grow",

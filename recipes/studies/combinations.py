@@ -10,7 +10,7 @@ from trl import GRPOConfig, GRPOTrainer
 import trl_feedback
 from trl_feedback import Verdict
 from trl_feedback.noise import FlippedVerifier
-from trl_feedback.support.records import Column, Options
+from trl_feedback.support.records import Options
 
 from . import mulferl, murphy, varl
 from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, OPEN, PLACES, locate
@@ -24,14 +24,14 @@ TWO_ROUNDS = "Solved in 2 rounds"
 BREAK, SOLUTION, BOX = "\n\n", "Solution: ", "\\boxed{"
 
 
-def explaining(completions: Sequence[str], answer: Sequence[str], **columns: Column) -> list[Verdict]:
+def explaining(completions: Sequence[str], answer: Sequence[str], **columns: object) -> list[Verdict]:
     """The cipher's verifier, with the critic's feedback for each wrong reply."""
     verdicts = mulferl.GRADER(completions, answer=answer)
     places = locate([[reply] for reply in completions], answer)
     return [Verdict(verdict, "" if verdict else said) for verdict, said in zip(verdicts, places, strict=True)]
 
 
-def bare(completions: Sequence[str], answer: Sequence[str], **columns: Column) -> list[float]:
+def bare(completions: Sequence[str], answer: Sequence[str], **columns: object) -> list[float]:
     return list(map(float, mulferl.GRADER(completions, answer=answer)))
 
 
@@ -113,7 +113,7 @@ class NoisyTree(murphy.Picking):
     rates: ClassVar[dict[str, float]] = dict.fromkeys(["MeRS", "Noise-corrected GRPO", "Noisy tree"], 2e-3)
 
     def train(self, arm: str, rate: float) -> PreTrainedModel:
-        def verdicts(**columns: Column) -> list[Verdict]:
+        def verdicts(**columns: object) -> list[Verdict]:
             return [Verdict(float(one == 1), one.feedback) for one in murphy.GRADER(**columns)]
 
         verifier = FlippedVerifier(verdicts, 0.2, 0.3, seed=self.seed)

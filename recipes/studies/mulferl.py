@@ -13,7 +13,6 @@ from trl import GRPOConfig, GRPOTrainer
 
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer
 from trl_feedback.rewards import MathReward
-from trl_feedback.support.records import Column
 
 from .study import Remembering, Study, Task
 from .tables import WARM_START, Results, estimate, lead, percent, verdict
@@ -94,7 +93,7 @@ class Cipher(Study):
 TOLD = [{digit: f"{place} is {digit};" for digit in DIGITS} for place in ("first", "second", "third")]
 
 
-def dictate(answer: Sequence[str], **columns: Column) -> list[str]:
+def dictate(answer: Sequence[str], **columns: object) -> list[str]:
     """A feedback provider that gives each place's digit."""
     return list(map(_dictation, answer))
 

@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel, PrinterCallback,
 
 from trl_feedback import MurphyConfig, MurphyTrainer, Verdict, load_tasks
 from trl_feedback.rewards import CodeReward
-from trl_feedback.support.records import Column, Options, Record
+from trl_feedback.support.records import Options, Record
 
 from .study import TokenBudget
 from .tables import estimate
@@ -82,7 +82,7 @@ def solved_by_round(
     """Each task's share of chains solved at round 1 and by round 3. One batch holds all, so a call is a round."""
     rounds: list[Counter[str]] = []
 
-    def recording(task_id: Sequence[str], **columns: Column) -> list[float]:
+    def recording(task_id: Sequence[str], **columns: object) -> list[float]:
         verdicts = reward(**columns)
         rounds.append(Counter(name for name, one in zip(task_id, verdicts, strict=True) if one and one.solved))
         return [Verdict(0.0, one.feedback, one.solved) if one is not None else 0.0 for one in verdicts]  # no update

@@ -48,7 +48,7 @@ def measure(tasks):
             None,
         )
         trainer._tokenize_prompts = lambda prompts: ([ids(TASK) for _ in prompts], None, {})
-        trainer._driver.policy.reader.read = lambda context, sampled, *_: Reply(f"{sampled[0]:8000}")
+        trainer._rollouts.sampler.reader.read = lambda context, sampled, *_: Reply(f"{sampled[0]:8000}")
         with_contexts(trainer, after)
         trainer._sharing_check.decide()
         trainer.model.train()

@@ -9,7 +9,6 @@ from transformers import AutoModelForCausalLM
 
 from tests import kit
 from trl_feedback import MurphyConfig, VARLConfig, VARLTrainer, read_rollouts
-from trl_feedback.engine import trees
 from trl_feedback.noise import Calibration
 from trl_feedback.rollouts.tree import NO_IDS, Attempt, Grade, Group, Sample
 from trl_feedback.scores.error_counts import Counts
@@ -101,7 +100,7 @@ def expected_credit(args, is_right, q, fp, fn, debiased):
             for outcome in later:
                 attempt(first.retry, outcome)
         chance = (passes if passed else 1 - passes) * math.prod(retry_passes if x else 1 - retry_passes for x in later)
-        total += chance * trees.backup(args)(tree)[first]
+        total += chance * args.credit_rule()(tree)[first]
     return total
 
 

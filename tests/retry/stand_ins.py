@@ -1,4 +1,4 @@
-"""A policy and a grader that need no model. A reply counts up from its context's length, and multiples of 3 solve."""
+"""Samplers and a grader that need no model. A reply counts up from its context's length, and multiples of 3 solve."""
 
 import random
 import threading
@@ -8,6 +8,8 @@ from contextlib import suppress
 import numpy as np
 
 from trl_feedback.retry.contexts import Contexts
+from trl_feedback.rollouts.batching import Batcher
+from trl_feedback.rollouts.scheduling import result_of
 from trl_feedback.rollouts.tree import Grade, Group, Sample
 from trl_feedback.text.prompts import Prompts
 from trl_feedback.text.tools import CharacterTools
@@ -25,8 +27,8 @@ def planted(*prompts, size=3):
     return [Group({"prompt": prompt}, prompt, render(prompt), size=size, name=prompt) for prompt in prompts]
 
 
-def sample_of(group, seat):
-    reply = str(len(group.prompt) + seat)
+def sample_of(group, index):
+    reply = str(len(group.prompt) + index)
     return Sample(render(reply), reply)
 
 
@@ -36,35 +38,41 @@ def grade_of(row):
 
 
 class Counting:
+    """A sampler for lockstep, and a grader. `turns` has the number of groups in each of its batches."""
+
     def __init__(self):
-        self.rounds = []
+        self.turns, self._batcher = [], Batcher(self._sample_turn)
 
-    def sample(self, groups):
-        self.rounds.append(len(groups))
-        return [sample_of(group, seat) for group in groups for seat in range(group.size)]
+    def _sample_turn(self, requests):
+        self.turns.append(len({group for group, _ in requests}))
+        return [sample_of(*request) for request in requests]
 
-    def grade(self, rows):
-        return list(map(grade_of, rows))
+    async def sample(self, group, index):
+        return await self._batcher.one((group, index))
+
+    async def grade(self, row):
+        return grade_of(row)
 
 
 class Delayed:
-    """A stream whose attempts end after `delay(place)` seconds, or when the test says so."""
+    """A sampler whose attempts end after `delay(place)` seconds or, if that is `None`, when the test says so."""
 
     def __init__(self, delay=lambda place: 0.0, sample=None):
         self._delay, self._sample, self.requests = delay, sample or sample_of, {}
 
-    def start(self, group, place):
+    def start(self, place):
         future = self.requests[place] = Future()
         if (seconds := self._delay(place)) is not None:
-            threading.Timer(seconds, self.end, [future, group, place]).start()
+            threading.Timer(seconds, self.end, [future]).start()
         return future
 
-    def end(self, future, group, place):
+    def end(self, future):
         with suppress(InvalidStateError):
-            future.set_result(int(place.rpartition("/")[2]) if "/" in place else 0)
+            future.set_result(None)
 
-    def read(self, group, done):
-        return self._sample(group, done.result())
+    async def sample(self, group, index):
+        await result_of(self.start(group.place(index)))
+        return self._sample(group, index)
 
 
 def shuffled(seed):

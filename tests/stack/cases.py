@@ -193,7 +193,7 @@ def agent(setting, **options):
 
 def calling_tools(trainer):
     """Samples for real, and then has even tasks call a tool, so that ranks differ in their number of calls."""
-    generate, tokenizer = trainer._generator.generate, trainer.processing_class
+    generate, tokenizer = trainer._rollouts.sampler.generate, trainer.processing_class
 
     def replace(seat, number, real):
         context = tokenizer.decode(seat.prompt_ids)
@@ -209,7 +209,7 @@ def calling_tools(trainer):
         torch.manual_seed(trainer.state.global_step)
         return list(map(replace, seats, range(first, first + len(seats)), real))
 
-    trainer._generator.generate = scripted
+    trainer._rollouts.sampler.generate = scripted
     return trainer
 
 
@@ -385,7 +385,7 @@ def stopped_while_streaming(setting):
             trainer.train()
         except (KeyError, RuntimeError, KeyboardInterrupt) as error:
             errors.append(repr(error))
-        assert all(request.done() for request in trainer._driver.requests.policy.requests.values())
+        assert all(request.done() for request in trainer._rollouts.sampler.requests.values())
     return {"errors": errors}
 
 

@@ -79,7 +79,7 @@ class Setting:
 
 def fix_samples(trainer):
     """Generate for real, then replace each row with one that depends only on its context, seat and step."""
-    generate = trainer._generator.generate
+    generate = trainer._rollouts.sampler.generate
 
     def fixed(seats, repeats):
         assert len(generate(seats, repeats)) == len(seats)
@@ -91,5 +91,5 @@ def fix_samples(trainer):
             generated.append(Generated([*rng.integers(40, 90, rng.integers(1, 7)).tolist(), kit.EOS], False))
         return generated
 
-    trainer._generator.generate = fixed
+    trainer._rollouts.sampler.generate = fixed
     return trainer

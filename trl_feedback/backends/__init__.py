@@ -1,1 +1,1 @@
-"""Policies: transformers, vLLM and an endpoint, each behind the loop's one small interface."""
+"""The samplers outside training, on transformers, vLLM or an endpoint, and what a saved model says of itself."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from ..support.counts import require_count
 from ..support.records import Options
 from .keys import key_for
-from .sampling import Backend, Sampling
+from .sampling import InferenceSampler, Sampling
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -60,16 +60,16 @@ class Target:
     def is_endpoint(self) -> bool:
         return self.backend == "openai"
 
-    def start(self, sampling: Sampling) -> Backend:
+    def start(self, sampling: Sampling) -> InferenceSampler:
         model = self.model
         if self.backend == "transformers" or not isinstance(model, str):
             from . import transformers
 
-            return transformers.backend(model, self.tokenizer, sampling, self.loading, self.batch_size)
+            return transformers.start(model, self.tokenizer, sampling, self.loading, self.batch_size)
         if self.backend == "vllm":
             from . import vllm
 
-            return vllm.backend(model, self.tokenizer, sampling, self.loading)
+            return vllm.start(model, self.tokenizer, sampling, self.loading)
         from . import endpoint
 
-        return endpoint.backend(model, self.base_url, self.api_key_env, self.tokenizer, sampling, self.batch_size)
+        return endpoint.start(model, self.base_url, self.api_key_env, self.tokenizer, sampling, self.batch_size)

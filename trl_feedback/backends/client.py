@@ -81,7 +81,7 @@ class Client:
         """Cancelling the future closes its connection."""
         return _start(partial(self._complete, request), seats)
 
-    def post(self, url: str, body: Options, seats: asyncio.Semaphore | None = None) -> Future[Column]:
+    def post(self, url: str, body: Options, seats: asyncio.Semaphore | None = None) -> Future[object]:
         """Any other request to the same server, with JSON both ways."""
         return _start(partial(self._client.post, url, body=body, cast_to=object), seats)
 
@@ -192,7 +192,7 @@ def _http_client(seconds: float, only_key: str | None) -> "openai.DefaultAsyncHt
     http = import_module(base.__module__.partition(".")[0])  # httpx or httpx2, by the release of `openai`
 
     class Bounded(openai.DefaultAsyncHttpxClient):
-        async def send(self, request: Column, **options: Column) -> Column:
+        async def send(self, request: Column, **options: object) -> Column:
             if only_key:
                 for name in [name for name in request.headers if not _PLAIN_HEADER.fullmatch(name.lower())]:
                     del request.headers[name]

@@ -42,17 +42,17 @@ class _Request(NamedTuple):
 
 
 class RunningEngine:
-    """The caller's thread stays free for reward functions, which may need it to set an alarm."""
+    """A vLLM engine that decodes on its own thread. The caller's stays free for reward functions."""
 
     def __init__(self, llm: "LLM", adapter: "LoRARequest | None" = None) -> None:
         self._engine, self._adapter = llm.llm_engine, adapter
-        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
-        self._outputs: dict[str, Future[RequestOutput]] = {}
-        self._is_stopped = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """What is unfinished at the end is aborted."""
+        """The block inside which it takes requests. What is unfinished at the end is aborted."""
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._outputs: dict[str, Future[RequestOutput]] = {}
+        self._is_stopped = False
         thread = threading.Thread(target=self._serve, args=(devices.of_this_thread(),), name="vLLM", daemon=True)
         thread.start()
         try:

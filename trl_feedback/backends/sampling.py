@@ -2,14 +2,13 @@
 
 import math
 import zlib
-from collections.abc import Callable, Set
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Set
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
-from ..retry.loop import Policy
-from ..retry.streaming import Stream
-from ..rollouts.tree import Group
+from ..rollouts.tree import Group, Sample
 from ..support.records import Options
 from ..text.prompts import Prompts
 
@@ -54,16 +53,27 @@ class Sampling:
 
 
 def seed_of(group: Group) -> int:
-    """The same however the groups fall into batches."""
+    """The seed of a chain's attempt, which is the same however the chains fall into batches."""
     return zlib.crc32(f"{group.name} {group.turn - 1}".encode()) >> 1
 
 
-class Backend(NamedTuple):
-    """A started model."""
+@dataclass(frozen=True)
+class InferenceSampler(ABC):
+    """A `Sampler` on a model that no trainer holds. `dataclasses.replace` gives it other settings."""
 
-    policy: Policy
+    sampling: Sampling
     prompts: Prompts
-    sampled_with: "Callable[[Sampling], Backend]"  # the same model, which is not started again
-    tokenizer: "PreTrainedTokenizerBase | None" = None  # if it can be given the start of a reply
-    stream: Callable[[], AbstractContextManager[Stream]] | None = None  # if it takes requests while it works
-    left_out: Set[str] = frozenset()  # the parameters that an endpoint has refused so far
+    tokenizer: "PreTrainedTokenizerBase | None"  # if it can be given the start of a reply
+    lockstep: ClassVar[bool] = False  # whether it decodes in whole batches
+
+    @abstractmethod
+    async def sample(self, group: Group, index: int) -> Sample: ...
+
+    def running(self) -> AbstractContextManager[None]:
+        """The block inside which it takes requests."""
+        return nullcontext()
+
+    @property
+    def left_out(self) -> Set[str]:
+        """The parameters that an endpoint has refused so far."""
+        return frozenset()

@@ -1,30 +1,21 @@
 """Samples from a vLLM engine that no trainer holds."""
 
 import importlib.util
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from huggingface_hub import snapshot_download
 from transformers import AutoConfig, PreTrainedTokenizerBase
 
-from ..retry.streaming import Stream
+from ..rollouts.scheduling import result_of
 from ..rollouts.tree import Group, Sample
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
 from .engine import RunningEngine, options_for_seeds
 from .loading import Loading, adapter_config, base_of, hub_access, load_tokenizer
-from .sampling import Backend, Sampling, seed_of
-from .tokens import Generated, TokenPolicy
-
-if TYPE_CHECKING:
-    from vllm import LLM, RequestOutput, SamplingParams
-    from vllm.lora.request import LoRARequest
-
+from .sampling import InferenceSampler, Sampling, seed_of
+from .tokens import Generated
 
 # The options of an adapter that vLLM follows, or that do not bear on its output. It ignores most others in silence.
 _FOLLOWED = """r lora_alpha use_rslora target_modules exclude_modules layers_to_transform layers_pattern fan_in_fan_out
@@ -73,50 +64,33 @@ def _unserved_weights(folder: str, base: str, loading: Loading) -> str | None:
 
 
 @dataclass(frozen=True)
-class VLLMGenerator:
-    llm: "LLM"
-    adapter: "LoRARequest | None"
+class VLLMSampler(InferenceSampler):
+    """Gives vLLM each attempt as a request of its own, while it decodes the others."""
+
+    engine: RunningEngine
+    reader: ReplyReader
     stops: list[int]
-    sampling: Sampling
+    window: int
 
-    def generate(self, seats: Sequence[Group], repeats: int) -> list[Generated]:
-        prompts = [{"prompt_token_ids": seat.prompt_ids.tolist()} for seat in seats]
-        outputs = self.llm.generate(prompts, list(map(self.params, seats)), lora_request=self.adapter, use_tqdm=False)
-        return list(map(_generated, outputs))
+    def running(self) -> AbstractContextManager[None]:
+        return self.engine.running()
 
-    def params(self, seat: Group) -> "SamplingParams":
+    async def sample(self, group: Group, index: int) -> Sample:
         from vllm import SamplingParams
 
-        sampling = self.sampling
-        options = {"temperature": sampling.temperature, "top_p": sampling.top_p, "stop_token_ids": self.stops}
-        length = sampling.reply_length(self.llm.model_config.max_model_len - len(seat.prompt_ids))
-        return SamplingParams(**options, max_tokens=length, seed=seed_of(seat), detokenize=False)
-
-    @contextmanager
-    def stream(self, policy: TokenPolicy) -> Iterator[Stream]:
-        engine = RunningEngine(self.llm, self.adapter)
-        with engine.running():
-            yield _Stream(engine, self, policy)
-
-
-@dataclass(frozen=True)
-class _Stream:
-    engine: RunningEngine
-    generator: VLLMGenerator
-    policy: TokenPolicy
-
-    def start(self, group: Group, place: str) -> "Future[RequestOutput]":
-        return self.engine.start(group.prompt_ids, self.generator.params(group))
-
-    def read(self, group: Group, done: "Future[RequestOutput]") -> Sample:
-        return self.policy.read(group, _generated(done.result()))
+        params = SamplingParams(
+            temperature=self.sampling.temperature,
+            top_p=self.sampling.top_p,
+            stop_token_ids=self.stops,
+            max_tokens=self.sampling.reply_length(self.window - len(group.prompt_ids)),
+            seed=seed_of(group),
+            detokenize=False,
+        )
+        (output,) = (await result_of(self.engine.start(group.prompt_ids, params))).outputs
+        return Generated(list(output.token_ids), output.finish_reason == "length").as_sample(group, self.reader)
 
 
-def _generated(output: "RequestOutput") -> Generated:
-    return Generated(list(output.outputs[0].token_ids), output.outputs[0].finish_reason == "length")
-
-
-def backend(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sampling, loading: Loading) -> Backend:
+def start(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sampling, loading: Loading) -> VLLMSampler:
     options, folder = _engine_options(model, loading)
     if importlib.util.find_spec("vllm") is None:
         raise ImportError("The vllm backend needs vLLM. Install this package with its extra, [vllm].")
@@ -125,13 +99,7 @@ def backend(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sam
 
     tokenizer = tokenizer or load_tokenizer(model, loading)
     llm = LLM(**{"generation_config": "vllm", **options_for_seeds(), **options})
-    adapter = LoRARequest("adapter", 1, folder) if folder else None
-    stops, reader = stop_tokens(tokenizer, None), ReplyReader(tokenizer)  # vLLM adds the model's own stops
-    prompts = Prompts.of(tokenizer, sampling.room_in(llm.model_config.max_model_len), sampling.chat_template_kwargs)
-
-    def sampled_with(sampling: Sampling) -> Backend:
-        generator = VLLMGenerator(llm, adapter, stops, sampling)
-        policy = TokenPolicy(generator, reader)
-        return Backend(policy, prompts, sampled_with, tokenizer, partial(generator.stream, policy))
-
-    return sampled_with(sampling)
+    engine = RunningEngine(llm, LoRARequest("adapter", 1, folder) if folder else None)
+    stops, window = stop_tokens(tokenizer, None), llm.model_config.max_model_len  # vLLM adds the model's own stops
+    prompts = Prompts.of(tokenizer, sampling.room_in(window), sampling.chat_template_kwargs)
+    return VLLMSampler(sampling, prompts, tokenizer, engine, ReplyReader(tokenizer), stops, window)

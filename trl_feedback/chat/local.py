@@ -7,10 +7,11 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from ..backends.sampling import Sampling
+from ..rollouts.scheduling import run
 from ..support.records import Options
 from ..text.prompts import Prompts
 from ..text.quoting import Conversation
-from .policy import PolicyChat
+from .policy import SamplerChat
 
 if TYPE_CHECKING:
     import torch
@@ -49,16 +50,16 @@ class LocalChat:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         from ..backends.loading import unsharded
-        from ..backends.tokens import TokenPolicy
-        from ..backends.transformers import TransformersGenerator, window_of
-        from ..text.replies import ReplyReader
+        from ..backends.transformers import TransformersSampler, window_of
 
         tokenizer = AutoTokenizer.from_pretrained(model)
         with unsharded():
             self._model = AutoModelForCausalLM.from_pretrained(model, **model_kwargs).eval().requires_grad_(False)
-        generator = TransformersGenerator(self._model, tokenizer, Sampling(max_tokens), batch_size, own_defaults=True)
         prompts = Prompts.of(tokenizer, window_of(self._model) - max_tokens, chat_template_kwargs)
-        self._chat = PolicyChat(TokenPolicy(generator, ReplyReader(tokenizer)), prompts)
+        sampler = TransformersSampler(
+            Sampling(max_tokens), prompts, tokenizer, self._model, batch_size, own_defaults=True
+        )
+        self._chat = SamplerChat(sampler, prompts)
         self._name, self._device = model, device
 
     def __call__(self, conversations: Sequence[Conversation]) -> list[str | None]:
@@ -68,7 +69,7 @@ class LocalChat:
         is_numbered = device.type != "cpu" and device.index is not None
         with _ONE_AT_A_TIME, torch.accelerator.device_index(device.index) if is_numbered else nullcontext():
             self._model.to(device)
-            return self._chat(conversations)
+            return run(self._chat(conversations), lockstep=True)
 
 
 def _device_of_rank() -> "torch.device":

@@ -131,8 +131,8 @@ class FeedbackConfig(GRPOConfig):
         values = {name: getattr(self, name) for name in [*own, *_SUMMARISED]}
         return {name: value for name, value in values.items() if not name.endswith("_file")}
 
-    def _retrying(self) -> Options:
-        """How the method shows feedback, as fields of `Habits`."""
+    def retry_settings(self) -> Options:
+        """How the method shows feedback. They are saved with the model, for evaluation and `Solver`."""
         return {}
 
     def _inert(self) -> dict[str, str]:
@@ -168,8 +168,8 @@ class FeedbackConfig(GRPOConfig):
         """Whether the method keeps a moving average of the policy."""
         return False
 
-    def _turn_widths(self, group_size: int) -> list[int]:
-        """The most attempts that one task can have in each turn."""
+    def turn_widths(self, group_size: int) -> list[int]:
+        """The most attempts that one task can have in each turn. They size vLLM, and give a batch's stated cost."""
         return [group_size]
 
     def _require_count(self, name: str, least: int, optional: bool = False) -> None:

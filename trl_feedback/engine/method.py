@@ -1,6 +1,6 @@
 """A method is a choice of parts. Each arrow is plain data:
 
-tasks -> grow(policy, grader, expander) -> trees -> signal -> selection -> credit -> advantages -> objectives
+tasks -> grow(sampler, grader, expander) -> trees -> signal -> selection -> credit -> advantages -> objectives
 """
 
 from collections import defaultdict
@@ -13,10 +13,10 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from transformers import PreTrainedTokenizerBase, TrainerState
 
-from ..retry.critic import Critic, FeedbackSource, OwnCritic
+from ..retry.critic import AskPolicy, Critic, FeedbackSource
 from ..retry.diagnosis import Diagnosis
-from ..retry.loop import Expander
 from ..rollouts.advantages import Array, group_advantages
+from ..rollouts.loop import Expander
 from ..rollouts.metrics import reward_matrix
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 from ..support.records import Record
@@ -132,7 +132,7 @@ class Toolkit:
 
     Attributes:
         prompts: Renders a context as the policy sees it, and fits text into one.
-        ask_policy: The policy as a critic. It is a collective.
+        ask_policy: The policy as a chat model, for an expander to await.
         seed: Differs from batch to batch, and is the same after a resume.
         record: Logs metrics.
         defer: Changes a part's own state once the optimizer has stepped, so that a broken step leaves nothing.
@@ -141,7 +141,7 @@ class Toolkit:
 
     prompts: Prompts
     tokenizer: PreTrainedTokenizerBase
-    ask_policy: OwnCritic
+    ask_policy: AskPolicy
     ranks: Ranks
     state: TrainerState
     is_training: bool
@@ -149,9 +149,12 @@ class Toolkit:
     record: Callable[[Mapping[str, float]], None]
     defer: Callable[[Callable[[], None]], None]
     timed: Callable[[str], AbstractContextManager[None]]
+    critics: list[Critic] = field(default_factory=list)
 
     def critic(self, source: FeedbackSource, max_failures: int) -> Critic:
-        return Critic(source, self.ask_policy, max_failures, self.ranks, self.state, self.timed)
+        """A provider's critic for this batch. The trainer logs its metrics, and stops if it keeps failing."""
+        self.critics.append(Critic(source, self.ask_policy, max_failures, self.ranks, self.state, self.timed))
+        return self.critics[-1]
 
 
 class Stateful(Protocol):

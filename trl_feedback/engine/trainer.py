@@ -1,9 +1,9 @@
 """The base of all methods: grow trees, let the method's parts value them, and train on them through TRL's loss."""
 
 import inspect
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
 
@@ -23,9 +23,9 @@ from trl.trainer.utils import get_config_model_id
 from ..backends import seen
 from ..backends.habits import Habits
 from ..backends.loading import adapter_config, load_tokenizer
-from ..chat.policy import PolicyChat
+from ..chat.policy import SamplerChat
 from ..packing.sharing import Sharing
-from ..retry.loop import Policy
+from ..retry.measures import critic_metrics
 from ..rewards.calling import RewardFunction, name_of
 from ..rollouts.tree import Group, Task
 from ..support.records import Record
@@ -37,21 +37,20 @@ from .bridge.logs import TrlLogs
 from .bridge.loss import TrlLoss
 from .bridge.ranks import Ranks
 from .bridge.rewards import TrlRewards
-from .bridge.sampling import generation
-from .bridge.sampling.episodes import EpisodePolicy
-from .bridge.sampling.requests import requests_for
+from .bridge.sampling import rendering
+from .bridge.sampling.episodes import EpisodeSampler
 from .bridge.trainer import Position, Rows
 from .config import FeedbackConfig
 from .method import Comparison, Method, State, Stateful, Toolkit
 from .refusals import refuse
 from .run import checks, memory, model_card, resuming
-from .run.driving import Driver
 from .run.folder import locked, set_aside
 from .run.intake import Intake
 from .run.precision import keep_master_weights
 from .run.publishing import Uploads
 from .run.reporting import Reporter, expected_cost
 from .run.resuming import Checkpointer
+from .run.rollout import RolloutWorker, sampler_for
 from .run.steps import SaveBetweenSteps, StepEdges
 from .update.budget import PassBudget
 from .update.generation import Generation
@@ -102,7 +101,7 @@ class FeedbackTrainer(PublishingTrainer):
         given = [name for name, value in loops.items() if value is not None]
         if given and not self.takes_episodes:
             raise refuse(f"{given[0]} in {type(self).__name__}", "its attempts are single replies", "Leave it unset")
-        if rollout_func is not None and len(args._turn_widths(1)) > 1:
+        if rollout_func is not None and len(args.turn_widths(1)) > 1:
             reason = "it builds its own contexts, so it cannot be given a retry's"
             raise refuse("rollout_func with retries", reason, "Use tools or environment_factory, or set max_turns=1")
         rewards: list[Any] = _listed(reward_funcs)
@@ -152,7 +151,7 @@ class FeedbackTrainer(PublishingTrainer):
         return {}
 
     def _assemble(self, plays_episodes: bool) -> None:
-        args, tokenizer = self.args, generation.tokenizer_of(self)
+        args, tokenizer = self.args, self.text_tokenizer
         self.ranks = Ranks(self.accelerator.process_index, self.accelerator.num_processes)
         self.rewards, self._trl_loss, self._trl_logs = TrlRewards(self), TrlLoss(self), TrlLogs(self)
         if args._needs_verifier() and not self.rewards.has_verifier:
@@ -160,17 +159,10 @@ class FeedbackTrainer(PublishingTrainer):
         self._reporter = Reporter(args, self._trl_logs, self.rewards, self.ranks)
         self.sharing = Sharing(multiple=self._trl_loss.settings.pad_multiple)
         self._sharing_check = SharingCheck(self.sharing, self.model, tokenizer, args, self._trl_loss, self.ranks)
-        self._prompts = generation.prompts_for(self, checks.context_limit(args, self.model.config))
-        self._generator = generation.generator_for(self, self._reporter.record)
-        tokens = generation.policy_for(self, self._generator)
-        policy: Policy = tokens
-        if plays_episodes:
-            policy = EpisodePolicy(self, tokens, self._prompts, self._reporter.record)
-        requests = requests_for(self, tokens)
-        self._driver = Driver(args, self.ranks, policy, requests, self.rewards, self._reporter, self._own_sampling)
-        critique_length = min(args.max_critique_length, args.max_completion_length or args.max_critique_length)
-        limited = partial(self._generator.limited_to, critique_length)
-        self._critic = PolicyChat(tokens, generation.critic_prompts_for(self, self._prompts), critique_length, limited)
+        self._prompts = rendering.prompts_for(self, checks.context_limit(args, self.model.config))
+        sampler = sampler_for(self)
+        episodes = EpisodeSampler(self, sampler, self._prompts, self._reporter.record) if plays_episodes else None
+        self._rollouts = RolloutWorker(args, self.ranks, sampler, episodes, self.rewards, self._reporter)
         self._intake = Intake(args, self._prompts, self.reward_funcs, self.reward_func_names, self.ranks)
         self._budget, self._uploads = PassBudget(args), Uploads(self.private_files)
         self._step_edges = StepEdges(self._reporter.end_step)
@@ -182,7 +174,7 @@ class FeedbackTrainer(PublishingTrainer):
         self._first_task: Task = next(iter(self.train_dataset))
         self._choose({})
         if self._intake.is_chat(self._first_task):
-            generation.stop_at_end_of_turn(self)
+            rendering.stop_at_end_of_turn(self)
         checks.check_answer_column(getattr(args, "answer_column", ""), self.train_dataset)
         if not plays_episodes:
             self._check_datasets()
@@ -226,8 +218,12 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _roll_out(self, rows: list[Task]) -> Generation:
         self._sharing_check.decide()
-        method, reporter = self.method(self._toolkit()), self._reporter
+        toolkit, reporter = self._toolkit(), self._reporter
+        method = self.method(toolkit)
         trees = self._grow(rows, method)
+        for critic in toolkit.critics:
+            critic.settle()
+            reporter.record(critic_metrics(trees, critic))
         method.assign(trees, Comparison(self.rewards.weights, self.scale_rewards, self.multi_objective_aggregation))
         for measure in method.measures:
             reporter.record(measure(trees))
@@ -237,7 +233,7 @@ class FeedbackTrainer(PublishingTrainer):
         return Generation(trees, method.objectives, scorer, reporter.record)
 
     def _grow(self, rows: list[Task], method: Method) -> list[Group]:
-        is_training, timed = self.model.training, self._reporter.timed
+        is_training = self.model.training
         size = self.args.group_size(is_training)
         tasks = self._intake.tasks(rows, size)
         count = self._intake.real_count(tasks, is_training)
@@ -249,23 +245,21 @@ class FeedbackTrainer(PublishingTrainer):
             trees = self._intake.plant_unrendered(tasks, size)
         else:
             trees = self._intake.plant(tasks[:count], size)
-        with timed("sampling"), self._generator.awake():
-            return list(self._driver.grow(trees, method.expander, self._batch_seed)[:count])
-
-    def _own_sampling(self) -> str | None:
-        if self._plays_episodes:
-            return "TRL's loop for tools and environments does"
-        return None if generation.is_trls_own(self) else "_generate_single_turn is overridden"
+        for index, tree in enumerate(trees):
+            tree.name = f"{self._batch_seed} {index}"
+        return list(self._rollouts.grow(trees, method.expander)[:count])
 
     @property
     def _batch_seed(self) -> str:
         return f"{self.args.seed}-{self._position.batches}"
 
     def _toolkit(self) -> Toolkit:
+        critique_length = min(self.args.max_critique_length, self.args.max_completion_length or sys.maxsize)
+        critic_prompts = rendering.critic_prompts_for(self, self._prompts)
         return Toolkit(
             prompts=self._prompts,
-            tokenizer=generation.tokenizer_of(self),
-            ask_policy=self._critic,
+            tokenizer=self.text_tokenizer,
+            ask_policy=SamplerChat(self._rollouts.sampler, critic_prompts, critique_length),
             ranks=self.ranks,
             state=self.state,
             is_training=self.model.training,
@@ -398,7 +392,7 @@ class FeedbackTrainer(PublishingTrainer):
         }
         shared = ("chat_template_kwargs", "max_completion_length", "max_context_length")
         settings = {name: getattr(self.args, name) for name in shared}
-        return Habits.among(settings | self.args._retrying() | self._chosen | own)
+        return Habits.among(settings | self.args.retry_settings() | self._chosen | own)
 
     def _save_beside_weights(self, folder: Path) -> None:
         if not hasattr(self.model, "peft_config"):  # transformers would load an earlier adapter on top of these weights

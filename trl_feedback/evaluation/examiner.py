@@ -1,43 +1,20 @@
 """The grader of an evaluation's attempts, which keeps what gives the score apart from what gives feedback."""
 
 import copy
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
-from ..retry.events import Work
-from ..retry.grading import FunctionGrader
-from ..retry.loop import Grader
-from ..retry.streaming import StagedGrader
 from ..rewards import CodeReward
 from ..rewards.calling import RewardFunction, name_of, to_grade, verdicts_of
+from ..rewards.grader import FunctionGrader
+from ..rollouts.batching import BatchGrader
+from ..rollouts.loop import Grader
+from ..rollouts.scheduling import gather
 from ..rollouts.tree import Grade, Group, Row, Task
 from ..support.awaiting import concurrency_of
-from ..support.records import Column
 from .grading import Graders
 from .settings import Settings
-
-
-class _Marker(Grader, StagedGrader, Protocol):
-    """A grader that serves both a batch and a stream."""
-
-
-@dataclass(frozen=True)
-class _OneStage:
-    """One of this package's graders, which may be called from several threads."""
-
-    run: Callable[[Sequence[Row]], list[Grade]]
-    concurrency: int
-
-    def grade(self, rows: Sequence[Row]) -> list[Grade]:
-        return self.run(rows)
-
-    def stages(self) -> list[Work[Row, Grade]]:
-        return [Work(self.run, self.concurrency)]
-
-    def combine(self, results: Sequence[Grade]) -> Grade:
-        return results[0]
 
 
 class Examiner:
@@ -50,7 +27,7 @@ class Examiner:
 
     def __init__(self, kind: str, graders: Graders, settings: Settings, is_guided: bool = True) -> None:
         own = settings.grader
-        self._scorer: _Marker = own or _OneStage(partial(_built_in, graders, kind), concurrency_of(graders.code))
+        self._scorer: Grader = own or BatchGrader(partial(_built_in, graders, kind), concurrency_of(graders.code))
         self._is_own = own is not None
         verifier = own.functions[own.verifier] if own else graders.code
         functions = (settings.feedback_funcs or [verifier] * (kind == "code")) if is_guided else []
@@ -60,27 +37,11 @@ class Examiner:
         self.code = next((function for function in candidates if isinstance(function, CodeReward)), None)
         self.visible: dict[Group, Task] = {}
 
-    def grade(self, rows: Sequence[Row]) -> list[Grade]:
-        guided = [guide.grade(self._shown(rows)) for guide in self._guides]
-        return [self._joined(score, guides) for score, *guides in zip(self._scorer.grade(rows), *guided, strict=True)]
-
-    def stages(self) -> list[Work[Row, Column]]:
-        guiding = [stage for guide in self._guides for stage in guide.stages()]
-        return [*self._scorer.stages(), *(replace(stage, run=partial(self._run_shown, stage)) for stage in guiding)]
-
-    def combine(self, results: Sequence[Column]) -> Grade:
-        count = len(results) - len(self._guides)  # each guide has one stage
-        guides = [guide.combine([result]) for guide, result in zip(self._guides, results[count:], strict=True)]
-        return self._joined(self._scorer.combine(results[:count]), guides)
-
-    def _run_shown(
-        self, stage: Work[Row, Column], rows: Sequence[Row]
-    ) -> Sequence[Column] | Awaitable[Sequence[Column]]:
-        return stage.run(self._shown(rows))
-
-    def _shown(self, rows: Sequence[Row]) -> list[Row]:
-        """The rows without their hidden tests, so that no feedback can depend on one."""
-        return [Row(replace(group, task=self.visible.get(group.root, group.task)), sample) for group, sample in rows]
+    async def grade(self, row: Row) -> Grade:
+        group = row.group
+        shown = Row(replace(group, task=self.visible.get(group.root, group.task)), row.sample)  # has no hidden test
+        score, *guides = await gather([self._scorer.grade(row), *(guide.grade(shown) for guide in self._guides)])
+        return self._joined(score, guides)
 
     def _joined(self, score: Grade, guides: Sequence[Grade]) -> Grade:
         """An attempt is retried if any guide fails it. With no guide, the scorer decides."""
@@ -99,12 +60,12 @@ def _built_in(graders: Graders, kind: str, rows: Sequence[Row]) -> list[Grade]:
     return [Grade((None,), extra=score) for score in scores]
 
 
-def _guide(function: RewardFunction) -> _Marker:
+def _guide(function: RewardFunction) -> Grader:
     if not isinstance(function, CodeReward):
         return FunctionGrader([function], [name_of(function)])
     quoting = copy.copy(function)  # it shares the sandbox
     quoting._quote_tests = "all"  # the tests that it is given are the visible ones
-    return _OneStage(partial(_on_visible_tests, quoting), concurrency_of(function))
+    return BatchGrader(partial(_on_visible_tests, quoting), concurrency_of(function))
 
 
 def _on_visible_tests(reward: CodeReward, rows: Sequence[Row]) -> list[Grade]:

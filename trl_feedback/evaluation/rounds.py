@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..retry.failures import NO_ROOM
+from ..rollouts.scheduling import gather, run
 from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, Task, attempts_of
 from ..scores.summary import SCORER
 from ..solving.chains import Chains
@@ -46,7 +47,7 @@ def run_batch(
         record["samples"] = [list(map(_as_record, attempts_of([tree]))) if tree else [] for tree in trees]
         if is_controlled:
             record["resamples"] = [resamples[tree] if tree else [] for tree in trees]
-        if refused := sorted(chains.backend.left_out - {"max_tokens"}):
+        if refused := sorted(chains.sampler.left_out - {"max_tokens"}):
             record["refused"] = refused
     graders.ask_judge(tasks, list(map(_finals, records)))
     for task, record in zip(tasks, records, strict=True):
@@ -59,7 +60,7 @@ def _resample(
 ) -> dict[Group, list[Record]]:
     """For each tree, the attempts that follow a failed first one if each starts afresh, until one is solved."""
     varied = replace(settings.sampling, temperature=settings.sampling.temperature or VARIED_TEMPERATURE)
-    chains = replace(chains, backend=chains.backend.sampled_with(varied))
+    chains = replace(chains, sampler=replace(chains.sampler, sampling=varied))
     examiner = Examiner(kind, graders, settings, is_guided=False)
     resamples: dict[Group, list[Record]] = {tree: [] for tree in trees}
     unsolved = [tree for tree in trees if tree.attempts and tree.attempts[0].grade.extra["solved"] is False]
@@ -80,7 +81,8 @@ def rescore(benchmark: Benchmark, records: Sequence[Record], graders: Graders, s
             group = Group(task, task["prompt"], NO_IDS)
             rows += [Row(group, Sample(NO_IDS, attempt["reply"], attempt["truncated"])) for attempt in chain]
             attempts += chain
-    grades = Examiner(benchmark.kind, graders, settings, is_guided=False).grade(rows) if rows else []
+    examiner = Examiner(benchmark.kind, graders, settings, is_guided=False)
+    grades = run(gather(map(examiner.grade, rows)), lockstep=True)
     for attempt, grade in zip(attempts, grades, strict=True):
         attempt.update(grade.extra)
     for task, record in zip(tasks, records, strict=True):

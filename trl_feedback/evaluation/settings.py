@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..backends.habits import Habits
 from ..backends.sampling import Sampling
-from ..retry.grading import FunctionGrader
 from ..rewards import CodeReward, MathReward, MixedReward
 from ..rewards.calling import RewardFunction, name_of
+from ..rewards.grader import FunctionGrader
 from ..rewards.leaks import DEFAULT_COLUMN
 from ..scores.summary import guidance
 from ..support.counts import require_count

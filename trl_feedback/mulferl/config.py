@@ -76,7 +76,7 @@ class MulFeRLConfig(FeedbackConfig):
             )
         SlotTemplate(self.thinking_tag, self.feedback_tag)
 
-    def _retrying(self) -> Options:
+    def retry_settings(self) -> Options:
         names = ("max_turns", "max_feedback_length", "feedback_placement", "thinking_tag", "feedback_tag")
         return {name: getattr(self, name) for name in (*names, "answer_column")}
 
@@ -87,5 +87,5 @@ class MulFeRLConfig(FeedbackConfig):
     def _needs_reference(self) -> bool:
         return self.fco_weight > 0 and self.max_turns > 1
 
-    def _turn_widths(self, group_size: int) -> list[int]:
+    def turn_widths(self, group_size: int) -> list[int]:
         return [group_size] * self.max_turns

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..retry.critic import Critic, fault_in
+from ..retry.critic import Critic, Failures, fault_in
 from ..retry.failures import NO_ROOM
-from ..retry.streaming import Case, Scope
 from ..rewards.leaks import withhold_gold
+from ..rollouts.loop import Scope
 from ..rollouts.tree import Attempt, Group
 from . import routing
 from .context import SlotContexts
@@ -14,30 +14,29 @@ from .context import SlotContexts
 
 @dataclass(frozen=True)
 class RescueGroups:
+    """Samples a failed group again, with one piece of feedback on all of it."""
+
     critic: Critic
     contexts: SlotContexts
     max_turns: int
     answer_column: str
     waits_for: Scope = "group"
 
-    def expand(self, attempts: Sequence[Attempt]) -> list[Group]:
-        cases = self.cases(attempts)
-        return list(filter(None, map(self.retry, cases, self.critic.ask(cases)))) if cases else []
-
-    def cases(self, attempts: Sequence[Attempt]) -> list[Case]:
+    async def expand(self, attempts: Sequence[Attempt]) -> list[Group]:
         groups = dict.fromkeys(attempt.group for attempt in attempts)
         failed = [group for group in groups if group.turn < self.max_turns and routing.state(group) == routing.FAILED]
         for group in failed:
             withhold_gold(group.attempts, self.answer_column)
-        return [[attempt for attempt in group.attempts if attempt.failed] for group in failed]
+        cases = [[attempt for attempt in group.attempts if attempt.failed] for group in failed]
+        return list(filter(None, map(self._regeneration, cases, await self.critic.ask(cases))))
 
-    def retry(self, case: Case, advice: str | None) -> Group | None:
-        """It hangs under the group's first failure, which also records why there is none."""
-        parent = case[0]
-        if fault := fault_in(advice, parent, self.answer_column):
+    def _regeneration(self, failures: Failures, feedback: str | None) -> Group | None:
+        """The new group. It hangs under the old one's first failure, which also records why there is none."""
+        parent = failures[0]
+        if fault := fault_in(feedback, parent, self.answer_column):
             parent.not_retried = fault
             return None
-        if (built := self.contexts.after(parent, advice or "")) is None:
+        if (built := self.contexts.after(parent, feedback or "")) is None:
             parent.not_retried = NO_ROOM
             return None
         regeneration, shown = built

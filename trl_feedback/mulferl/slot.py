@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..rollouts.tree import Text, as_text
-from ..support.records import Column
 from ..text.reasoning import reasoning_of
 
 
@@ -43,7 +42,7 @@ class SlotTemplate:
         return f"{self.instructions}\n\nProblem: {question}\n\nReply:\n"
 
     def format_reward(
-        self, completions: Sequence[Text], prefill: Sequence[str] | None = None, **columns: Column
+        self, completions: Sequence[Text], prefill: Sequence[str] | None = None, **columns: object
     ) -> list[float]:
         """A shaping reward: 1 for a reply with one slot, inside one thinking block, and then an answer."""
         think, slot = self.thinking_tag, self.feedback_tag

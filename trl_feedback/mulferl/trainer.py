@@ -10,7 +10,7 @@ from ..engine.trainer import FeedbackTrainer
 from ..engine.update.objectives import PairLoss, PolicyLoss
 from ..retry.critic import FeedbackSource, Provider
 from ..retry.diagnosis import Diagnosis
-from ..retry.measures import context_metrics, critic_metrics
+from ..retry.measures import context_metrics
 from ..retry.providers import VerifierFeedback
 from . import routing
 from .config import MulFeRLConfig
@@ -98,7 +98,6 @@ class MulFeRLTrainer(FeedbackTrainer):
                 ),
             ],
             measures=[
-                partial(critic_metrics, critic=critic),
                 context_metrics,
                 partial(routing.routing_metrics, turns=args.max_turns),
             ],

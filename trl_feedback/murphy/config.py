@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..engine.config import option
 from ..engine.refusals import refuse
-from ..engine.trees import TreeConfig
+from ..engine.trees import CreditConfig
 from ..noise.config import refuse_cancelling_scales
 from ..scores.rates import Rates
 
@@ -13,10 +13,10 @@ PRUNINGS = ("none", "intra", "inter")
 
 
 @dataclass
-class MurphyConfig(TreeConfig):
+class MurphyConfig(CreditConfig):
     """Configuration for [`MurphyTrainer`]. It has every option of [`~trl.GRPOConfig`], with TRL's defaults.
 
-    The tree's options, such as `max_turns`, `num_retries` and `feedback_template`, are those of [`TreeConfig`].
+    The tree's options, such as `max_turns`, `num_retries` and `feedback_template`, are those of [`RetryConfig`].
 
     Args:
         credit (`str`, *optional*, defaults to `"mars"`):

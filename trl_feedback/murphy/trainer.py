@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..engine import trees
 from ..engine.bridge.hub import Card
 from ..engine.method import (
     Comparison,
@@ -23,7 +22,6 @@ from ..engine.trainer import FeedbackTrainer
 from ..noise.debiasing import Debiasing, has_rate_columns
 from ..retry.critic import FeedbackSource, Provider
 from ..retry.diagnosis import Diagnosis
-from ..retry.measures import critic_metrics
 from ..rollouts import credit
 from ..rollouts.tree import Attempt, Group, attempts_of
 from ..scores.calibration import Calibration
@@ -82,10 +80,7 @@ class MurphyTrainer(FeedbackTrainer):
 
     def method(self, kit: Toolkit) -> Method:
         args, noise = self.args, self._noise
-        critic, measures = None, [trees.measure(args)]
-        if self._source:
-            critic = kit.critic(self._source, args.max_provider_failures)
-            measures.append(partial(critic_metrics, critic=critic))
+        critic = self._source and kit.critic(self._source, args.max_provider_failures)
         signal: Signal = verifier_reward
         if noise:
             signal = partial(noise.signal, kit=kit)
@@ -97,12 +92,12 @@ class MurphyTrainer(FeedbackTrainer):
             return _among_chains(forest, compare) if args.credit == "trajectory" else compare(peer_groups(forest))
 
         return Method(
-            expander=trees.expander(args, kit, critic),
+            expander=args.expander(kit, critic),
             signal=signal,
             selection=_pruning(args),
-            credit=trees.backup(args, cap=math.inf if noise else args.solved_threshold),
+            credit=args.credit_rule(cap=math.inf if noise else args.solved_threshold),
             advantages=advantages,
-            measures=measures,
+            measures=[args.tree_metrics],
             diagnosis=_diagnosis(args, needs_feedback=not (critic or self._plays_episodes)),
         )
 

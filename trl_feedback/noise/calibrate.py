@@ -10,9 +10,9 @@ import numpy as np
 
 from ..rewards import MathReward
 from ..rewards.calling import RewardFunction, Rewards, apply
+from ..scores.calibration import Calibration
+from ..scores.error_counts import Counts
 from ..support.records import Column
-from .calibration import Calibration
-from .estimates import Counts
 from .examples import Labelled, Source, read_examples
 
 if TYPE_CHECKING:

@@ -26,7 +26,7 @@ class FlippedVerifier:
         self._rates = Rates(false_positive_rate, false_negative_rate).checked()
         self._rows_seen = 0
 
-    def __call__(self, **kwargs: Column) -> list[float | None]:
+    def __call__(self, **kwargs: object) -> list[float | None]:
         seeds = self._seeds(kwargs)
         clean = checked(name_of(self._verifier), resolve(self._verifier(**kwargs)), len(kwargs["completions"]))
         flipped: list[float | None] = []

@@ -26,7 +26,7 @@ def as_function(source: str | PreTrainedModel) -> Callable[..., list[float]]:
     model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
 
     @torch.no_grad()
-    def reward(prompts: Sequence[Text], completions: Column, **columns: Column) -> list[float]:
+    def reward(prompts: Sequence[Text], completions: Column, **columns: object) -> list[float]:
         wholes = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
         texts = [
             whole if isinstance(whole, str) else tokenizer.apply_chat_template(whole, tokenize=False)

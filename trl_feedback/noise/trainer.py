@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..engine.bridge.hub import Card
-from ..engine.bridge.sampling.generation import tokenizer_of
 from ..engine.method import Comparison, Method, Toolkit, Values
 from ..engine.trainer import FeedbackTrainer
 from ..retry.diagnosis import Diagnosis
 from ..rewards.calling import RewardFunction
 from ..rollouts.metrics import solved_within
 from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, as_text, attempts_of
+from ..scores.calibration import Calibration
 from .calibrate import check_examples, measure
-from .calibration import Calibration
 from .config import NoiseCorrectedGRPOConfig
 from .debiasing import Audits, Debiasing, has_rate_columns
 from .examples import Source, read_examples
@@ -116,7 +115,7 @@ class NoiseCorrectedGRPOTrainer(FeedbackTrainer):
 
     def _calibrate(self, dataset: Source) -> Calibration:
         """The examples take the same path as attempts, so a sharded reward model is measured as it will be used."""
-        args, tokenizer = self.args, tokenizer_of(self)
+        args, tokenizer = self.args, self.text_tokenizer
         examples, source = read_examples(dataset, args.seed)
         check_examples(examples, args.stratum_column)
         rows = []

@@ -22,7 +22,6 @@ from transformers import (
 )
 
 from ..engine.trainer import FeedbackTrainer
-from ..support.records import Column
 from .summary import print_shares
 
 
@@ -79,7 +78,7 @@ class Progress(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._bar.update()
 
-    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **more: Column) -> None:
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **more: object) -> None:
         values = []
         for name, value in more["logs"].items():
             if name.removeprefix("eval_").startswith(self._shown) and value is not None:

@@ -1,1 +1,1 @@
-"""The loop that grows trees of attempts, and the rules for what is retried. No torch, and no TRL."""
+"""The expanders: what is retried, with which feedback, and from which context. No torch, and no TRL."""

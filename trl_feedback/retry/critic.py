@@ -1,4 +1,4 @@
-"""Asks a feedback provider about failures, once for each across all processes, and keeps count of its faults."""
+"""Asks a feedback provider about failures, once for each across all ranks, and keeps count of its faults."""
 
 import copy
 import inspect
@@ -7,43 +7,38 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from ..rewards.calling import Timer, columns_of
 from ..rewards.leaks import Secrets
+from ..rollouts.batching import Batcher
+from ..rollouts.scheduling import gather, in_lockstep, on_caller, on_loop, result_of, start_thread
 from ..rollouts.tree import Attempt
 from ..support.awaiting import concurrency_of, is_async, resolve
 from ..support.peers import ALONE, Peers
-from ..support.records import Column, Record
+from ..support.records import Record
 from ..support.watchdog import watching
-from ..text.quoting import Chat, Conversation, Replies
-from .events import Work
+from ..text.quoting import Conversation, Replies
 from .providers import CriticFeedback, VerifierFeedback
-from .streaming import Aside, Case
 
 logger = logging.getLogger(__name__)
 
-Advice: TypeAlias = list[str | None]
+Failures: TypeAlias = Sequence[Attempt]  # that get one critique, and one retry, together
+Critiques: TypeAlias = list[str | None]
 Provider: TypeAlias = Callable[..., Sequence[str | None] | Awaitable[Sequence[str | None]]]
+AskPolicy: TypeAlias = Callable[[Sequence[Conversation]], Awaitable[Replies]]
 MISSING, LEAKED = "missing", "leaked"
-
-
-class OwnCritic(Protocol):
-    """The policy as a critic."""
-
-    def __call__(self, conversations: Sequence[Conversation], /) -> Replies:
-        """A collective."""
-
-    def through(self, sample_aside: Aside) -> Chat: ...
 
 
 @dataclass
 class _Call:
+    """What came of one call of the provider."""
+
     turn: int
     cases: int
-    has_advice: bool = False
+    has_critique: bool = False
     error: str = ""
     metrics: Counter[str] = field(default_factory=Counter)
 
@@ -67,7 +62,7 @@ class FeedbackSource:
     def settle(self, calls: Sequence[_Call], max_failures: int, may_warn: bool) -> None:
         """The calls of one turn. Raises once the provider has failed `max_failures` turns in a row."""
         errors = sorted(call.error for call in calls if call.error)
-        is_silent = not any(call.has_advice for call in calls)
+        is_silent = not any(call.has_critique for call in calls)
         if is_silent and isinstance(self.provider, CriticFeedback) and not errors:
             errors.append("every critique was empty, or cut short while thinking")
         if not is_silent:
@@ -79,7 +74,7 @@ class FeedbackSource:
                 f"The feedback provider failed {self._failures_in_a_row} times in a row. Cause: {errors[-1]}"
             )
         if errors and may_warn:
-            logger.warning(f"The feedback provider failed, so these failures get no advice: {errors[-1]}")
+            logger.warning(f"The feedback provider failed, so these failures get no critique: {errors[-1]}")
         elif is_silent and may_warn and not self._has_warned_of_silence:
             self._has_warned_of_silence = True
             logger.warning(
@@ -96,55 +91,64 @@ class FeedbackSource:
 
 @dataclass
 class Critic:
-    """A provider's work on one batch."""
+    """A provider's work on one batch. An expander awaits `ask`, and the trainer calls `settle` after the batch."""
 
     source: FeedbackSource
-    policy: OwnCritic
+    ask_policy: AskPolicy
     max_failures: int
-    peers: Peers = ALONE
-    trainer_state: Column = None
+    ranks: Peers = ALONE
+    trainer_state: object = None
     timed: Timer = nullcontext
     metrics: Counter[str] = field(default_factory=lambda: Counter({"feedback/requested": 0}))
-    _calls: list[_Call] = field(default_factory=list)  # of this process, and not yet settled
+    _calls: list[_Call] = field(default_factory=list)  # of this rank
 
-    def ask(self, cases: Sequence[Case]) -> Advice:
-        """In lockstep. A collective."""
+    async def ask(self, cases: Sequence[Failures]) -> Critiques:
+        """One critique for each case, or `None` where the provider gave none."""
+        if not cases:
+            return []
+        if not in_lockstep():
+            return await gather(self._batcher.one(case, case[0].group.turn) for case in cases)
         with self.timed("grading"):
-            if self._is_the_policy:  # sampling is itself a collective, which gives all processes the result
-                advice = resolve(self._advise(cases, self.policy))
-                self._calls = self._calls if self.peers.index == 0 else []
-            else:
-                advice = self.peers.map(lambda mine: resolve(self._advise(mine)), cases)
-        self.settle()
-        return advice
-
-    def work(self, sample_aside: Aside) -> Work[Case, str | None]:
-        """While streaming. `settle` must follow."""
-        provider = self.source.provider
-        advise = partial(self._advise, policy_chat=self.policy.through(sample_aside) if self._is_the_policy else None)
-        is_slow = not is_async(provider) and type(provider) is not VerifierFeedback
-        return Work(advise, concurrency_of(provider), is_async(provider), in_background=is_slow)
+            if not self._is_the_policy:
+                return on_caller(lambda: self.ranks.map(lambda mine: resolve(self._call(mine)), cases))
+            # Sampling is itself a collective. So every rank asks about every case, and only the first counts it.
+            critiques = await result_of(start_thread(lambda: resolve(self._call(cases))))
+            if self.ranks.index != 0:
+                self._calls.clear()
+            return critiques
 
     def settle(self) -> None:
-        """A collective."""
-        calls, self._calls = self.peers.concatenate(self._calls), []
+        """Add up all ranks' calls, and raise if the provider keeps failing. A collective."""
+        calls = self.ranks.concatenate(self._calls)
         for call in calls:
             self.metrics.update(call.metrics, **{"feedback/requested": call.cases})
         for turn in sorted({call.turn for call in calls}):
-            self.source.settle([call for call in calls if call.turn == turn], self.max_failures, self.peers.index == 0)
+            self.source.settle([call for call in calls if call.turn == turn], self.max_failures, self.ranks.index == 0)
+
+    @cached_property
+    def _batcher(self) -> Batcher[Failures, str | None]:
+        provider = self.source.provider
+        is_slow = not is_async(provider) and type(provider) is not VerifierFeedback
+        return Batcher(self._call, concurrency_of(provider), is_async(provider), in_background=is_slow)
 
     @property
     def _is_the_policy(self) -> bool:
         return isinstance(self.source.provider, CriticFeedback) and self.source.provider.chat is None
 
-    def _advise(self, cases: Sequence[Case], policy_chat: Chat | None = None) -> Advice | Awaitable[Advice]:
-        """An error of the provider's own costs its cases their retries. One in sampling from the policy is raised."""
+    def _policy_chat(self, conversations: Sequence[Conversation]) -> Replies:
+        async def replies() -> Replies:
+            return await self.ask_policy(conversations)
+
+        return on_loop(replies())
+
+    def _call(self, cases: Sequence[Failures]) -> Critiques | Awaitable[Critiques]:
+        """An error of the provider's own costs its cases their critiques. One in sampling from the policy is raised."""
         call, provider = _Call(cases[0][0].group.turn, len(cases)), self.source.provider
         self._calls.append(call)
-        if policy_chat:
-            return _checked(resolve(provider(**_arguments(cases), policy_chat=policy_chat)), call)
+        if self._is_the_policy:
+            return _checked(resolve(provider(**_arguments(cases), policy_chat=self._policy_chat)), call)
 
-        async def later(output: Awaitable[Sequence[str | None]]) -> Advice:
+        async def later(output: Awaitable[Sequence[str | None]]) -> Critiques:
             try:
                 with watching("The feedback provider"):
                     texts = await output
@@ -160,33 +164,34 @@ class Critic:
         return later(output) if isinstance(output, Awaitable) else _checked(output, call)
 
 
-def fault_in(advice: str | None, failure: Attempt, answer_column: str) -> str:
-    """Why a provider's text cannot be shown, if it cannot."""
-    if advice is None:
+def fault_in(critique: str | None, failure: Attempt, answer_column: str) -> str:
+    """Why a provider's text cannot be shown, or the empty string if it can."""
+    if critique is None:
         return LEAKED if failure.leaked else MISSING
-    return LEAKED if Secrets.of(failure, answer_column).are_in(advice) else ""
+    return LEAKED if Secrets.of(failure, answer_column).are_in(critique) else ""
 
 
-def _failed(error: Exception, call: _Call) -> Advice:
+def _failed(error: Exception, call: _Call) -> Critiques:
     call.error = f"{type(error).__name__}: {error}"
     return [None] * call.cases
 
 
-def _checked(output: Sequence[str | None], call: _Call) -> Advice:
+def _checked(output: Sequence[str | None], call: _Call) -> Critiques:
     is_list = isinstance(output, list | tuple) and all(isinstance(text, str | None) for text in output)
     if not is_list or len(output) != call.cases:
         raise ValueError(
             f"feedback_provider must return a string or None for each of the {call.cases} failed groups, but gave "
             f"{output!r:.200}."
         )
-    advice = [(text or "").encode(errors="replace").decode().strip() or None for text in output]
-    call.has_advice = any(advice)
-    return advice
+    critiques = [(text or "").encode(errors="replace").decode().strip() or None for text in output]
+    call.has_critique = any(critiques)
+    return critiques
 
 
-def _arguments(cases: Sequence[Case]) -> dict[str, Column]:
-    arguments = columns_of([case[0].task for case in cases])
-    arguments["prompts"] = copy.deepcopy(arguments["prompts"])
-    arguments["completions"] = [[copy.deepcopy(failure.completion) for failure in case] for case in cases]
-    arguments["verifier_feedback"] = [[failure.grade.feedback for failure in case] for case in cases]
-    return arguments
+def _arguments(cases: Sequence[Failures]) -> dict[str, object]:
+    return {
+        **columns_of([case[0].task for case in cases]),
+        "prompts": [copy.deepcopy(case[0].task["prompt"]) for case in cases],
+        "completions": [[copy.deepcopy(failure.completion) for failure in case] for case in cases],
+        "verifier_feedback": [[failure.grade.feedback for failure in case] for case in cases],
+    }

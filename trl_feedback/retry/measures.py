@@ -26,12 +26,12 @@ def context_metrics(trees: Sequence[Group]) -> dict[str, float]:
     return {
         "contexts/shortened": float(sum(group.shortened for group in groups_of(trees))),
         "contexts/no_room": count_not_retried(trees, NO_ROOM),
-        "feedback/leaked": float(sum(a.leaked or LEAKED in (a.not_retried, a.unadvised) for a in attempts_of(trees))),
+        "feedback/leaked": float(sum(a.leaked or LEAKED in (a.not_retried, a.no_critique) for a in attempts_of(trees))),
     }
 
 
 def count_not_retried(trees: Sequence[Group], reason: str) -> float:
-    return float(sum(reason in (attempt.not_retried, attempt.unadvised) for attempt in attempts_of(trees)))
+    return float(sum(reason in (attempt.not_retried, attempt.no_critique) for attempt in attempts_of(trees)))
 
 
 def _chance(attempt: Attempt, turn: int, retries_of: RetriesOf) -> float:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from ..rollouts.tree import Text, as_text, question_of, with_steps
 from ..support.awaiting import concurrency_of, resolve
-from ..support.records import Column
 from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import without_reasoning
 
@@ -28,7 +27,7 @@ _AT_ONCE = 64  # critiques by the policy
 class VerifierFeedback:
     """Gives a group the feedback that the verifier gave most often to its attempts, such as `CodeReward`'s."""
 
-    def __call__(self, verifier_feedback: Sequence[Sequence[str]], **columns: Column) -> list[str | None]:
+    def __call__(self, verifier_feedback: Sequence[Sequence[str]], **columns: object) -> list[str | None]:
         counts = (Counter(filter(None, feedback)) for feedback in verifier_feedback)
         return [count.most_common(1)[0][0] if count else None for count in counts]
 
@@ -67,7 +66,7 @@ class CriticFeedback:
         completions: Sequence[Sequence[Text]],
         log_metric: Callable[[str, float], None] | None = None,
         policy_chat: Chat | None = None,
-        **columns: Column,
+        **columns: object,
     ) -> list[str | None]:
         chat = self.chat or policy_chat
         if chat is None:

@@ -69,7 +69,7 @@ def _ignore(name: str, value: Column) -> None:
     pass
 
 
-def apply(reward: RewardFunction, rows: Sequence[tuple[Task, Text]], **arguments: Column) -> Rewards:
+def apply(reward: RewardFunction, rows: Sequence[tuple[Task, Text]], **arguments: object) -> Rewards:
     """One function's reward for each (task, completion)."""
     if not rows:
         return []

@@ -13,7 +13,6 @@ from ..rollouts.tree import Task, Text, as_text, question_of
 from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
-from ..support.records import Column
 from ..text.reasoning import finished
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
@@ -157,7 +156,7 @@ class CodeReward(PooledReward):
         *,
         tests: Sequence[Tests],
         log_metric: Callable[[str, float], None] | None = None,
-        **columns: Column,
+        **columns: object,
     ) -> list[Verdict | None]:
         completions, step = (
             finished(prompts, completions, columns),

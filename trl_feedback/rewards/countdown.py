@@ -10,7 +10,6 @@ from ..rollouts.tree import Text
 from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
-from ..support.records import Column
 from ..text.reasoning import finished, without_reasoning
 from .faults import Fault, FaultCounter
 from .pooled import PooledReward
@@ -46,7 +45,7 @@ class CountdownReward(PooledReward):
         numbers: Sequence[Sequence[int]],
         target: Sequence[int],
         log_metric: Callable[[str, float], None] | None = None,
-        **columns: Column,
+        **columns: object,
     ) -> list[Verdict | None]:
         replies = list(map(returned_files, finished(columns.get("prompts"), completions, columns)))
         programs = [(files["solution.py"], files["test.py"]) if files else None for files in replies]

@@ -76,7 +76,7 @@ class JudgeReward(_Judge):
         super().__init__(chat, max_consecutive_faults)
         self._instruction = f"{question} {QUOTED} End with a line that says only YES or NO."
 
-    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Column) -> list[Verdict | None]:
+    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **columns: object) -> list[Verdict | None]:
         requests, completions = [], finished(prompts, completions, columns)
         answers = columns.get("answer") or [None] * len(prompts)
         for prompt, completion, answer in zip(prompts, completions, answers, strict=True):
@@ -120,7 +120,7 @@ class PairwiseJudgeReward(_Judge):
         prompts: Sequence[Text],
         completions: Sequence[Text],
         demonstration: Sequence[Text | None],
-        **columns: Column,
+        **columns: object,
     ) -> list[Verdict | None]:
         completions = finished(prompts, completions, columns)
         rows, requests = [row for row, human in enumerate(demonstration) if human], []

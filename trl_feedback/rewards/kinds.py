@@ -69,7 +69,7 @@ class MixedReward:
         }
 
     def __call__(
-        self, prompts: Sequence[Text] | None = None, completions: Sequence[Text] = (), **columns: Column
+        self, prompts: Sequence[Text] | None = None, completions: Sequence[Text] = (), **columns: object
     ) -> list[Verdict | None]:
         columns |= {"prompts": prompts, "completions": list(completions)}
         present = [column for column in COLUMNS if column in columns]

@@ -11,7 +11,7 @@ from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
 from ..support.awaiting import concurrency_of
-from ..support.records import Column, Record
+from ..support.records import Record
 from ..text.quoting import Chat, request
 from ..text.reasoning import finished, without_reasoning
 from .answers.choices import as_letter, chosen_letter
@@ -84,7 +84,7 @@ class MathReward(PooledReward):
         *,
         answer: Sequence[Gold],
         log_metric: Callable[[str, float], None] | None = None,
-        **columns: Column,
+        **columns: object,
     ) -> list[Verdict | None]:
         if isinstance(answer, str) or len(answer) != len(completions):
             raise ValueError(f"answer must have one entry for each of the {len(completions)} completions.")

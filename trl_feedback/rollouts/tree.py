@@ -81,7 +81,7 @@ class Attempt:
     leaked: bool = False  # whether feedback on it gave the gold answer away, and was withheld
     not_retried: str = ""  # why a failure that was due a retry got none
     critique: str = ""  # what a critic added to its feedback
-    unadvised: str = ""  # why a critic that was asked added nothing
+    no_critique: str = ""  # why a critic that was asked added nothing
     signal: float | None = field(init=False)  # what the method makes of its reward; at first, the reward
     credit: float | None = None  # that, with what its retries pass back
     advantage: float = 0.0
@@ -196,11 +196,6 @@ class Row(NamedTuple):
         if not self.group.prefill:
             return task
         return task | {"prefill": self.group.prefill, "truncated": self.sample.truncated}
-
-
-def seats_of(groups: Iterable[Group]) -> list[Group]:
-    """Each group once for every attempt that it is to have."""
-    return [group for group in groups for _ in range(group.size)]
 
 
 def verifier_first(values: Sequence[T], verifier: int) -> list[T]:

@@ -1,22 +1,18 @@
 """Chains of retries, each started and continued as the model knows them from training."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..backends.habits import Habits
-from ..backends.sampling import Backend
+from ..backends.sampling import InferenceSampler
 from ..mulferl.context import SlotContexts
 from ..mulferl.slot import SlotTemplate
 from ..retry.contexts import Contexts
-from ..retry.failures import NO_ROOM, RetryFailures
-from ..retry.loop import Grader, grow
-from ..retry.streaming import Case, Scope, StagedGrader, stream
-from ..rewards.leaks import DEFAULT_COLUMN, withhold_gold
+from ..retry.failures import NO_ROOM, RetryFailures, failures_to_retry
+from ..rewards.leaks import DEFAULT_COLUMN
+from ..rollouts.loop import Expander, Grader, Scope, grow
 from ..rollouts.tree import Attempt, Group, Task
 from ..tasks.own import without_parts
-
-logger = logging.getLogger(__name__)
 
 _NO_FEEDBACK = "An earlier answer was not correct."
 
@@ -25,17 +21,17 @@ _NO_FEEDBACK = "An earlier answer was not correct."
 class Chains:
     """Samples one chain of attempts for each task. `asked_format` is the user's own `prompt_format`."""
 
-    backend: Backend
+    sampler: InferenceSampler
     habits: Habits
     asked_format: str | None = None
 
     def __post_init__(self) -> None:
-        if self.asked_format == "chat" and not self.backend.prompts.is_chat:
+        if self.asked_format == "chat" and not self.sampler.prompts.is_chat:
             raise ValueError('prompt_format="chat" needs a chat template, and the model has none. Leave it unset.')
 
     def plant(self, task: Task, name: str) -> Group | None:
         """The first-turn group of one attempt at a task. `None` if its prompt does not fit the model."""
-        habits, prompts, prompt = self.habits, self.backend.prompts, task["prompt"]
+        habits, prompts, prompt = self.habits, self.sampler.prompts, task["prompt"]
         if habits.slot_prompt == "base":
             prompt = self._slot.for_base_model(without_parts(prompt))
         instructing = replace(prompts, is_chat=False) if self.asked_format == "text" else prompts
@@ -51,18 +47,12 @@ class Chains:
         return SlotTemplate(self.habits.thinking_tag, self.habits.feedback_tag)
 
     def grow(self, trees: Sequence[Group], grader: Grader, max_turns: int) -> None:
-        """With vLLM or an endpoint, no attempt waits for another."""
-        backend, expander = self.backend, self._expander(trees, max_turns)
-        if backend.stream is None or not isinstance(grader, StagedGrader):
-            logger.info("Sampling turn by turn, since transformers decodes in batches.")
-            grow(trees, backend.policy, grader, expander)
-            return
-        with backend.stream() as policy:
-            seconds = stream(trees, policy, grader, expander)
-        logger.info(f"Sampled each attempt as it became due. The sampler idled {seconds.idle_share:.0%} of the time.")
+        """Take each tree to a solution or its last turn. With vLLM or an endpoint, no attempt waits for another."""
+        with self.sampler.running():
+            grow(trees, self.sampler, grader, self._expander(trees, max_turns), lockstep=self.sampler.lockstep)
 
-    def _expander(self, trees: Sequence[Group], max_turns: int) -> "RetryFailures | _Regenerate":
-        habits, prompts = self.habits, self.backend.prompts
+    def _expander(self, trees: Sequence[Group], max_turns: int) -> Expander:
+        habits, prompts = self.habits, self.sampler.prompts
         prompts = replace(prompts, limit=min(prompts.limit, habits.max_context_length or prompts.limit))
         column = habits.answer_column
         if column is None or (column and not any(column in tree.task for tree in trees)):
@@ -71,7 +61,7 @@ class Chains:
         if placement == "turn":
             return RetryFailures(Contexts(prompts, habits.feedback_template, limit), max_turns, answer_column=column)
         return _Regenerate(
-            SlotContexts(prompts, self.backend.tokenizer, self._slot, placement, limit), max_turns, column
+            SlotContexts(prompts, self.sampler.tokenizer, self._slot, placement, limit), max_turns, column
         )
 
 
@@ -83,19 +73,12 @@ class _Regenerate:
     max_turns: int
     answer_column: str
     waits_for: Scope = "attempt"
-    critic: None = None
 
-    def expand(self, attempts: Sequence[Attempt]) -> list[Group]:
-        return [group for case in self.cases(attempts) if (group := self.retry(case, None))]
-
-    def cases(self, attempts: Sequence[Attempt]) -> list[Case]:
-        failures = [attempt for attempt in attempts if attempt.failed and attempt.group.turn < self.max_turns]
-        withhold_gold(failures, self.answer_column)
-        return [[failure] for failure in failures]
-
-    def retry(self, case: Case, advice: str | None) -> Group | None:
-        (failure,) = case
-        built = self.contexts.after(failure, failure.feedback.strip() or _NO_FEEDBACK)
-        if built is None:
-            failure.not_retried = NO_ROOM
-        return built[0] if built else None
+    async def expand(self, attempts: Sequence[Attempt]) -> list[Group]:
+        groups = []
+        for failure in failures_to_retry(attempts, self.max_turns, self.answer_column):
+            if built := self.contexts.after(failure, failure.feedback.strip() or _NO_FEEDBACK):
+                groups.append(built[0])
+            else:
+                failure.not_retried = NO_ROOM
+        return groups

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from ..backends.habits import Habits
-from ..retry.grading import FunctionGrader
 from ..rewards import CodeReward, MathReward, MixedReward
 from ..rewards.calling import RewardFunction, check_arguments, distinct_names, evident_verifier, name_of, verifier_index
+from ..rewards.grader import FunctionGrader
 from ..rewards.kinds import named_reward
 from ..rollouts.tree import Task, check_task
 

@@ -132,7 +132,7 @@ class Solver:
         tree = self._chains.plant(task, f"{self._seed} {self._calls} {number}")
         if tree is None:
             raise ValueError(
-                f"Row {number}: its prompt is longer than the {self._chains.backend.prompts.limit} tokens that the "
+                f"Row {number}: its prompt is longer than the {self._chains.sampler.prompts.limit} tokens that the "
                 "model's context leaves beside a reply. Shorten it, or lower max_completion_length."
             )
         return tree

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 from ..engine.config import option
 from ..engine.refusals import refuse
-from ..engine.trees import TreeConfig
+from ..engine.trees import CreditConfig
 from ..support.records import Options
 
 REWARD_MODES = ("gated", "additive", "discriminator_only")
 
 
 @dataclass
-class VARLConfig(TreeConfig):
+class VARLConfig(CreditConfig):
     """Configuration for [`VARLTrainer`]. It has [`~trl.GRPOConfig`]'s options and defaults, but for `scale_rewards`.
 
     Args:
         max_turns (`int`, *optional*, defaults to `1`):
-            Attempts in the longest chain. Above 1, failures are retried, with the options of [`TreeConfig`].
+            Attempts in the longest chain. Above 1, failures are retried, with the options of [`RetryConfig`].
         scale_rewards (`str`, *optional*, defaults to `"none"`):
             Dividing by a group's deviation would turn scores of 0.50 and 0.51 into large opposite advantages.
         reward_mode (`str`, *optional*, defaults to `"gated"`):
@@ -70,5 +70,5 @@ class VARLConfig(TreeConfig):
             reason = "a failure could then score higher than its repair"
             raise refuse(f"reward_mode={self.reward_mode!r} with max_turns above 1", reason, "Use 'gated'")
 
-    def _retrying(self) -> Options:
-        return super()._retrying() if self.max_turns > 1 else {}
+    def retry_settings(self) -> Options:
+        return super().retry_settings() if self.max_turns > 1 else {}

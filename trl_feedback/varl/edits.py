@@ -10,7 +10,6 @@ from rapidfuzz.distance import Levenshtein
 
 from ..rewards.programs.extraction import extract_code, parse
 from ..rollouts.tree import Text
-from ..support.records import Column
 
 _LAYOUT = {tokenize.NEWLINE: ";", tokenize.INDENT: "{", tokenize.DEDENT: "}"}
 _MAX_EDITS_SHOWN = 20
@@ -43,7 +42,7 @@ def edit_shape(text: str, buggy: str) -> str:
     return "\n".join(lines)
 
 
-def edit_distance(completions: Sequence[Text], buggy: Sequence[str], **columns: Column) -> list[float]:
+def edit_distance(completions: Sequence[Text], buggy: Sequence[str], **columns: object) -> list[float]:
     """Tokens changed from the column `buggy`. It is a measure: give it the reward weight 0."""
     pairs = zip(completions, buggy, strict=True)
     return [float(Levenshtein.distance(code_tokens(old), code_tokens(extract_code(new)))) for new, old in pairs]

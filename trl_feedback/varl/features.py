@@ -7,7 +7,6 @@ from typing import Any
 
 from ..rollouts.tree import Task, Text, as_text
 from ..support.awaiting import resolve
-from ..support.records import Column
 from ..text.quoting import Chat, request
 from ..text.reasoning import reasoning_of, without_reasoning
 
@@ -41,7 +40,7 @@ class SummaryFeatures:
         self._chat, self._request = chat, request
         self._failures_in_a_row = 0
 
-    def __call__(self, completions: Sequence[str], **columns: Column) -> list[str | None]:
+    def __call__(self, completions: Sequence[str], **columns: object) -> list[str | None]:
         try:
             replies = resolve(self._chat([request(self._request, {"Text": text}) for text in completions]))
         except ConnectionError as error:

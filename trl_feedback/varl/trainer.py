@@ -13,9 +13,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
-from ..engine import trees
 from ..engine.bridge.hub import Card
-from ..engine.bridge.sampling.generation import tokenizer_of
 from ..engine.bridge.trainer import Rows
 from ..engine.config import FeedbackConfig
 from ..engine.method import Comparison, Method, Toolkit, among_siblings
@@ -93,11 +91,11 @@ class VARLTrainer(FeedbackTrainer):
         args = self.args
         is_warming_up = kit.is_training and kit.state.global_step < args.discriminator_warmup_steps
         return Method(
-            expander=trees.expander(args, kit),
+            expander=args.expander(kit),
             signal=partial(self._gate.signal, kit=kit),
-            credit=trees.backup(args),
+            credit=args.credit_rule(),
             advantages=_shown_and_not_trained if is_warming_up else among_siblings,
-            measures=[trees.measure(args)] if args.max_turns > 1 else [],
+            measures=[args.tree_metrics] if args.max_turns > 1 else [],
             diagnosis=_diagnosis(args),
         )
 
@@ -150,7 +148,7 @@ class VARLTrainer(FeedbackTrainer):
         source = model if isinstance(model, str) else model.config.name_or_path
         if tokenizer is None and source and source != policy:
             tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=self.args.trust_remote_code)
-        return Discriminator(model, tokenizer or copy.deepcopy(tokenizer_of(self)), self.args, self.ranks)
+        return Discriminator(model, tokenizer or copy.deepcopy(self.text_tokenizer), self.args, self.ranks)
 
 
 def _delayed(factor: Callable[[int], float], delay: int, step: int) -> float:

@@ -24,11 +24,11 @@ def seats(args: FeedbackConfig) -> int:
     """How many attempts one vLLM engine decodes at once: its share of the widest turn, under the cap."""
     engines = args.world_size // args.vllm_tensor_parallel_size
     first_turn = args.attempts_per_generation // engines
-    widest = max(args._turn_widths(args.group_size())) * args.attempts_per_generation // args.group_size()
+    widest = max(args.turn_widths(args.group_size())) * args.attempts_per_generation // args.group_size()
     if args.eval_strategy != "no":
         size = args.group_size(is_training=False)
         tasks = args.per_device_eval_batch_size * args.world_size // size
-        widest = max(widest, max(args._turn_widths(size)) * tasks)
+        widest = max(widest, max(args.turn_widths(size)) * tasks)
     cap = args.vllm_max_num_seqs or max(_DEFAULT_SEAT_CAP, first_turn)
     return min(math.ceil(widest / engines), cap, _MOST_SEATS)
 

@@ -52,7 +52,7 @@ class TrlLoss:
             entropy_coef=trainer.entropy_coef,
             router_coef=trainer.router_aux_loss_coef if trainer.aux_loss_enabled else 0.0,
             mask_truncated=trainer.mask_truncated_completions,
-            pad_id=trainer._tokenizer.pad_token_id,
+            pad_id=trainer.text_tokenizer.pad_token_id,
             pad_multiple=int(trainer.pad_to_multiple_of or 1),
             is_training=trainer.model.training,
             batches_seen=trainer._step,
@@ -72,7 +72,7 @@ class TrlLoss:
         """Collects the log-probabilities of each forward pass inside the block, which TRL's loss keeps to itself."""
         score, kept = self._trainer._score, []
 
-        def keeping(*args: Column, **kwargs: Column) -> Scores:
+        def keeping(*args: Column, **kwargs: object) -> Scores:
             scores = score(*args, **kwargs)
             kept.append(scores[0].detach())
             return scores

@@ -12,12 +12,11 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from trl import GRPOTrainer
 from trl.extras.profiling import profiling_context
 
-from ...retry.grading import FunctionGrader
 from ...rewards.calling import RewardFunction, call_all, distinct_names, evident_verifier, name_of, verifier_index
+from ...rewards.grader import FunctionGrader
 from ...rollouts.advantages import Array
 from ...rollouts.tree import Grade, Row, verifier_first
 from ...support.awaiting import concurrency_of, loop
-from ...support.records import Column
 from .patching import swapped
 from .sampling.alarm import claim_weights, has_other_sharded_weights
 from .trainer import TrlTrainer
@@ -79,20 +78,19 @@ class TrlRewards:
         is_sharded = any(self._ranks.concatenate([has_other_sharded_weights()]))
         return "ZeRO-3 shards another model, which a reward function may run" if is_sharded else None
 
-    def staged(self) -> FunctionGrader:
-        """For this rank's own attempts."""
-        trainer = self._trainer
-        functions = [function for function in trainer.reward_funcs if not isinstance(function, nn.Module | str)]
-        names, by_score = trainer.reward_func_names, self.pass_mark is not None
-        return FunctionGrader(functions, names, self.verifier, self.threshold, self._arguments(), by_score=by_score)
+    def streaming_grader(self) -> FunctionGrader:
+        """The grader of this rank's own attempts, where there is no `obstacle`."""
+        return self._grader(self._trainer.reward_funcs, self._trainer.reward_func_names, self.verifier)
 
-    def _arguments(self) -> dict[str, Column]:
-        return {"trainer_state": self._trainer.state, "log_metric": self._trainer._log_metric}
+    def _grader(
+        self, functions: Sequence[RewardFunction], names: Sequence[str], verifier: int, **arguments: object
+    ) -> FunctionGrader:
+        arguments |= {"trainer_state": self._trainer.state, "log_metric": self._trainer._log_metric}
+        return FunctionGrader(functions, names, verifier, self.threshold, arguments, self.pass_mark is not None)
 
-    def grade(self, rows: Sequence[Row]) -> list[Grade]:
-        """Grade a round that all ranks hold, and give all the grades to all. A collective."""
-        places = range(len(self._trainer.reward_funcs))
-        return self._grade(rows, places, self.verifier)
+    def grade_turn(self, rows: Sequence[Row]) -> list[Grade]:
+        """Grade rows that all ranks hold, and give all the grades to all. A collective."""
+        return self._grade(rows, range(len(self._trainer.reward_funcs)), self.verifier)
 
     def verifier_scores(self, rows: Sequence[Row]) -> list[float | None]:
         """The verifier's reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""
@@ -110,15 +108,9 @@ class TrlRewards:
                 functions.append(partial(_given, scores))
             else:
                 functions.append(function)
-        arguments = self._arguments()
-        if trainer.environments is not None:
-            arguments["environments"] = trainer.environments[: len(graded)]
-        names = [trainer.reward_func_names[place] for place in places]
-        timer = partial(profiling_context, trainer)
-        grader = FunctionGrader(
-            functions, names, verifier, self.threshold, arguments, timer, self.pass_mark is not None
-        )
-        return self._ranks.join(lambda: grader.grade(graded)[: len(mine)])
+        arguments = {} if trainer.environments is None else {"environments": trainer.environments[: len(graded)]}
+        grader = self._grader(functions, [trainer.reward_func_names[place] for place in places], verifier, **arguments)
+        return self._ranks.join(lambda: grader.grade_batch(graded, partial(profiling_context, trainer))[: len(mine)])
 
     def _model_scores(self, place: int, rows: Sequence[Row], width: int) -> list[float]:
         """TRL gathers equal tensors, so every rank scores `width` rows, in batches no larger than TRL's own."""
@@ -144,7 +136,7 @@ def _join_environments(trainer: TrlTrainer) -> None:
     if len(functions) < 2 or not all(is_trls) or trainer.args.verifier is not None:
         return
 
-    def environment(**columns: Column) -> list[float | None]:
+    def environment(**columns: object) -> list[float | None]:
         by_attempt = zip(*call_all(functions, names, columns), strict=True)
         return [next((value for value in values if value is not None), None) for values in by_attempt]
 
@@ -152,5 +144,5 @@ def _join_environments(trainer: TrlTrainer) -> None:
     trainer.reward_processing_classes, trainer.reward_weights = [None], torch.ones(1)
 
 
-def _given(scores: list[float], **columns: Column) -> list[float]:
+def _given(scores: list[float], **columns: object) -> list[float]:
     return scores

@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Sampler
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from trl import GRPOTrainer
 
 from ...packing.routing import balance_losses
@@ -70,6 +70,11 @@ class TrlTrainer(GRPOTrainer):
         raise NotImplementedError
 
     # What the engine calls
+
+    @property
+    def text_tokenizer(self) -> PreTrainedTokenizerBase:
+        """The tokenizer, which for a multimodal model is inside the processor."""
+        return getattr(self.processing_class, "tokenizer", self.processing_class)  # type: ignore[return-value]
 
     @property
     def _position(self) -> Position:

@@ -5,15 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from ...retry.diagnosis import Diagnosis, Evidence, findings
-from ...retry.loop import Grader
-from ...rewards.calling import Timer
 from ...rollouts import history
 from ...rollouts.log import RolloutWriter
 from ...rollouts.metrics import mean, pooled, rollout_metrics
-from ...rollouts.tree import Attempt, Grade, Group, Row, attempts_of
+from ...rollouts.tree import Attempt, Group, attempts_of
 from ..bridge.logs import TrlLogs
 from ..bridge.ranks import Ranks
 from ..bridge.rewards import TrlRewards
@@ -28,7 +25,7 @@ _DIAGNOSIS_STEPS = 5
 
 def expected_cost(args: FeedbackConfig) -> str:
     size = args.group_size()
-    tasks, most = args.attempts_per_generation // size, sum(args._turn_widths(size))
+    tasks, most = args.attempts_per_generation // size, sum(args.turn_widths(size))
     if most == size:
         return f"Cost: each batch samples {size} attempts for each of {tasks} tasks, as GRPO does."
     caps = [name for name in ("max_turns", "num_retries", "expansion_budget") if hasattr(args, name)]
@@ -145,13 +142,3 @@ class Reporter:
     def keep(self, logs: Mapping[str, float | None]) -> None:
         """Add a logged entry to the run's file of metrics."""
         history.append(self._args.folder, self._trl.state.global_step, metrics=history.numbers(logs))
-
-
-@dataclass(frozen=True)
-class TimedGrader:
-    grader: Grader
-    timed: Timer
-
-    def grade(self, rows: Sequence[Row]) -> Sequence[Grade]:
-        with self.timed("grading"):
-            return self.grader.grade(rows)

@@ -1,4 +1,4 @@
-"""The policy whose attempts are whole episodes of TRL's own loops: tools, environments or a `rollout_func`."""
+"""The sampler whose attempts are whole episodes of TRL's own loops: tools, environments or a `rollout_func`."""
 
 import copy
 from collections import defaultdict
@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from trl import GRPOTrainer
 
-from ....backends.tokens import TokenPolicy
+from ....rollouts.batching import Batcher
 from ....rollouts.metrics import Mean
-from ....rollouts.tree import Episode, Group, Sample, Task, Text, content_text, seats_of
+from ....rollouts.tree import Episode, Group, Sample, Task, Text, content_text
 from ....support.records import Record as Message
 from ....text.prompts import Prompts
 from ..patching import swapped
 from ..trainer import TrlTrainer
-from .generation import Record, as_generated
+from .sampler import LogMetrics, TrlSampler, as_generated
 from .turns import SharedTurns, refuse_images
 
 
@@ -31,17 +31,23 @@ class _Sampled(Exception):
     """Leaves TRL's method at the point where it would compute rewards."""
 
 
-class EpisodePolicy:
-    def __init__(self, trainer: TrlTrainer, tokens: TokenPolicy, prompts: Prompts, record: Record) -> None:
-        self._trainer, self._tokens, self._prompts, self._record = trainer, tokens, prompts, record
+class EpisodeSampler:
+    """Plays each turn's episodes in lockstep. Every attempt starts from a reset environment."""
+
+    def __init__(self, trainer: TrlTrainer, replies: TrlSampler, prompts: Prompts, record: LogMetrics) -> None:
+        self._trainer, self._replies, self._prompts, self._record = trainer, replies, prompts, record
+        self._batcher = Batcher(self._sample_turn)
         self._counts: _Counts | None = None  # of this rank's latest episodes
 
-    def sample(self, groups: Sequence[Group]) -> list[Sample]:
-        """Each attempt starts from a reset environment. A rank with no seat plays one episode that nobody reads."""
-        ranks, seats = self._trainer.ranks, seats_of(groups)
-        mine = ranks.share(seats)
-        samples = ranks.concatenate(self._play(mine or seats[:1])[: len(mine)])
-        for group, sample in reversed(list(zip(seats, samples, strict=True))):
+    async def sample(self, group: Group, index: int) -> Sample:
+        return await self._batcher.one(group)
+
+    def _sample_turn(self, groups: Sequence[Group]) -> list[Sample]:
+        """A rank that is dealt no episode plays one that nobody reads."""
+        ranks = self._trainer.ranks
+        mine = ranks.share(groups)
+        samples = ranks.concatenate(self._play(mine or groups[:1])[: len(mine)])
+        for group, sample in reversed(list(zip(groups, samples, strict=True))):
             assert sample.episode
             group.prompt_ids = sample.episode.prompt_ids  # a group stands for the context of its first attempt
             if group.parent is None:
@@ -55,19 +61,19 @@ class EpisodePolicy:
         self._record(_tool_metrics(ranks.concatenate([self._counts] if mine and self._counts else [])))
         return samples
 
-    def _play(self, seats: Sequence[Group]) -> list[Sample]:
-        rows = [_row_of(seat) for seat in seats]
+    def _play(self, groups: Sequence[Group]) -> list[Sample]:
+        rows = [_row_of(group) for group in groups]
         tasks, trainer = copy.deepcopy([dict(row) for row in rows]), self._trainer
-        loop = partial(self._run_trl, seats, tasks)
-        outputs = loop() if trainer.rollout_func else SharedTurns(trainer, self._tokens.generator, seats[0]).run(loop)
+        loop = partial(self._run_trl, groups, tasks)
+        outputs = loop() if trainer.rollout_func else SharedTurns(trainer, self._replies, groups[0]).run(loop)
         prompt_ids, ids, masks, completions, logprobs, supports, _, images, _ = outputs
         if images and any(images):
             raise refuse_images()
         samples = []
         for row, generated in enumerate(as_generated(trainer, ids, logprobs, supports)):
             task = tasks[row]
-            context = Group(task, task["prompt"], np.asarray(prompt_ids[row], np.int32), prefill=seats[row].prefill)
-            sample = self._tokens.read(context, generated)
+            context = Group(task, task["prompt"], np.asarray(prompt_ids[row], np.int32), prefill=groups[row].prefill)
+            sample = generated.as_sample(context, self._replies.reader)
             sample.episode = Episode(task, context.prompt_ids, rows[row])
             if masks:
                 sample.written = np.asarray(masks[row], np.int32)
@@ -95,11 +101,11 @@ class EpisodePolicy:
             message["content"] = text.shorten(whole, limit // (2 * len(messages))) if is_too_long else whole
         return render([message | {"content": text.defuse(message["content"])} for message in messages])
 
-    def _as_text(self, seat: Group, opening: Text) -> Text:
+    def _as_text(self, group: Group, opening: Text) -> Text:
         """The opening, with no control token in what the environment added to it."""
         if isinstance(opening, str) or not isinstance(opening[-1]["content"], str):
             return opening
-        given, content = _row_of(seat).get("prompt") or [{}], opening[-1]["content"]
+        given, content = _row_of(group).get("prompt") or [{}], opening[-1]["content"]
         own = given[-1].get("content") or ""
         start = len(own) if isinstance(own, str) and content.startswith(own) else 0
         observation = self._prompts.text.defuse(content[start:].encode(errors="replace").decode())
@@ -109,7 +115,7 @@ class EpisodePolicy:
         """TRL's completion holds the tools' results too. Only its last reply can be all reasoning."""
         start = max((index + 1 for index, flag in enumerate(written) if not flag), default=0)
         context = [*group.prompt_ids.tolist(), *sample.ids[:start].tolist()]
-        last, reader = sample.ids[start:].tolist(), self._tokens.reader
+        last, reader = sample.ids[start:].tolist(), self._replies.reader
         sample.completion, sample.unfinished = completion, ""
         if last and reader.is_unfinished(context, last, sample.truncated):
             reply, sample.unfinished = reader.read(context, last, not isinstance(completion, str), sample.truncated)
@@ -117,20 +123,20 @@ class EpisodePolicy:
                 reply if isinstance(reply, str) or isinstance(completion, str) else completion[:-1] + reply
             )
 
-    def _run_trl(self, seats: Sequence[Group], tasks: list[Task]) -> list[Any]:
+    def _run_trl(self, groups: Sequence[Group], tasks: list[Task]) -> list[Any]:
         """What TRL's `_generate` returns. The tasks get the prompts and columns that TRL would give to rewards."""
         trainer, generate, tokenize = self._trainer, self._trainer._generate, self._trainer._tokenize_prompts
         results: list[Any] = []
         logged: dict[str, list[float]] = defaultdict(list)
 
         def contexts(openings: list[Text]) -> tuple[list[list[int]], object, object]:
-            ids, images, fields = tokenize(list(map(_retry_prompt, seats, map(self._as_text, seats, openings))))
-            if (length := max(map(len, ids))) > self._prompts.limit and seats[0].parent is None:
+            ids, images, fields = tokenize(list(map(_retry_prompt, groups, map(self._as_text, groups, openings))))
+            if (length := max(map(len, ids))) > self._prompts.limit and groups[0].parent is None:
                 raise ValueError(
                     f"A task's prompt has {length} tokens with its tools, but a context may have "
                     f"{self._prompts.limit}. Shorten it, or see max_context_length and max_completion_length."
                 )
-            return [[*own, *_prefill_ids(seat)] for own, seat in zip(ids, seats, strict=True)], images, fields
+            return [[*own, *_prefill_ids(group)] for own, group in zip(ids, groups, strict=True)], images, fields
 
         def keep(prompts: list[Text]) -> list[Any]:
             results.extend(generate(prompts))
@@ -160,15 +166,15 @@ class EpisodePolicy:
         return results
 
 
-def _row_of(seat: Group) -> Task:
-    episode = seat.parent.sample.episode if seat.parent else None
-    return episode.given if episode else seat.task
+def _row_of(group: Group) -> Task:
+    episode = group.parent.sample.episode if group.parent else None
+    return episode.given if episode else group.task
 
 
-def _retry_prompt(seat: Group, opening: Text) -> Text:
+def _retry_prompt(group: Group, opening: Text) -> Text:
     """The expander extended the prompt of the tree's first episode. This puts the fresh `opening` in its place."""
-    first, prompt = seat.root.prompt, seat.prompt
-    if seat.parent is None:
+    first, prompt = group.root.prompt, group.prompt
+    if group.parent is None:
         return opening
     if isinstance(first, str) or isinstance(prompt, str) or isinstance(opening, str):
         return prompt
@@ -177,8 +183,8 @@ def _retry_prompt(seat: Group, opening: Text) -> Text:
     return [*opening[:-1], opening[-1] | {"content": opening[-1]["content"] + addition}, *prompt[last + 1 :]]
 
 
-def _prefill_ids(seat: Group) -> list[int]:
-    return seat.prompt_ids[len(seat.root.prompt_ids) :].tolist() if seat.prefill else []
+def _prefill_ids(group: Group) -> list[int]:
+    return group.prompt_ids[len(group.root.prompt_ids) :].tolist() if group.prefill else []
 
 
 def _tool_metrics(counts: Sequence[_Counts]) -> dict[str, float]:

@@ -6,11 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from ....backends.tokens import Generated, Generator
+from ....backends.tokens import Generated
 from ....rollouts.tree import Group
 from ...refusals import refuse
 from ..patching import LocalAccelerator, swapped
 from ..trainer import TrlTrainer
+from .sampler import TrlSampler
 
 T = TypeVar("T")
 _Lists = tuple[list[list[int]], list[list[float]] | None, list[list[Sequence[int]]] | None]
@@ -23,8 +24,8 @@ def refuse_images() -> ValueError:
 class SharedTurns:
     """Before each call of the generator, the ranks say whether they have work. One that has none joins in idly."""
 
-    def __init__(self, trainer: TrlTrainer, generator: Generator, seat: Group) -> None:
-        self._trainer, self._generator, self._seat = trainer, generator, seat
+    def __init__(self, trainer: TrlTrainer, sampler: TrlSampler, group: Group) -> None:
+        self._trainer, self._sampler, self._group = trainer, sampler, group
         self._usual = {"accelerator": trainer.accelerator, "_generate_single_turn": trainer._generate_single_turn}
         self._is_sampling = False
 
@@ -39,17 +40,17 @@ class SharedTurns:
                 ranks.gather(_raising(error))
             raise
         while any(ranks.concatenate([False])):
-            self._generator.generate([], 1)
+            self._sampler.generate([], 1)
         return result
 
     def _turn(self, prompt_ids: Sequence[Sequence[int]], images: object, *_: object, **__: object) -> _Lists:
         if isinstance(images, list) and any(images):
             raise refuse_images()
-        seats = [replace(self._seat, prompt_ids=np.asarray(ids, np.int32), size=1) for ids in prompt_ids]
+        groups = [replace(self._group, prompt_ids=np.asarray(ids, np.int32), size=1) for ids in prompt_ids]
         self._is_sampling = True
         self._trainer.ranks.concatenate([True])
         with swapped(self._trainer, **self._usual):
-            generated = self._generator.generate(seats, 1)
+            generated = self._sampler.generate(groups, 1)
         self._is_sampling = False
         return _as_lists(generated)
 
