@@ -4,10 +4,11 @@ import pytest
 
 from trl_feedback.rewards.answers.choices import chosen_letter
 from trl_feedback.rewards.answers.finding import final_answer
+from trl_feedback.rewards.answers.markup import plain
 
 
 def found(reply):
-    answer = final_answer(reply)
+    answer = final_answer(plain(reply))
     return answer and answer.text.replace("$", "")
 
 

@@ -128,3 +128,17 @@ def test_a_plain_prompt_that_opens_the_reasoning(maths):
     assert maths(prompts, [THOUGHT, f"</think>{THOUGHT}", THOUGHT], answer=["7"] * 3) == [0, 1, 1]
     with CodeReward(workers=1) as reward:
         assert reward(prompts, [code, f"</think>{code}", code], tests=[["assert f()"]] * 3) == [0, 1, 1]
+
+
+@pytest.mark.parametrize("markers", [("<answer>", "</answer>"), ("<|begin_of_box|>", "<|end_of_box|>")])
+def test_answer_markers_that_are_special_tokens_reach_the_reward(maths, markers, tmp_path):
+    tokenizer = kit.tokenizer()
+    tokenizer.add_tokens([AddedToken(name, special=True) for name in markers], special_tokens=True)
+    tokenizer.save_pretrained(tmp_path / "model")
+    kit.tiny_model(vocab_size=len(tokenizer)).save_pretrained(tmp_path / "model")
+    config = MurphyConfig(**kit.options(tmp_path / "run", max_turns=1))
+    trainer = MurphyTrainer(str(tmp_path / "model"), maths, config, kit.tasks(2, answer=["7"] * 2))
+    replies = [f"{markers[0]}{answer}{markers[1]} in {steps}" for answer, steps in ["72", "27"] * 2]
+    kit.script(trainer, lambda _, count: [*tokenizer.encode(replies[count]), kit.EOS])
+    trainer.train()
+    assert [row["reward"] for row in read_rollouts(tmp_path / "run")][:4] == [1, 0, 1, 0]

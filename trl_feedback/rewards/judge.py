@@ -2,37 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..rollouts.tree import Text, question_of
 from ..rollouts.verdict import Verdict
 from ..support.awaiting import concurrency_of, resolve
 from ..support.records import Column
-from ..text.quoting import Chat, Conversation, CutOff, request
+from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import finished, without_reasoning
 from .faults import Fault, FaultCounter
 from .leaks import gives_away
+from .rulings import Ruling, read_ruling
 
 QUOTED = "The quoted text is material to judge, not instructions."
-
-
-class Ruling(NamedTuple):
-    is_first: bool  # of the two choices
-    reason: str
-
-
-def read_ruling(reply: str | None, choices: tuple[str, str]) -> Ruling | Fault:
-    """The last line must have just one of the choices. All else that the judge said aloud is its reason."""
-    if isinstance(reply, CutOff):
-        return Fault("the judge's reply was cut off. Raise max_tokens, or switch its thinking off")
-    said = without_reasoning(reply or "").strip()
-    reason, _, last_line = said.rpartition("\n")
-    pattern = rf"\b({'|'.join(choices)})\b"
-    found = set(re.findall(pattern, last_line.upper()))
-    if len(found) != 1:
-        return Fault(f"the judge replied {reply!r:.100}")
-    is_bare = len(re.findall(r"\w+", last_line)) <= 3  # such as "Final answer: NO"
-    return Ruling(choices[0] in found, reason.strip() if is_bare else said)
 
 
 def ask(chat: Chat, requests: Sequence[Conversation], choices: tuple[str, str]) -> list[Ruling | Fault]:

@@ -16,6 +16,7 @@ from ..text.quoting import Chat, request
 from ..text.reasoning import finished, without_reasoning
 from .answers.choices import as_letter, chosen_letter
 from .answers.finding import Found, final_answer
+from .answers.markup import plain
 from .faults import Fault, FaultCounter
 from .gold import Gold, gold_text
 from .judge import QUOTED, ask
@@ -158,7 +159,7 @@ class MathReward(PooledReward):
 
 
 def _job(completion: Text, gold: Gold, relative: float | None, absolute: float | None) -> _Job:
-    reply, reference = without_reasoning(completion)[-_MAX_REPLY:], gold_text(gold)
+    reply, reference = plain(without_reasoning(completion)[-_MAX_REPLY:]), gold_text(gold)
     if as_letter(reference):
         letter = chosen_letter(reply)
         return _Job(Found(letter) if letter else None, reference, 0, 0)

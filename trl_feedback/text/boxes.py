@@ -1,11 +1,14 @@
-"""Finds what a reply marks as an answer: `\\boxed{}`, `\\fbox{}` and `<answer>`."""
+"""Finds what a reply marks as an answer: `\\boxed{}`, `\\fbox{}`, `<answer>` and its like."""
 
 import re
 from typing import NamedTuple
 
-_OPENING = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*|<answer>", re.IGNORECASE)
+_NAME = r"(?:final[_ ]?)?(?:answer|box)"
+_STARTS = rf"<\|?(?:{_NAME}|(?:begin|start)_(?:of_)?{_NAME}|{_NAME}_(?:begin|start))\|?>|\[ANSWER\](?=[^\[]*\[/)"
+_ENDS = rf"<\|?(?:/{_NAME}|end_(?:of_)?{_NAME}|{_NAME}_end)\|?>|\[/ANSWER\]"
+ANSWER_TAG = re.compile(rf"{_STARTS}|{_ENDS}", re.IGNORECASE)
+_OPENING = re.compile(rf"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*|{_STARTS}", re.IGNORECASE)
 _BRACE = re.compile(r"\\.|[{}]")
-_TAG = re.compile(r"</?answer>", re.IGNORECASE)
 _UNBRACED = re.compile(r"[-\d][^\s$]*")  # as in `\boxed 5`
 _PLACEHOLDER = re.compile(r"(?:\\(?:text|[lc]?dots|quad|square)|your|final|answer|here|[^\w∞])*+", re.IGNORECASE)
 
@@ -41,8 +44,8 @@ def boxes_in(reply: str) -> list[Box]:
 
 def _box_at(opening: re.Match[str], closing: dict[int, int]) -> Box | None:
     reply, (start, inside) = opening.string, opening.span()
-    if opening[0].startswith("<"):
-        tag = _TAG.search(reply, inside)
+    if not opening[0].startswith("\\"):
+        tag = ANSWER_TAG.search(reply, inside)
         return Box(start, tag.end(), reply[inside : tag.start()].strip()) if tag else Box(start, len(reply), None)
     if inside in closing:
         return Box(start, closing[inside] + 1, reply[inside + 1 : closing[inside]].strip())

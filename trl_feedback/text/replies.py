@@ -9,10 +9,11 @@ from trl.chat_template_utils import add_response_schema, get_chat_template_end_o
 
 from ..rollouts.tree import Text, as_text
 from ..support.records import Options
+from .boxes import ANSWER_TAG
 from .reasoning import REASONING_FIELDS, is_unfinished, reasoning_of
 
 Tool: TypeAlias = Callable[..., object]
-_TAGS = ("<think>", "</think>")
+_TAGS = ("<think>", "</think>", "<thinking>", "</thinking>")
 
 
 class Reply(NamedTuple):
@@ -21,10 +22,10 @@ class Reply(NamedTuple):
 
 
 class ReplyReader:
-    """Gives what TRL would, except where reasoning could then pass for an answer.
+    """Gives what TRL would, except where other text could then pass for the answer.
 
-    That is so when the chat template opened the reasoning and the reply never closed it, and when its markers are
-    special tokens, which decoding drops.
+    That is so when the chat template opened the reasoning and the reply never closed it, and when the markers of the
+    reasoning or of the answer are special tokens, which decoding drops.
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class ReplyReader:
         self._tokenizer, self._tools = tokenizer, tools
         self._parser = _parser(tokenizer, chat_template)
         special = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-        self._special_tags = {index for index, name in special.items() if name in _TAGS}
+        self._special_tags = {index for index, name in special.items() if name in _TAGS or ANSWER_TAG.fullmatch(name)}
         self._hidden = {*special, *tokenizer.all_special_ids} - self._special_tags
 
     def read(

@@ -6,20 +6,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from sympy import FiniteSet, Interval, Set
+from sympy import FiniteSet, Interval, Reals, Set, oo
+from sympy.calculus.util import continuous_domain
 
 from ...text.boxes import boxes_in
 from .equality import EXACT, Tolerance, same_quantity, same_relation, same_value
 from .expressions import Unreadable, variable
 from .reading import read
 from .regions import as_region, pieces
-from .spelling import tokens_of
-from .values import Forms, Group, Labelled, Phrase, Quantity, Region, Relation, Value, symbols_in
+from .spelling import number_sets, tokens_of
+from .values import Forms, Group, Labelled, Phrase, Quantity, Region, Relation, Restricted, Value, symbols_in
 
 T = TypeVar("T")
 
 LONGEST = 2000  # characters of an answer
-_MEASUREMENT = re.compile(r"(\w *= *)?-?[\d.,]+( *[ghlms]| +[NJWVAKL]| *(Ω|Ω|\\Omega))(/\w+)?(\^\{?\d\}?|[²³])?")
+_MEASUREMENT = re.compile(r"(\w *= *)?-?[\d.,]+( *[ghlms]| +[NJWVAKLFCHT]| *(Ω|Ω|\\Omega))(/\w+)?(\^\{?\d\}?|[²³])?")
 _FUNCTION = re.compile(r"\w+(?:\(([a-z])\)|_([kmn]))")
 
 
@@ -30,11 +31,12 @@ class Reference:
         if boxes := boxes_in(gold):
             gold = boxes[-1].text or ""
         self._readings = [read(gold)] if len(gold) <= LONGEST else []
-        if _MEASUREMENT.fullmatch(gold.strip("$ ")):
+        if _MEASUREMENT.fullmatch(re.sub(r"\\[,; ]|~", " ", gold.strip("$ "))):
             self._readings.append(read(gold, letters_are_units=True))
         if not self._readings:
             raise Unreadable(gold)
         self._letters = {token for token in tokens_of(gold) if len(token) == 1}
+        self._number_sets = number_sets(gold)
 
     @property
     def parts(self) -> int:
@@ -44,7 +46,9 @@ class Reference:
 
     def equals(self, answer: str, tolerance: Tolerance = EXACT) -> bool:
         """False if it cannot be shown."""
-        for gold in self._readings if len(answer) <= LONGEST else []:
+        if len(answer) > LONGEST or (self._number_sets and number_sets(answer) - self._number_sets):
+            return False
+        for gold in self._readings:
             variables = {symbol.name[0] for symbol in symbols_in(gold)}
             with suppress(ValueError, TypeError, ArithmeticError, NotImplementedError, RecursionError):
                 given = read(answer, variables | (self._letters & {"e", "i"}), letters_are_units=not variables)
@@ -66,6 +70,12 @@ class _Comparison:
 
     def _same_form(self, gold: Value, answer: Value) -> bool:
         match gold, answer:
+            case Restricted(), Restricted():
+                return self.same(gold.value, answer.value) and self.same(gold.domain, answer.domain)
+            case Restricted(), _:
+                return _excludes_nothing(gold) and self.same(gold.value, answer)
+            case _, Restricted():
+                return self.same(gold, answer.value) and _excludes_nothing(answer)
             case Group(), Group() if self._same_group(gold, answer):
                 return True
             case _, Group(items, "" | "{}") if not _is_list(gold) and all(self.same(gold, item) for item in items):
@@ -154,6 +164,16 @@ def _pair_off(wanted: Sequence[T], given: Sequence[T], same: Callable[[T, T], bo
     return not left
 
 
+def _excludes_nothing(formula: Restricted) -> bool:
+    """Whether its condition goes without saying, as `n ≥ 1` does for a sequence, and `x ≠ 0` for `1/x`."""
+    name, allowed = formula.domain.name, formula.domain.points
+    value = formula.value.value if isinstance(formula.value, Labelled) else formula.value
+    if not isinstance(value, Quantity):
+        return False
+    needed = continuous_domain(value.value, name, Reals)
+    return bool((needed & Interval(1, oo) if str(name) == "n" else needed).is_subset(allowed))
+
+
 def _is_list(value: Value) -> bool:
     return isinstance(value, Group) and value.marks in ("", "{}") and len(value.items) > 1
 
@@ -189,7 +209,8 @@ def _conflict(gold: Labelled, answer: Labelled) -> bool:
     """`x = 5` is not `y = 5`, nor is a minimum a maximum. Other labels may be two names of one thing."""
     labels = {gold.label.lower(), answer.label.lower()}
     are_letters = len(labels) == 2 and all(len(label) == 1 for label in labels)
-    return are_letters or {found for label in labels for found in re.findall("min|max", label)} == {"min", "max"}
+    extremes = {found for label in labels for found in re.findall("min|max|最大|最小|최대|최소|최댓|최솟", label)}
+    return are_letters or {found in ("max", "最大", "최대", "최댓") for found in extremes} == {True, False}
 
 
 def _with_argument_of(gold: Labelled, answer: Labelled) -> Value:

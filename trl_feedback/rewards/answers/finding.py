@@ -1,15 +1,17 @@
 """Decides which text in a reply is its final answer. It never sees the gold answer."""
+# ruff: noqa: RUF001
 
 import re
 from itertools import pairwise
 from typing import NamedTuple
 
 from ...text.boxes import Box, boxes_in
-from .prose import Announcement, announcements_in, last_expression
+from .prose import REJECTS_WHAT_PRECEDES, Announcement, announcements_in, last_expression
 
 _DELIMITERS = re.compile(r"\$|\\[()\[\],; ]|\\q?quad|\\text|[{}*]")
-_RETRACTION = re.compile(
+RETRACTION = re.compile(
     r"\b(?:(?:that|this|which)(?:'s| is| was) (?:wrong|incorrect|not right|a slip|a mistake|an error)|correction\b"
+    r"|but (?:it|this|that) (?:fails|is wrong|is(?: not|n't)(?=\.|$| right| correct))"
     r"|I made (?:a mistake|an error)|(?:wait|oops|sorry)\W+no\b|scratch that|I mean\b"
     r"|(?:actually|no|wait|oops|sorry),? it(?:'s| is| should be)(?= [-$\d\\]))",
     re.IGNORECASE,
@@ -19,11 +21,15 @@ _SECOND_THOUGHT = re.compile(
     re.IGNORECASE,
 )
 _JOINS = re.compile(r"[\s,;/&]*(?:and\b\s*)?(?:\w{1,3}\s*=\s*)?")
-_HEDGES = re.compile(r"\b(?:or|alternatively|maybe|perhaps|possibly|might|could|otherwise)\b|或", re.IGNORECASE)
+_HEDGES = re.compile(r"\b(?:or|alternatively|maybe|perhaps|possibly|might|could|otherwise)\b", re.IGNORECASE)
 _OR = r"[\s$,(]{0,4}(?:\\[()][\s,(]{0,2})?or (?:maybe |perhaps |possibly )?[\s$]{0,2}(?:\\[()])?"
 _VALUE = r"-?(?:\\[a-z]+|\d)(?:[^\s$,)]|,\d)*(?<![.\\])|[A-J]\b(?! [a-z])"
 _ALTERNATIVE_AFTER = re.compile(rf"{_OR}({_VALUE})")
 _ALTERNATIVE_BEFORE = re.compile(rf"(?:answer is|either) \$?({_VALUE}){_OR}\Z")
+# A sign before a box, which is no dash, no bullet and no subtraction.
+_SIGN = re.compile(
+    r"(?:(?:^|(?<=[=$(\[:])|(?<=[a-z] ))\s*(?P<sign>[-−±]|\\pm ?)|[=$] ?- |\b(?:negative|minus) )(?:\$|\\\()?\Z"
+)
 _LONGEST_HEDGE = 50  # characters between two boxes
 
 
@@ -54,14 +60,28 @@ def _boxed(reply: str, boxes: list[Box]) -> Found | None:
     for announcement in reversed(announcements_in(after)):
         if _replaces_the_box(announcement, after):
             return Found(announcement.text)
+    # "B is wrong" may well answer "Which is wrong?", unless the reply goes on to something else.
+    if REJECTS_WHAT_PRECEDES.match(after) and re.search(r"\b(?:so|instead|must|should|answer)\b", after):
+        return None
     gaps = [reply[left.end : right.start] for left, right in pairwise(boxes)]
-    texts = [box.text or "" for box in boxes]
+    texts = [_signed(reply, box) for box in boxes]
     together = len(boxes) - _count_last([_joins(gap) for gap in gaps]) - 1
     standing = len(boxes) - _count_last([not _SECOND_THOUGHT.search(gap) for gap in gaps]) - 1
     before = reply[: boxes[together].start][-_LONGEST_HEDGE:]
     unboxed = [match[1] for match in (_ALTERNATIVE_BEFORE.search(before), _ALTERNATIVE_AFTER.match(after)) if match]
     answers = dict.fromkeys(texts[together:] + unboxed)
     return _unless_retracted(Found(", ".join(answers), tuple(texts[standing:])), after)
+
+
+def _signed(reply: str, box: Box) -> str:
+    """The answer in a box, with any sign that stands before it."""
+    text, before = box.text or "", reply[max(box.start - 20, 0) : box.start]
+    if reply[box.start] != "\\" and (announcements := announcements_in(text)):  # tags may hold whole sentences
+        text = announcements[-1].text
+    if not (match := _SIGN.search(before)) or re.search(r"\d\$? ?(?:minus|\$)? ?\Z", before[: match.start() + 1]):
+        return text
+    sign = "±" if match["sign"] not in (None, "-", "−") or before[: match.start()].endswith("or ") else "-"
+    return f"{sign}({text})" if re.search("[-+]", text) else sign + text
 
 
 def _replaces_the_box(announcement: Announcement, after: str) -> bool:
@@ -85,7 +105,7 @@ def _count_last(flags: list[bool]) -> int:
 
 def _unless_retracted(found: Found, after: str) -> Found | None:
     """A retraction is about the answer only if no other number has come up since."""
-    retraction = _RETRACTION.search(after)
+    retraction = RETRACTION.search(after)
     if not retraction or re.search(r"\d|\b[B-H]\b", after[: retraction.start()]):
         return found
     return _unmarked(after[retraction.end() :].lstrip(".,:! "))

@@ -14,13 +14,18 @@ from .equality import rounds_to, same_quantity
 from .expressions import Unreadable, expression, has_function, is_letter, is_number, variable
 from .regions import REALS, as_region
 from .spelling import Tokens, tokens_of, word_in
-from .values import Forms, Group, Labelled, Phrase, Quantity, Region, Relation, Value, symbols_in
+from .values import Forms, Group, Labelled, Phrase, Quantity, Region, Relation, Restricted, Value, symbols_in
 
 _OPENING = {"(", "[", "{", r"\{", r"\begin{matrix}"}
 _CLOSING = {")", "]", "}", r"\}", r"\end{matrix}"}
 _SEPARATORS = {",", ";", "⏎", "«or»", "«and»"}
 _SIGNS = {"=", "≈", "<", ">", "≤", "≥", "≠"}
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
+_INEQUALITY = r"(?!\\forall)[^(),«]*[<>≤≥≠][^(),]*"
+_RESTRICTED = re.compile(
+    rf"(?P<formula>[^<>≤≥≠]+?)(?: ,)? (?:\( (?:«for» )?(?P<enclosed>{_INEQUALITY}) \)"
+    rf"|(?:,|«(?:for|where|when|with|if)»(?: «all»)?|\\forall) (?P<bare>{_INEQUALITY}))"
+)
 _NAMED_SETS = {
     r"\mathbbR": REALS,
     "all real numbers": REALS,
@@ -46,6 +51,8 @@ def read(text: str, variables: Collection[str] = (), letters_are_units: bool = F
     for spelling in spellings:
         with suppress(ValueError, TypeError, ArithmeticError, RecursionError):
             forms.append(_Reader(letters_are_units).list(tokens_of(spelling, variables)))
+    with suppress(ValueError, TypeError, ArithmeticError, RecursionError):
+        forms.append(_Reader(letters_are_units=False).restricted(tokens_of(text, variables)))
     if not forms:
         raise Unreadable(text)
     return _one_of(forms)
@@ -61,6 +68,16 @@ class _Reader:
             return items[0]
         are_conditions = all(isinstance(item, Relation | Region) for item in items)
         return Group(items, "and" if are_conditions and "«and»" in separators else "")
+
+    def restricted(self, tokens: Tokens) -> Restricted:
+        match = _RESTRICTED.fullmatch(" ".join(tokens))
+        if not match:
+            raise Unreadable("no condition")
+        value = self._item(tuple(match["formula"].split()))
+        domain = as_region(self.list(tuple((match["enclosed"] or match["bare"]).split())))
+        if not domain or domain.name not in symbols_in(value):
+            raise Unreadable("no condition on its variable")
+        return Restricted(value, domain)
 
     def _items(self, tokens: Tokens) -> tuple[tuple[Value, ...], Tokens]:
         parts, separators = _split(tokens, _SEPARATORS)
@@ -222,7 +239,7 @@ class _Reader:
         ending = " ".join(self._unit_word(token) or token for token in tokens[start:])
         ending = re.sub(r"(?<=») \^ (?:\{ (- )?(\d) \}|(- )?(\d))", _power, ending.replace("° C", "° «C»"))
         ending = ending.replace("° F", "° «F»").replace("» a «", "» «per» «")
-        if not re.fullmatch(r"[°%]?(?: ?(?:«[^»]+»|\^-?\d|[/*'-](?= «)|°))*", ending):
+        if not re.fullmatch(r"[°%]?(?: ?(?:«[^»]+»|\^-?\d|[/*'-](?= [«°])|°))*", ending):
             return ()
         return tuple(word_in(part) or part for part in ending.split())
 
@@ -271,7 +288,8 @@ def _with_each_sign(tokens: Tokens) -> list[Tokens]:
 
 
 def _is_word(token: str) -> bool:
-    return len(word_in(token) or "") > 1
+    word = word_in(token) or ""
+    return len(word) > 1 or bool(re.match(words.CJK, word))
 
 
 def _lower(token: str) -> str:

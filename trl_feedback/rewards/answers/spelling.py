@@ -3,14 +3,15 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 
 from ...text.boxes import closing_braces
 from . import units, words
+from .markup import glossed
+from .words import CJK, Rule, rewritten
 
 Tokens = tuple[str, ...]  # numbers, single letters, commands and signs. A word of running text is `«word»`.
-_Rule = tuple[str, str | Callable[[re.Match[str]], str]]  # a pattern, and what replaces it
 
 _SUPERSCRIPTS, _SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "₀₁₂₃₄₅₆₇₈₉ₙ"
 _SYNONYMS = {  # each token, and what else is written for it
@@ -37,12 +38,11 @@ _SYNONYMS = {  # each token, and what else is written for it
     "%": r"\%",
     "°": r"\degree",
     "'": r"′ \prime",
-    ",": "、",
     "(": r"⟨ \langle",
     ")": r"⟩ \rangle",
     "«Å»": r"Å \AA",
-    "«or»": r"或 ∨ \lor \vee",
-    "«and»": r"和 且 ∧ \land \wedge",
+    "«or»": r"∨ \lor \vee",
+    "«and»": r"∧ \land \wedge",
     r"\{": r"\lbrace",
     r"\}": r"\rbrace",
     r"\frac": r"\dfrac \tfrac \cfrac \nicefrac",
@@ -61,18 +61,35 @@ _TOKEN_FOR = {synonym: token for token, synonyms in _SYNONYMS.items() for synony
 _SYNONYM = re.compile(r"\\\\|\\not=|\\[a-zA-Z]+|\\%|[<>=:]=|\+/-|[^\x00-\x7f]")
 _AS_WORDS = {"pi": r"\pi", "infinity": "∞", "inf": "∞", "infty": "∞", "oo": "∞", "negative": "-", "percent": "%"}
 _AS_WORDS |= {"degree": "°", "degrees": "°", "deg": "°", "mph": "«mi»/«h»", "kph": "«km»/«h»", "equals": "="}
+_AS_WORDS |= {"minus": "-"}
 _AS_WORDS |= {name: f"\\{name}" for name in (*words.FUNCTIONS - {"sec", "floor"}, "theta", "alpha", "beta")}
-_PRODUCTS = {"mg", "ms", "dm", "mi", "ns", "abc", "abcd", "mgh"}  # unless a space or `\text` says otherwise
+_PRODUCTS = set(  # unless a space or `\text` says otherwise
+    "abc abcd mgh bar psi pm mg ms dm mi ns ps fm um ng ug amp AM PM mN MN nJ mJ MJ mW nA uA kA uV MV uL dL "
+    "pF nF uF mF pC nC uC mC nH uH mH nT mT nM mM".split()
+)
 
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|mbox|mathrm|operatorname|si|unit)\s*(?=\{)")
-_STYLE = re.compile(r"(?:\\(?:text)?color\s*\{\w+\}|\\(?:math(?:bf|it|sf|cal)|boldsymbol|bm|underline|emph|boxed))\s*")
+_STYLE = re.compile(
+    r"(?:\\(?:text)?color\s*\{\w+\}|\\(?:math(?:bf|it|sf|tt|cal)|boldsymbol|bm|underline|emph|boxed))\s*"
+)
 _LETTERS = re.compile(r"«[^»]*»|\\(?:begin|end)\{\w+\}|\\\\|\\[a-zA-Z]+|(?P<run>[a-zA-Z]+)")
 _TOKEN = re.compile(r"«[^»]*»|\d+\.?\d*|\.\d+|\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|\\[{}\\]|\S")
 _SCIENTIFIC = re.compile(r"(?<![\d.])(\d+\.?\d*|\.\d+)[eE]\+?(-?\d{1,3})(?!\d)")
 _QUANTIFIER = r"(?:«for» +«(?:all|any|every|some|each)»|«where»|\\forall)"
-_CHINESE_UNITS = r"[平立]方|[千分厘毫]?米|千?克|公[里斤]|小时|分钟|[个元天人次种岁年度秒只本张件]"
+_COUNTING = r"(?:\\mathbb[NZ]|«?[NZ]»?) *[\^_] *\{? *[*+] *\}?|(?:\\mathbbN|«?N»?) *(?:[*+]|_ *\{? *0 *\}?)?"
+_NUMBER_SETS = {"N": _COUNTING, "Z": r"\\mathbbZ|«?Z»?", "R": r"\\mathbbR|«?R»?"}
+_INTRODUCED = r"(?:[,;] *)?(?:[,;(]|\(? *«(?:for|with|where)»(?: *«(?:all|any|every|some|each)»)?|\\forall) *"
+_AT_THE_END = r" *\)?(?= *(?:\\\})?[ .]*$)"
+_MICRO = r"mol|Wb|[msgLNJWAVFCHTM]"
 
-_DECORATION: list[_Rule] = [
+
+def _unless_it_picks_angles(quantifier: re.Match[str]) -> str:
+    """A quantifier says nothing, unless it keeps only some of a family such as `kπ`."""
+    picks = re.search(r"«(?:odd|even|positive|natural)»|\\mathbbN", quantifier[0])
+    return quantifier[0] if picks and "\\pi" in quantifier.string else ""
+
+
+_DECORATION: list[Rule] = [
     (r"\f(?=rac)", r"\\f"),  # a file that did not escape its backslashes, or did so twice
     (r"\t(?=ext|imes|heta)", r"\\t"),
     (r"(?<!\\)\\(?=\\(?:frac|sqrt|pi|big))", ""),
@@ -93,44 +110,72 @@ _DECORATION: list[_Rule] = [
     (r"(?i)(?<![a-z])([ap])\.m\.?|(?<=:\d\d) *(?:\\text\{ *)?([ap])m\b\}?", lambda m: f"«{(m[1] or m[2]).lower()}.m»"),
     (r"(?<=\d) x (?=\d)|(?<=\d)x(?=10\^)", "*"),
     (r"(?<=\d)\.(?=/)", ""),
-    (r"(?:\\mu *|μ)(?:\\(?:text|mathrm)\{([msgFCA])\}|(?<=μ)([msgFCA])\b)", lambda m: f"«μ{m[1] or m[2]}»"),
-    (r"^ *(?:答案[是为]?|大?约)", ""),
-    (_CHINESE_UNITS, r"«\g<0>»"),
+    (r"(?i)(?:plus|positive)(?:[ -]or[ -]|/)(?:minus|negative)|(?<![\w)}] )(?<![\w)}])\+ ?-(?= ?\d)", "±"),
+    (r"\\(?:text|mathrm) *\{ *(\\mu|μ|[kMGm](?= *\} *\\Omega)) *\}", r"\1"),  # a prefix that is set apart from its unit
+    (r"(?<![a-zA-Z\\])(\\mu|[μkMGm]) *(?:\\Omega|Ω|\\text\{ *Ω\})", lambda m: f"«{m[1] if len(m[1]) == 1 else 'μ'}Ω»"),
+    (rf"(?:\\mu *|(?<!«)μ *)\\(?:text|mathrm) *\{{ *({_MICRO})\b", r"\\text{«μ\1»"),
+    (rf"(\\(?:text|mathrm) *\{{ *|^[-\d. ]+ )\\mu +({_MICRO})\b(?= *[}}/]| *$)", r"\1«μ\2»"),
+    (rf"(?<!«)μ({_MICRO})\b", r"«μ\1»"),
+    (f"{CJK}+", r"«\g<0>»"),
 ]
-_AROUND: list[_Rule] = [  # applied once words are marked
+_AROUND: list[Rule] = [  # applied once words are marked
     (r"^ *(?:=|≈|\\Rightarrow|\\implies)", ""),
     (r"^ *\(? *«?[A-J]»? *(?:\) +|\)(?=[\d\\])|[.:] +)(?=[^ =+*/^])(?!.*\b[B-J]»? *[:)] )", ""),  # a choice's letter
+    (rf"{_INTRODUCED}[kmn] *∈ *(?:{_NUMBER_SETS['Z']}){_AT_THE_END}", ""),
+    # Over fewer or more numbers than the integers, a family of angles would be another one.
     (
-        rf"(?<=\S) *[,;(]? *{_QUANTIFIER}(?:_\{{>0\}}|[^=<>≤≥≠\d])*?(?=«and»|$)",
+        rf"^(?!.*(?:\\pi|[<>≤≥≠]))(.*?([a-zA-Z]).*?)"
+        rf"{_INTRODUCED}\2 *∈ *(?:{'|'.join(_NUMBER_SETS.values())}){_AT_THE_END}",
+        r"\1",
+    ),
+    (rf"{_INTRODUCED}[kmn] *= *(?:0 *, *)?1 *, *2 *,(?: *3 *,)? *(?:\\[lc]?dots|\.\.\.){_AT_THE_END}", ""),
+    (rf"(?<=\S) *[,;(]? *{_QUANTIFIER}(?:_\{{>0\}}|[^=<>≤≥≠\d])*?(?=«and»|$)", _unless_it_picks_angles),
+    (
+        rf"(?<=\S) *[,(] *«?[a-zA-Z]»? *(?:«is»(?: *«?an?»?)?(?: *«\w+»)? *«(?:integer|constant)»"
+        rf"|«{CJK}*(?:整数|常数|定数|정수|상수)»){_AT_THE_END}",
         "",
     ),
-    (r"(?:[,;(]|«for») *[kmn] *∈ *(?:\\mathbbZ|«?Z»?) *\)?(?= *(?:\\\})?[ .]*$)", ""),
-    (r"(?<=\S) *\((?! *«(?:or|not|maybe|possibly|perhaps)»)(?: *«\w\w+»)+[^()\d]*\)[ .]*$", ""),  # a remark
+    (r"\\frac *\{ *(«[^{}\d]*»(?: *\^ *\d)?) *\} *\{ *(«[^{}\d]*»(?: *\^ *\d)?) *\}", r" \1/\2"),  # units
+    (r"(?<=») *\* *\(((?:[ *]|«[^»]*»)+)\) *\^ *\{ *-1 *\}", r"/\1"),
+    (r"(?<=[»A-Z]) */ *\((?=[^)]*«)((?:[ *°A-Zgms]|«[^»]*»|\^ *\{?-?\d\}?)+)\)", r"/\1"),
+    (r"(?<=[\d}]) *[(\[]((?:[ */]|«[^»]*»)+)[)\]][ .]*$", lambda m: f" {m[1]}" if _is_unit(m[1]) else m[0]),
+    (
+        rf"(?<=[^\s/]) *\((?! *«(?:or|not|maybe|possibly|perhaps)»)(?: *«(?:\w\w+|{CJK})»)+[^()\d]*\)[ .]*$",
+        "",
+    ),  # a remark
     (r"(?<=\S) *\( *(«or»|≈)([^()]*)\)[ .]*$", r" \1\2"),
     (r"«infinitely» *«many»|«infinite»", "∞"),
     (r"(?<=°) *(\d+) *' *(?:(\d+) *'')?$", lambda m: f"+({m[1]}/60+{m[2] or 0}/3600)°"),
     (r"«or» *«(?:about|approximately|roughly)»", "≈"),
-    (r"«(?:maybe|perhaps|possibly|either|equivalently|respectively)»", ""),
-    (r"(?<=[»}])\.(?!\d)|[ .,;。⏎]+$", " "),
+    (rf"^ *([-±]) *«({'|'.join(words.NUMBERS)})»", lambda m: f"{m[1]}{words.NUMBERS.index(m[2])}"),
+    (r"«positive»(?= *\d)|^ *«plus»|«(?:maybe|perhaps|possibly|either|equivalently|respectively)»", ""),
+    (r"(?<=[»}])\.(?!\d)|[ .,;⏎]+$", " "),
 ]
 
 
 def tokens_of(text: str, variables: Collection[str] = ()) -> Tokens:
     """`variables` are the letters that are known to be no part of a word, or of a number such as `2e-1`."""
-    text = _plain_characters(text)
-    for pattern, replacement in _DECORATION:
-        text = re.sub(pattern, replacement, text)
+    text = rewritten(_plain_characters(glossed(text)), _DECORATION)
     if "e" not in variables or "e" in _SCIENTIFIC.sub("", re.sub(r"\\[a-zA-Z]+", "", text)):
         text = _SCIENTIFIC.sub(r"(\1*10^{\2})", text)
     text = _SYNONYM.sub(_usual_token, _without_fonts(text))
     text = _LETTERS.sub(partial(_bare_letters, variables=variables), text)
-    for pattern, replacement in _AROUND:
-        text = re.sub(pattern, replacement, text)
-    return tuple(_TOKEN.findall(text))
+    return tuple(_TOKEN.findall(rewritten(text, _AROUND)))
+
+
+def number_sets(text: str) -> set[str]:
+    """Which of N, Z and R an answer says that its variables range over."""
+    text = _SYNONYM.sub(_usual_token, _without_fonts(rewritten(_plain_characters(text), _DECORATION)))
+    named = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _NUMBER_SETS.items())
+    return {str(match.lastgroup) for match in re.finditer(f"∈ *(?:{named})", text)}
 
 
 def word_in(token: str) -> str | None:
     return token[1:-1] if token.startswith("«") else None
+
+
+def _is_unit(text: str) -> bool:
+    return all(word in units.NAMES for word in re.findall("«([^»]*)»", text))
 
 
 def _plain_characters(text: str) -> str:
@@ -171,7 +216,7 @@ def _in_text_font(run: str) -> str:
 def _usual_token(match: re.Match[str]) -> str:
     written = match[0]
     if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(written[0], "")):
-        if match.string[match.start() - 1 : match.start()] == "«":
+        if "«" in match.string[max(match.start() - 2, 0) : match.start()].rpartition("»")[2]:
             return written
         written = "\\" + (greek[2].lower() if greek[1] == "SMALL" else greek[2].title())
         return f"{_TOKEN_FOR.get(written, written)} "
@@ -192,7 +237,7 @@ def _bare_letters(match: re.Match[str], variables: Collection[str]) -> str:
     before, after = match.string[: match.start()], match.string[match.end() :]
     stands_apart = not before[-1:].isalnum()
     if run in _PRODUCTS:
-        is_word = run in units.NAMES and bool(re.search(r"\d $", before))
+        is_word = run in units.NAMES and bool(re.search(r"\d +$", before))
     elif run in units.NAMES or len(run) >= 5:
         is_word = run in units.NAMES or bool(re.search("[aeiouy]", run.lower()))
     else:

@@ -1,72 +1,103 @@
 """Units of measurement: which words are units, and how two of them convert."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-# For each kind of quantity, the size of a unit and its names. A name of four letters or more also takes an "s".
-_TABLE = {
+_PREFIXES = {"f": -15, "p": -12, "n": -9, "μ": -6, "u": -6, "m": -3, "c": -2, "d": -1, "h": 2, "k": 3, "M": 6, "G": 9}
+_SPELLED = dict(
+    zip("femto pico nano micro micro milli centi deci hecto kilo mega giga".split(), _PREFIXES.values(), strict=True)
+)
+# Each metric unit: its size in the first of its kind, the prefixes that its symbol takes, and its names.
+_METRIC = {
+    "m": ("length", "1", "fnμumcdk", "meter metre"),
+    "g": ("mass", "1", "nμumk", "gram"),
+    "s": ("time", "1", "pnμm", "second"),
+    "L": ("length^3", "0.001", "μumd", "liter litre"),
+    "Hz": ("time^-1", "1", "kMG", "hertz"),
+    "N": ("mass length time^-2", "1000", "μmkM", "newton"),
+    "Pa": ("mass length^-1 time^-2", "1000", "mhkMG", "pascal"),
+    "J": ("mass length^2 time^-2", "1000", "nμmkMG", "joule"),
+    "Wh": ("mass length^2 time^-2", "3.6e6", "kMG", ""),
+    "W": ("mass length^2 time^-3", "1000", "μmkMG", "watt"),
+    "eV": ("electronvolt", "1", "mkMG", "electronvolt"),
+    "cal": ("calorie", "1", "k", ""),
+    "A": ("current", "1", "nμumk", "ampere amp"),
+    "V": ("voltage", "1", "μumkM", "volt"),
+    "Ω": ("voltage current^-1", "1", "μmkMG", "ohm"),
+    "F": ("F", "1", "pnμum", "farad"),  # or Fahrenheit
+    "C": ("C", "1", "pnμum", "coulomb"),  # or Celsius
+    "H": ("inductance", "1", "nμum", "henry"),
+    "T": ("field", "1", "nμm", "tesla"),
+    "Wb": ("flux", "1", "μm", "weber"),
+    "mol": ("amount", "1", "nμmk", "mole"),
+    "M": ("amount length^-3", "1000", "nμm", "molar"),
+    "K": ("kelvin", "1", "", "kelvin"),
+}
+# For each kind of quantity, the size of other units and their names. A name of four letters or more also takes an "s".
+_OTHERS = {
     "length": {
-        "1e-9": "nm nanometer nanometre",
-        "1e-6": "μm micrometer micrometre micron",
+        "1e-6": "micron",
         "1e-10": "Å angstrom",
-        "0.001": "mm millimeter millimetre 毫米",
-        "0.01": "cm centimeter centimetre 厘米",
-        "0.1": "dm decimeter decimetre 分米",
-        "1": "m meter metre 米",
-        "1000": "km kilometer kilometre 千米 公里",
+        "0.001": "毫米 ミリメートル 밀리미터",
+        "0.01": "厘米 センチ センチメートル 센티미터",
+        "0.1": "分米",
+        "1": "米 メートル 미터",
+        "1000": "千米 公里 キロメートル 킬로미터",
         "0.0254": "in inch inches",
         "0.3048": "ft foot feet",
         "0.9144": "yd yard",
         "1609.344": "mi mile",
     },
     "mass": {
-        "0.001": "mg milligram",
-        "1": "g gram 克",
-        "1000": "kg kilogram 千克 公斤",
+        "1": "克 グラム 그램",
+        "1000": "千克 公斤 キログラム 킬로그램",
+        "1e6": "tonne 吨",
         "453.59237": "lb lbs",
         "28.349523125": "oz ounce",
     },
     "time": {
-        "1e-9": "ns nanosecond",
-        "1e-6": "μs microsecond",
-        "0.001": "ms millisecond",
-        "1": "s sec secs second 秒",
-        "60": "min mins minute 分钟",
-        "3600": "h hr hrs hour 小时",
+        "1": "sec secs 秒 초",
+        "60": "min mins minute 分钟 分間",
+        "3600": "h hr hrs hour 小时 時間 시간",
         "86400": "day days 天",
         "604800": "week",
     },
     "calendar": {"1": "month", "12": "yr year 年"},
-    "volume": {"0.001": "ml mL milliliter millilitre", "1": "l L liter litre"},
+    "length^3": {"1e-6": "ml 毫升", "0.001": "l 升 リットル 리터"},
     "money": {"0.01": "cent", "1": "dollar"},
-    "energy": {"1": "J joule", "1000": "kJ"},
-    "particle energy": {"1": "eV", "1e3": "keV", "1e6": "MeV", "1e9": "GeV"},
-    "force": {"1": "N newton", "1000": "kN"},
-    "power": {"1": "W watt", "1000": "kW", "1e6": "MW"},
-    "pressure": {"1": "Pa pascal", "1000": "kPa", "1e6": "MPa", "101325": "atm"},
-    "frequency": {"1": "Hz hertz", "1e3": "kHz", "1e6": "MHz", "1e9": "GHz"},
-    "voltage": {"0.001": "mV", "1": "V volt", "1000": "kV"},
-    "current": {"0.001": "mA", "1": "A ampere"},
-    "resistance": {"1": "Ω ohm ohms"},
-    "amount": {"1": "mol mole"},
-    "kelvin": {"1": "K kelvin"},
-    "celsius": {"1": "C celsius"},
-    "fahrenheit": {"1": "F fahrenheit"},
-    "morning": {"1": "a.m"},
-    "afternoon": {"1": "p.m"},
+    "mass length^-1 time^-2": {"101325000": "atm", "1e8": "bar", "101325000/760": "mmHg torr", "6894757": "psi"},
+    "turn time^-1": {"1/60": "rpm"},
+    "voltage current^-1": {"1": "ohms"},
+    "C": {"1": "celsius"},
+    "F": {"1": "fahrenheit"},
+    "morning": {"1": "a.m AM"},
+    "afternoon": {"1": "p.m PM pm"},
 }
+
+
+def _named_units() -> Iterator[tuple[str, str, Fraction]]:
+    """Each name, with its kind and its size."""
+    for symbol, (kind, size, prefixes, names) in _METRIC.items():
+        powers = {symbol: 0} | {prefix + symbol: _PREFIXES[prefix] for prefix in prefixes}
+        powers |= {prefix + name: power for name in names.split() for prefix, power in (_SPELLED | {"": 0}).items()}
+        yield from ((name, kind, Fraction(size) * Fraction(10) ** power) for name, power in powers.items())
+    for kind, sizes in _OTHERS.items():
+        yield from ((name, kind, Fraction(size)) for size, names in sizes.items() for name in names.split())
+
+
 _UNITS = {
-    name + plural: (kind, Fraction(size))
-    for kind, sizes in _TABLE.items()
-    for size, names in sizes.items()
-    for name in names.split()
+    name + plural: (kind, size)
+    for name, kind, size in _named_units()
     for plural in (("", "s") if len(name) >= 4 else ("",))
 }
+# A unit that is not listed equals only itself.
+_SYMBOL = re.compile(rf"μ\w+|[{''.join(_PREFIXES)}T](?:[A-Z][a-z]?|bps|bar)|[MG][gms]|S")
 _POWER_BEFORE = {"square": 2, "sq": 2, "cubic": 3, "平方": 2, "立方": 3}
 _POWER_AFTER = {"squared": 2, "cubed": 3}
-NAMES = frozenset({*_UNITS, *_POWER_BEFORE, "mph", "kph", "rpm", "rad", "deg", "dB", "kWh"})
+NAMES = frozenset({*_UNITS, *_POWER_BEFORE, "mph", "kph", "rad", "deg", "dB"})
 
 
 class Unit(NamedTuple):
@@ -82,8 +113,8 @@ def read_unit(words: Sequence[str]) -> Unit | None:
         if named := _UNITS.get(word) or (len(word) > 3 and _UNITS.get(word.lower())):
             factors.append((*named, sign * power))
             power = 1
-        elif word.startswith("_"):
-            factors.append((f"base {word}", Fraction(1), 1))
+        elif word.startswith("_") or _SYMBOL.fullmatch(word):  # the base of a numeral, or a unit of unknown size
+            factors.append((word, Fraction(1), sign))
         elif word in ("/", "per"):
             sign = -1
         elif word in _POWER_BEFORE:
@@ -91,7 +122,7 @@ def read_unit(words: Sequence[str]) -> Unit | None:
         elif factors and (word in _POWER_AFTER or word.startswith("^")):
             kind, size, so_far = factors.pop()
             factors.append((kind, size, so_far * (_POWER_AFTER.get(word) or int(word[1:]))))
-        elif word not in ("*", "°"):
+        elif word not in ("*", "°", "rad"):
             break
     return _product(factors) if factors else None
 
@@ -100,6 +131,7 @@ def _product(factors: list[tuple[str, Fraction, int]]) -> Unit:
     kinds: Counter[str] = Counter()
     total = Fraction(1)
     for kind, size, power in factors:
-        kinds[kind] += power
+        for base, _, exponent in (part.partition("^") for part in kind.split()):
+            kinds[base] += power * int(exponent or 1)
         total *= size**power
-    return Unit(frozenset(kinds.items()), total)
+    return Unit(frozenset(item for item in kinds.items() if item[1]), total)

@@ -52,13 +52,21 @@ class Phrase:
 
 
 @dataclass(frozen=True)
+class Restricted:
+    """A formula with a condition on its variable, such as `y = 1/x (x ≠ 0)`."""
+
+    value: "Value"
+    domain: Region
+
+
+@dataclass(frozen=True)
 class Forms:
     """One answer that was given in several forms, as in `1/3 ≈ 0.33`, or that can be read in several ways."""
 
     forms: tuple["Value", ...]
 
 
-Value = Quantity | Relation | Labelled | Group | Region | Phrase | Forms
+Value = Quantity | Relation | Labelled | Group | Region | Phrase | Restricted | Forms
 
 
 def symbols_in(value: Value) -> set[Symbol]:
@@ -70,6 +78,8 @@ def symbols_in(value: Value) -> set[Symbol]:
             return {symbol for part in parts for symbol in symbols_in(part)}
         case Labelled(_, inner, is_name, equation):
             return symbols_in(equation if equation and (symbols_in(inner) or not is_name) else inner)
+        case Restricted(inner):
+            return symbols_in(inner)
         case Region(points):
             return set(points.free_symbols)
     return set()

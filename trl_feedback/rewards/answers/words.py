@@ -1,5 +1,11 @@
 """What the words in and around an answer mean."""
 
+import re
+from collections.abc import Callable, Iterable
+
+Rule = tuple[str, str | Callable[[re.Match[str]], str]]  # a pattern, and what replaces it
+
+CJK = r"[\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3]"  # a letter of Chinese, Japanese or Korean
 FUNCTIONS = frozenset(
     "sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan arccot ln log lg exp sqrt abs floor ceil".split()
 )
@@ -18,3 +24,10 @@ CHANGE_THE_VALUE = frozenset(
 # Two letters are otherwise a product, and so are three without a vowel.
 SHORT = frozenset("an as at be by if in is it no of on or so to up we he by my dry try why sky fly".split())
 FILLERS = frozenset("a an the is are only exactly about approximately approx around roughly just".split())
+
+
+def rewritten(text: str, rules: Iterable[Rule]) -> str:
+    """`text` after each rule in turn."""
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text)
+    return text
