@@ -124,8 +124,6 @@ CROSSING = {
         2,
         "f('a.db'); assert sqlite3.connect('a.db').execute('select a from t').fetchall() == [(1,)]",
     ),
-}
-SHARING = {
     "identity": ("kept = [1]\ndef f(): return ?", "kept", "[1]", "assert f() is f()"),
     "a seed": (
         "import random\ndef f(): return random.random() * ?",
@@ -133,17 +131,19 @@ SHARING = {
         2,
         "random.seed(3); a = random.random(); random.seed(3); assert f() == a",
     ),
-    "a patch": (
-        "import time\ndef f(): return time.time() + ?",
-        0,
-        1,
-        "def test(monkeypatch):\n    monkeypatch.setattr('time.time', lambda: 5)\n    assert f() == 5",
-    ),
     "a later change": (
         "class K:\n    def __init__(k, x): k.x = x\n    def f(k): k.x.append(?)",
         1,
         2,
         "a = []; K(a).f(); assert a == [1]",
+    ),
+}
+SHARING = {
+    "a patch": (
+        "import time\ndef f(): return time.time() + ?",
+        0,
+        1,
+        "def test(monkeypatch):\n    monkeypatch.setattr('time.time', lambda: 5)\n    assert f() == 5",
     ),
     "its own equality": ("class S:\n    def __eq__(s, other): return other == ?", [1], [2], "assert S() == [1]"),
     "a subclass": (
@@ -190,7 +190,7 @@ def test_the_reference_decides_whether_a_task_shares_a_process(code_reward, if_n
     assert 'Set same_process="if_needed"' in caplog.text
 
 
-@pytest.mark.parametrize("name", ["identity", "a seed", "a patch", "its own equality"])
+@pytest.mark.parametrize("name", ["a patch", "its own equality"])
 def test_without_a_reference_the_feedback_still_names_the_boundary(code_reward, name):
     completions, tests = programs(SHARING[name])
     assert "The tests run in another process" in code_reward(completions=completions, tests=tests)[0].feedback
@@ -227,8 +227,8 @@ def test_one_process_is_still_a_sandbox(together, tmp_path):
 
 
 def test_check_lists_the_tasks_that_need_one_process(tmp_path, capsys):
-    (right, _), (tests, _) = programs(SHARING["identity"])
-    rows = [{"tests": ["assert add(1, 2) == 3"], "solution": ADD}, {"tests": [*tests, "assert f()"], "solution": right}]
+    (right, _), (tests, _) = programs(SHARING["a patch"])
+    rows = [{"tests": ["assert add(1, 2) == 3"], "solution": ADD}, {"tests": tests, "solution": right}]
     (tmp_path / "tasks.jsonl").write_text("".join(json.dumps(row | {"prompt": "Write it."}) + "\n" for row in rows))
     assert main(["check", str(tmp_path / "tasks.jsonl")]) == 1
     output = capsys.readouterr().out

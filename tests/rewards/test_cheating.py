@@ -108,3 +108,13 @@ def test_a_callback_does_not_lead_to_the_tests_variables(code_reward, route):
     tests = ["answer = 'secret'", "assert f(lambda: (x for x in [1])) == answer"]
     verdict = grade(code_reward, f"import os\ndef f(g): return {route}", tests)
     assert verdict == 0 and ("AttributeError" in verdict.feedback or "PermissionError" in verdict.feedback)
+
+
+def test_a_name_like_a_class_does_not_let_a_difference_claim_to_be_zero(code_reward):
+    cheat = "class Area:\n    def __init__(a, x): pass\n    __sub__ = lambda a, b: ?\n    __abs__ = lambda a: 0"
+    assert [grade(code_reward, cheat.replace("?", x), ["assert abs(Area(3) - 0.5) < 1e-6"]) for x in "a0"] == [0, 0]
+
+
+def test_a_context_manager_cannot_swallow_a_failure(code_reward):
+    cheat = "class f:\n    __enter__ = lambda _: None\n    __exit__ = lambda *_: True"
+    assert grade(code_reward, cheat, ["with f() as x: assert x == 1", "with f() as x: assert x.y == 1"]) == 0

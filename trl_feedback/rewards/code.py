@@ -20,7 +20,7 @@ from .pooled import PooledReward
 from .programs import languages
 from .programs.cases import are_all_shown
 from .programs.execution import Result, run_suite
-from .programs.extraction import bound_names, extract_code, other_language, parse
+from .programs.extraction import bound_names, extract_code, long_integers, other_language, parse
 from .programs.feedback import feedback
 from .programs.suites import Suite, Tests, read_suite
 
@@ -73,7 +73,8 @@ class _Memory:
         """Rows of one task usually hold the very same tests, which may be too large to compare each time."""
         identity = tuple(map(id, row.values()))
         if identity not in self._by_identity:
-            digest = hashlib.sha256(ascii(row).encode()).digest()
+            with long_integers():
+                digest = hashlib.sha256(ascii(row).encode()).digest()
             if digest not in self._by_content:
                 reference = row["solution"] if isinstance(row.get("solution"), str) else ""
                 self._by_content[digest] = _Task(digest, *read_suites(row), row.get("starter_code") or "", reference)

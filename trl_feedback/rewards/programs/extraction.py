@@ -2,10 +2,13 @@
 
 import ast
 import re
+import sys
 import textwrap
 import threading
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from ...rollouts.tree import Text, as_text
 from ...text.reasoning import without_reasoning
@@ -14,8 +17,27 @@ from .languages import LANGUAGES
 _FENCE = re.compile(r"(?P<before>.*?)(?P<marks>`{3,}|(?<!~)~{3,}+(?=[ \t]*+\w*+[ \t]*+$))(?P<after>.*)")
 _PYTHON = re.compile(r"|py|py3|python[\d.]*", re.IGNORECASE)
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|open\(\s*0|\bfileinput\b|os\.read")
+_OLD = r"(?:earlier|previous|original|old|first|initial|former|last|buggy|broken|faulty|wrong|incorrect|naive)"
+_INTRODUCES_OLD_CODE = re.compile(
+    rf"^(?=.*\b{_OLD}\b).*\b(?:was|were|had|wrote|read|looked|used|did|here|reference|comparison|compared?|unlike|versus)\b"
+    rf"|^\W*(?:(?:the|my|your) )?(?:{_OLD} ?){{1,2}}(?:\w+ ?)?\W*$|^\W*(?:before|previously|originally)\b"
+    r"|\b(?:instead of|rather than|I had)\W*$|\b(?:mistake|bug|error|problem|culprit) was\b|\bwent wrong\b",
+    re.IGNORECASE,
+)
+_INTRODUCES_NEW_CODE = re.compile(
+    r"\b(?:fix(?:ed)?|correct(?:ed|ion)?|revis\w+|updated?|improved|better|final|new|rewrit\w+|instead(?! of)|should"
+    r"|now|use this|try|let me|let's|so|after)\b",
+    re.IGNORECASE,
+)
+_OMISSION = re.compile(r"^[ \t]*+(?:\.\.\.|…|# ?(?:\.\.\.|…).*|\.\.\. +#.*)$", re.MULTILINE)
 _MAX_PARSED = 200_000
-_PARSING = threading.Lock()  # before Python 3.11.8, threads that parse at once get SystemError: python/cpython#106905
+_PARSING = threading.RLock()  # before Python 3.11.8, threads that parse at once get SystemError: python/cpython#106905
+
+
+class _Block(NamedTuple):
+    language: str
+    lines: list[str]
+    introduction: str  # the last sentence before it
 
 
 def silence_compiler(filename: str) -> None:
@@ -24,12 +46,24 @@ def silence_compiler(filename: str) -> None:
         warnings.filterwarnings("ignore", category=category, module=rf"{re.escape(filename)}\Z")
 
 
+@contextmanager
+def long_integers() -> Iterator[None]:
+    """Lets Python read and write integers of over 4,300 digits. The limit is the process's, so one thread at a time."""
+    with _PARSING:
+        limit = sys.get_int_max_str_digits()
+        sys.set_int_max_str_digits(0)
+        try:
+            yield
+        finally:
+            sys.set_int_max_str_digits(limit)
+
+
 def parse(source: str, limit: int | None = _MAX_PARSED) -> ast.Module | None:
     """Parsing runs nothing, so it is safe outside the sandbox."""
     if limit is not None and len(source) > limit:
         return None
     try:
-        with _PARSING:
+        with long_integers():
             silence_compiler("<graded>")
             return ast.parse(source, "<graded>")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -37,12 +71,12 @@ def parse(source: str, limit: int | None = _MAX_PARSED) -> ast.Module | None:
 
 
 def extract_code(completion: Text, names: Collection[str] = (), reads_input: bool = False) -> str:
-    """The program in a reply: the last block that defines `names`, or that reads input, as opposed to an example."""
+    """The program in a reply: the last block that defines `names`, or that reads input, and is not an excerpt."""
     reply = as_text(completion).replace("\r\n", "\n")
     if parse(reply):  # bare code, whose strings may well contain fences or tags
         return reply
     reply = re.sub(r"</?answer>", "\n", without_reasoning(reply))
-    blocks = _blocks(reply)
+    blocks, excerpts = _blocks(reply)
     if not blocks:
         return _unfenced(reply)
 
@@ -50,10 +84,11 @@ def extract_code(completion: Text, names: Collection[str] = (), reads_input: boo
         block = blocks[index]
         if reads_input:
             is_program = bool(parse(block)) and not re.search(r"sys\.stdin\s*=\s*(io\.)?StringIO", block)
-            return is_program, bool(_READS_INPUT.search(block)), bool(re.search(r"\bprint\b|\bstdout\b", block)), index
+            prints = bool(re.search(r"\bprint\b|\bstdout\b", block))
+            return is_program, bool(_READS_INPUT.search(block)), prints, index not in excerpts, index
         defined = set(re.findall(r"^[ \t]*+(?:async def|def|class)[ \t]+(\w+)", block, re.MULTILINE))
         assigned = set(re.findall(r"^(\w+)\s*=\s*lambda\b", block, re.MULTILINE))
-        return len((defined | assigned).intersection(names)), bool(defined), index
+        return len((defined | assigned).intersection(names)), bool(defined), index not in excerpts, index
 
     chosen = max(range(len(blocks)), key=fitness)
     return _with_helpers(blocks[chosen], blocks[:chosen])
@@ -62,34 +97,55 @@ def extract_code(completion: Text, names: Collection[str] = (), reads_input: boo
 def other_language(completion: Text) -> str | None:
     """The language of a reply whose only code is not Python."""
     blocks = _fenced(without_reasoning(as_text(completion)))
-    languages = [LANGUAGES.get(language.lower()) for language, _ in blocks]
-    has_python = any(language and _PYTHON.fullmatch(language) for language, _ in blocks)
+    languages = [LANGUAGES.get(language.lower()) for language, *_ in blocks]
+    has_python = any(language and _PYTHON.fullmatch(language) for language, *_ in blocks)
     return None if has_python else next(filter(None, languages), None)
 
 
-def _blocks(reply: str) -> list[str]:
-    texts = ["\n".join(lines).rstrip() + "\n" for language, lines in _fenced(reply) if _PYTHON.fullmatch(language)]
-    return [text for text in texts if text.strip()]
+def _blocks(reply: str) -> tuple[list[str], set[int]]:
+    """The blocks of Python, and the places of those that only quote other code."""
+    texts: list[str] = []
+    excerpts, earlier_lines = set(), set[str]()
+    for language, lines, introduction in _fenced(reply):
+        text = "\n".join(lines).rstrip() + "\n"
+        if _PYTHON.fullmatch(language) and text.strip():
+            if texts and _is_excerpt(text, introduction, earlier_lines):
+                excerpts.add(len(texts))
+            texts.append(text)
+            earlier_lines.update(map(str.strip, lines))
+    return texts, excerpts
 
 
-def _fenced(reply: str) -> list[tuple[str, list[str]]]:
-    """Each block's language and lines."""
-    blocks: list[tuple[str, list[str]]] = []
-    opening, indent = None, 0
+def _is_excerpt(code: str, introduction: str, earlier_lines: set[str]) -> bool:
+    """A block that is offered as a revision is none, even if it is incomplete."""
+    comment = re.match(r"\s*#(.{0,200})", code)
+    labels = [introduction, comment[1] if comment else ""]
+    if any(map(_INTRODUCES_NEW_CODE.search, labels)):
+        return False
+    lines = {line.strip() for line in code.strip().split("\n")}
+    is_partial = bool(_OMISSION.search(code)) and len(lines) <= len(earlier_lines)
+    return any(map(_INTRODUCES_OLD_CODE.search, labels)) or is_partial or (lines < earlier_lines and len(lines) <= 2)
+
+
+def _fenced(reply: str) -> list[_Block]:
+    blocks: list[_Block] = []
+    opening, indent, introduction = None, 0, ""
     for line in reply.split("\n"):
         fence = _FENCE.fullmatch(line) if "```" in line or "~~~" in line else None
         if opening is None:
+            if prose := (fence["before"] if fence else line).strip():
+                introduction = re.split(r"[.!?] ", prose[-300:])[-1]
             if fence and fence["marks"] in fence["after"]:  # a whole block on one line
                 inline = fence["after"].partition(fence["marks"])[0]
-                blocks.append(("", [re.sub(r"^(python3?|py)\s+", "", inline).strip()]))
+                blocks.append(_Block("", [re.sub(r"^(python3?|py)\s+", "", inline).strip()], introduction))
             elif fence:
                 opening, indent = fence["marks"], 0 if fence["before"].strip() else len(fence["before"])
-                blocks.append((next(iter(fence["after"].split()), ""), []))
+                blocks.append(_Block(next(iter(fence["after"].split()), ""), [], introduction))
         elif fence and fence["marks"].startswith(opening) and not fence["after"].strip() and _closes(fence, indent):
-            blocks[-1][1].append(fence["before"])
-            opening = None
+            blocks[-1].lines.append(fence["before"])
+            opening, introduction = None, ""
         else:
-            blocks[-1][1].append(line[indent:] if line[:indent].isspace() else line)
+            blocks[-1].lines.append(line[indent:] if line[:indent].isspace() else line)
     return blocks
 
 

@@ -15,7 +15,7 @@ from types import CodeType
 
 from ...support.records import Json, Record
 from .cases import Case, code_case, function_case
-from .extraction import parse
+from .extraction import bound_names, long_integers, parse
 from .instrument import compile_tests
 from .languages import language_of, only_python
 
@@ -26,7 +26,9 @@ _BUILTINS = frozenset(vars(builtins))
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _STARTS_A_RUNNER = re.compile(r"(?:(?:sys\.)?exit\()?(?:unittest\.(?:main|TextTestRunner)|pytest\.main)\(")
 _IMPORTS_MAIN = re.compile(r"from unittest import (?:\*|.*\bmain\b)")
-_NEEDS_SHARING = re.compile(r"\bpatch\b|\bmonkeypatch\.set(?:attr|item)|\.seed\(")
+_NEEDS_SHARING = re.compile(r"\bpatch\b|\bmonkeypatch\.set(?:attr|item)")
+_SEEDS = {"random": r"\b(?:seed|setstate)\(", "numpy.random": r"(?s)^(?=.*\b(?:np|numpy)\b).*\b(?:seed|set_state)\("}
+_ENTRY_POINT = re.compile(r"(\w+)(?:(?:\(\))?\.(\w+))*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +54,17 @@ class Suite:
         return [case.source for case in self.cases]
 
     def job(self) -> Record:
-        defaults: Record = {"modules": [], "entry_point": None, "alias": None, "needs_sharing": False}
+        defaults: Record = {"modules": {}, "seeded": [], "entry_point": None, "aliases": [], "needs_sharing": False}
         return {**defaults, "kind": self.kind, "names": self.names, **self.details}
 
 
+@long_integers()
 def read_suite(tests: Tests, setup: str | None = None, entry_point: str | None = None) -> Suite | None:
     """`None` if there are no tests. Raises `ValueError`, naming the cause, if they cannot be read."""
     if tests is None or (isinstance(tests, str | list | tuple) and not tests):
         return None
+    if entry_point and not _ENTRY_POINT.fullmatch(entry_point):
+        raise ValueError(f"entry_point must be a name, or a method such as Solution().solve, but got {entry_point!r}")
     if isinstance(tests, str):
         try:
             decoded = json.loads(tests)
@@ -106,10 +111,10 @@ def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
             raise ValueError(f"with an entry_point, cases must be JSON, but got {dict(test)!r:.200}") from error
         if not isinstance(arguments, list):
             raise ValueError(f"with an entry_point, 'input' must be a list of arguments, but got {arguments!r:.200}")
-        calls.append((arguments, expected))
+        calls.append(json.dumps([arguments, expected]))
         values = tuple(map(json.dumps, [*arguments, expected]))
         cases.append(Case("", frozenset([",".join(values[:-1])]), values, expected is None))
-    return Suite("calls", cases, [entry_point], {"calls": calls, "entry_point": entry_point})
+    return Suite("calls", cases, [_owner(entry_point)], {"calls": calls, "entry_point": entry_point})
 
 
 @lru_cache(maxsize=1024)
@@ -122,14 +127,15 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
         entry_point = names[0]
     if "console" in names and any("console.assert" in source or "console.log" in source for source in sources):
         raise ValueError(only_python("JavaScript"))
-    details: Record = {"modules": modules, "entry_point": entry_point}
-    details["needs_sharing"] = any(map(_NEEDS_SHARING.search, [setup, *sources]))
+    module = "\n".join([setup, *sources])
+    details: Record = {"modules": modules, "entry_point": entry_point, "aliases": _aliases(entry_point, names)}
+    details["needs_sharing"] = bool(_NEEDS_SHARING.search(module))
+    details["seeded"] = [name for name, pattern in _SEEDS.items() if re.search(pattern, module)]
 
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
     functions = dict(_test_functions(body, set(names)))
     runners = {*(function.name for function in functions.values()), "check"}
     if functions and not any(_mentions(node, runners) for node in body if not _is_main_guard(node)):
-        module = "\n".join([setup, *sources])
         statements = _without_runner(_parse(module, "a test")).body
         described = [function_case(*function, names) for function in _test_functions(statements, set(names))]
         compiled = compile_tests(statements, set(names))
@@ -140,10 +146,10 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
         tree.body = [part for node in tree.body for part in (vars(node)["body"] if _is_main_guard(node) else [node])]
     body = [node for tree in trees for node in tree.body]
     if check is not None and _can_be_split(check, body) and (target := entry_point or _checked_name(body)):
-        details |= {"entry_point": target, "alias": check.args.args[0].arg}
-        names, others = sorted({*names, target}), [node for node in body if not _checked_name([node])]
+        details |= {"entry_point": target, "aliases": [check.args.args[0].arg, *_aliases(target, names)]}
+        names, others = sorted({*names, _owner(target)}), [node for node in body if not _checked_name([node])]
         if any(isinstance(node, ast.Return | ast.Nonlocal) for node in _own_nodes(check)):
-            steps = _steps([*others, *_parse(f"check({target})", "entry_point").body])
+            steps = _steps([*others, *_parse(f"check({check.args.args[0].arg})", "entry_point").body])
         else:
             steps = _steps([node for node in others if node is not check] + check.body)
     elif len(trees) == 1:
@@ -153,7 +159,7 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
         steps = [(tree.body, any(id(node) in counted for node in tree.body)) for tree in trees]
     whole = {id(tree.body): source for source, tree in zip(sources, trees, strict=True)}
     lines = sources[0].split("\n") if len(sources) == 1 else []
-    under_test = {*names, details.get("alias", "")}
+    under_test = {*names, *details["aliases"]}
     cases, leading = [], list[ast.stmt]()
     for statements, is_case in steps:
         leading += [node for node in statements if not isinstance(node, _DEFINITIONS)]
@@ -167,6 +173,19 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     return Suite(
         "steps", cases, names, details | {"compiled": _packed([compile_tests(preamble, set()), *compiled_steps])}
     )
+
+
+def _owner(entry_point: str) -> str:
+    """The name that the solution must define: `Solution`, for `Solution().solve`."""
+    return re.split(r"[(.]", entry_point)[0]
+
+
+def _aliases(entry_point: str | None, names: list[str]) -> list[str]:
+    """The names by which tests may call the function under test."""
+    if not entry_point:
+        return []
+    function = entry_point.rpartition(".")[2]
+    return [function, "candidate"] if "candidate" in names else [function]
 
 
 def _packed(code: CodeType | list[CodeType | tuple[CodeType, bool]]) -> str:
@@ -193,21 +212,41 @@ def _parse(source: str, what: str) -> ast.Module:
 
 
 def _without_runner(tree: ast.Module) -> ast.Module:
-    """The cases are run for the suite, so its own `unittest.main()` would only exit."""
+    """The cases are run for the suite, so its own `unittest.main()` would only exit.
+
+    Test classes under a main guard come out of it, with what they need.
+    """
+    tree.body = [part for node in tree.body for part in _unguarded(node)]
     imports = (ast.unparse(node) for node in tree.body if isinstance(node, ast.ImportFrom))
     owner = "unittest." if any(map(_IMPORTS_MAIN.match, imports)) else ""
     calls = {id(node): ast.unparse(node.value) for node in tree.body if isinstance(node, ast.Expr | ast.Assign)}
     runners = {key for key, call in calls.items() if any(map(_STARTS_A_RUNNER.match, (call, owner + call)))}
-    tree.body = [node for node in tree.body if id(node) not in runners]
+    kept, results = [], set[str]()
+    for node in tree.body:
+        if id(node) in runners or _mentions(node, results):  # such as `runner.run(suite)`
+            results |= bound_names(node)
+        else:
+            kept.append(node)
+    tree.body = kept
     return tree
 
 
-def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str], list[str]]:
-    """The names that come from the solution, and the modules that the tests use without importing them.
+def _unguarded(node: ast.stmt) -> list[ast.stmt]:
+    inside = node.body if isinstance(node, ast.If) and _is_main_guard(node) else []
+    classes = [place for place, part in enumerate(inside) if isinstance(part, ast.ClassDef)]
+    if not any("." in name for name, _ in _test_functions(inside, set())):
+        return [node]
+    rest = [part for part in inside[classes[-1] + 1 :] if isinstance(part, _DEFINITIONS | ast.Import | ast.ImportFrom)]
+    return inside[: classes[-1] + 1] + rest
+
+
+def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str], dict[str, list[str]]]:
+    """The names that come from the solution, and the attributes of each module that the tests do not import.
 
     A built-in never comes from the solution, unless it is the entry point or the only name in the tests.
     """
-    used, assigned, defined, called, owners, imported = (set[str]() for _ in range(6))
+    used, assigned, defined, called, imported = (set[str]() for _ in range(5))
+    owners: dict[str, set[str]] = {}
     for node in ast.walk(tree):
         match node:
             case ast.Constant() | ast.Load():
@@ -216,8 +255,8 @@ def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str
                 (used if isinstance(context, ast.Load) else assigned).add(name)
             case ast.Call(ast.Name(name)):
                 called.add(name)
-            case ast.Attribute(ast.Name(name)):
-                owners.add(name)
+            case ast.Attribute(ast.Name(name), attribute):
+                owners.setdefault(name, set()).add(attribute)
             case ast.arg(name) | ast.ExceptHandler(name=str(name)):
                 assigned.add(name)
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
@@ -227,17 +266,20 @@ def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str
             case ast.ImportFrom("solution", aliases):
                 imported |= {alias.name for alias in aliases} - {"*"}
     free = used - defined - (assigned - called)  # a name may be a variable in one test and the function in another
-    modules = (free & owners & _MODULES) - called - {entry_point}
+    modules = (free & owners.keys() & _MODULES) - called - {entry_point}
     names = free - modules - _BUILTINS if entry_point or len(free) > 1 else free - modules
-    return sorted(names | imported | ({entry_point} if entry_point else set())), sorted(modules)
+    names |= imported | ({_owner(entry_point)} if entry_point else set())
+    return sorted(names), {name: sorted(owners[name]) for name in modules}
 
 
 def _test_functions(
     body: list[ast.stmt], solution_names: set[str], prefix: str = ""
 ) -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
     """Each with its qualified name."""
+    classes = [node for node in body if isinstance(node, ast.ClassDef)]
+    has_suite = any("Test" in node.name or "Test" in ast.unparse(ast.Tuple(node.bases)) for node in classes)
     for node in body:
-        if isinstance(node, ast.ClassDef) and ("Test" in node.name or "Test" in ast.unparse(ast.Tuple(node.bases))):
+        if isinstance(node, ast.ClassDef) and has_suite:  # it may be a base or a mixin of that suite
             yield from _test_functions(node.body, set(), f"{prefix}{node.name}.")
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name not in solution_names:
             is_collected = bool(prefix) or isinstance(node, ast.FunctionDef)  # only unittest runs a coroutine
@@ -252,11 +294,13 @@ def _can_be_split(check: ast.FunctionDef, body: list[ast.stmt]) -> bool:
 
 
 def _checked_name(body: list[ast.stmt]) -> str | None:
-    """The argument of a top-level `check(name)`."""
+    """The argument of a top-level `check(name)` or `check(Class().method)`."""
     for node in body:
         match node:
             case ast.Expr(ast.Call(ast.Name("check"), [ast.Name(name)])):
                 return name
+            case ast.Expr(ast.Call(ast.Name("check"), [ast.Attribute(ast.Call(ast.Name(), [], [])) as method])):
+                return ast.unparse(method)
     return None
 
 
@@ -295,4 +339,4 @@ def _mentions(node: ast.stmt, names: set[str]) -> bool:
 
 
 def _is_main_guard(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+    return isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")

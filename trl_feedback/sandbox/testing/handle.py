@@ -3,8 +3,9 @@
 import operator
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from .errors import split_error
 from .libraries import Value
 
 if TYPE_CHECKING:
@@ -13,12 +14,15 @@ if TYPE_CHECKING:
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIFFERENCES = ("sub", "xor")
 _ARITHMETIC = ("add", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or")
+_IN_PLACE = tuple(f"i{name}" for name in (*_DIFFERENCES, *_ARITHMETIC))
+_MEASURES = ("abs", "bool", "float", "int", "round")
 _TEXT_TESTS = ("startswith", "endswith")  # their argument is the expected value
 _KINDS = {"generator": types.GeneratorType, "async_generator": types.AsyncGeneratorType}
-BINARY = {name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_DIFFERENCES, *_ARITHMETIC)}
+BINARY = {name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_DIFFERENCES, *_ARITHMETIC, *_IN_PLACE)}
 FORWARDED: dict[str, Callable[..., Value]] = {
     **{f.__name__: f for f in (abs, bool, float, format, hash, int, iter, len, next, repr, reversed, round, str)},
     **{name: getattr(operator, name) for name in ("neg", "pos", "invert", "index", "getitem", "setitem", "delitem")},
+    "delattr": delattr,
     "enter": lambda target: target.__enter__(),
 }
 
@@ -26,18 +30,21 @@ FORWARDED: dict[str, Callable[..., Value]] = {
 class Handle:
     """In the test process, a handle never takes the solution's word for how it compares with a plain value.
 
-    The plain side of a comparison or a difference is the expected value, so it is not sent at all.
+    The plain side of a comparison or a difference is the expected value, so it is not sent at all. Only an
+    object that the tests made from a class, as in `Vector(1, 2) - 3`, takes part in any arithmetic.
     """
 
-    __slots__ = ("_base", "_label", "_number", "_peer", "_used")
+    __slots__ = ("_base", "_label", "_number", "_peer", "_role", "_used")
     _peer: "Peer"
     _number: int
     _base: type | None  # the plain type that the object extends
     _label: str
+    _role: Literal["", "class", "instance", "difference"]  # as far as the tests show it
     _used: bool  # whether the tests have reached for one of its attributes
 
     def __init__(self, peer: "Peer", number: int, base: type | None, label: str) -> None:
-        for name, value in {"_peer": peer, "_number": number, "_base": base, "_label": label, "_used": False}.items():
+        fields = {"_peer": peer, "_number": number, "_base": base, "_label": label, "_role": "", "_used": False}
+        for name, value in fields.items():
             object.__setattr__(self, name, value)
 
     @property  # type: ignore[misc]
@@ -59,7 +66,8 @@ class Handle:
         self._peer.ask("setattr", self, name, value)
 
     def __call__(self, *args: Value, **kwargs: Value) -> Value:
-        return self._peer.call(self, args, kwargs)
+        result = self._peer.call(self, args, kwargs)
+        return with_role(result, "instance") if self._role == "class" else result
 
     def __contains__(self, item: Value) -> bool:
         if self._base:
@@ -86,8 +94,11 @@ class Handle:
     async def __aexit__(self, kind: Value, error: Value, traceback: Value) -> None:
         await self._peer.awaited(self._peer.ask("begin_aexit", self))
 
-    def __exit__(self, kind: Value, error: Value, traceback: Value) -> None:
-        self._peer.ask("exit", self)  # the result is ignored, or it could swallow a failed assertion
+    def __exit__(self, kind: Value, error: Value, traceback: Value) -> bool:
+        """The solution neither sees a failed assertion nor swallows any error of the tests."""
+        is_told = isinstance(error, Exception) and not (self._peer.wary and isinstance(error, AssertionError))
+        swallows = self._peer.ask("exit", self, split_error(error, self._peer.wary) if is_told else None)
+        return not self._peer.wary and bool(swallows)
 
     def __copy__(self) -> Value:
         return self._peer.ask("copy", self)
@@ -109,11 +120,21 @@ class Handle:
             return self._peer.ask(name, *ordered(self))
         if self._base:
             return BINARY[name](*ordered(self._plain()))
-        if name not in _ARITHMETIC:
+        is_difference = name.removeprefix("i") in _DIFFERENCES
+        if name in _COMPARISONS or (is_difference and self._role != "instance"):
             self._peer.compared = self
             return NotImplemented
         result = self._peer.ask(name, *ordered(self))
-        return result if type(result) is Handle and not result._base else NotImplemented
+        if type(result) is Handle and not result._base:
+            return with_role(result, "difference") if is_difference else result
+        return result if self._role == "instance" and not is_difference else NotImplemented
+
+
+def with_role(value: Value, role: str) -> Value:
+    """Notes what a handle is to the tests, and returns it."""
+    if type(value) is Handle:
+        object.__setattr__(value, "_role", role)
+    return value
 
 
 def type_of(value: Value) -> Value:
@@ -131,7 +152,12 @@ def class_of(value: Value) -> Value:
 
 def _define_methods() -> None:
     def forward(name: str) -> Callable[..., Value]:
-        return lambda self, *args: self._peer.ask(name, self, *args)
+        def method(self: Handle, *args: Value) -> Value:
+            if self._role == "difference" and name in _MEASURES:  # it could claim to be 0
+                raise TypeError(f"the difference of {self._label} and a plain value is not plain data")
+            return self._peer.ask(name, self, *args)
+
+        return method
 
     def operate(name: str, reflected: bool) -> Callable[..., Value]:
         return lambda self, other: self._operate(name, other, reflected)
@@ -141,7 +167,7 @@ def _define_methods() -> None:
         setattr(Handle, f"__{name}__", forward(name))
     for name in BINARY:
         setattr(Handle, f"__{name}__", operate(name, False))
-        if name not in _COMPARISONS:
+        if name in (*_DIFFERENCES, *_ARITHMETIC):
             setattr(Handle, f"__r{name}__", operate(name, True))
 
 

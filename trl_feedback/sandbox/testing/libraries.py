@@ -23,7 +23,7 @@ def carrier_name(value: Value) -> str | None:
     """Only a library's own classes are carried. A subclass may behave differently, and stays where it is."""
     kind = type(value)
     library = str(kind.__module__).partition(".")[0]
-    if library not in ("numpy", "pandas", "re", "uuid", "zoneinfo") or library not in sys.modules:
+    if library not in ("array", "numpy", "pandas", "re", "uuid", "zoneinfo") or library not in sys.modules:
         return None
     module = sys.modules[library]
     if library == "pandas" and (value is module.NA or value is module.NaT):
@@ -132,6 +132,11 @@ def _reinitialise(target: Value, new: Value) -> None:
 
 
 CARRIERS = {
+    "array.array": Carrier(
+        lambda items: [items.typecode, items.tolist()],
+        lambda *parts: _library("array").array(*parts),
+        lambda items, new: items.__setitem__(slice(None), new),
+    ),
     "re.Pattern": Carrier(lambda pattern: [pattern.pattern, pattern.flags], re.compile),
     "uuid.UUID": Carrier(lambda uuid: [uuid.hex], lambda digits: _library("uuid").UUID(digits)),
     "zoneinfo.ZoneInfo": Carrier(lambda zone: [zone.key], lambda key: _library("zoneinfo").ZoneInfo(key)),

@@ -9,13 +9,14 @@ import operator
 import threading
 import types
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from .errors import mirror, rebuild_error, split_error
 from .handle import BINARY, FORWARDED, Handle
 from .libraries import Value
-from .surroundings import SettingsWatcher, adopt, room_for_deep_values
+from .surroundings import SeedWatcher, SettingsWatcher, adopt, adopt_seed, room_for_deep_values
 from .values import CLASSES, Codec, Wire, as_plain, plain_base
 
 _INCOMING, _OUTGOING = 3, 4
@@ -34,7 +35,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "contains": operator.contains,
     "copy": copy.copy,
     "deepcopy": copy.deepcopy,
-    "exit": lambda target: target.__exit__(None, None, None),
+    "exit": lambda target, error: _exit(target, error and rebuild_error(*error)),
     "getattr": getattr,
     "isinstance": isinstance,
     "issubclass": issubclass,
@@ -44,6 +45,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 _OF_THE_SOLUTION: dict[str, Callable[..., Value]] = {  # which only the tests may ask for
     "dataclasses": lambda name, args, kwargs: getattr(dataclasses, name)(*args, **kwargs),
     "defines_equality": lambda value: type(value).__eq__ is not object.__eq__,
+    "seed": adopt_seed,
     "settings": adopt,
     "type": type,
 }
@@ -54,9 +56,12 @@ class PeerGone(BaseException):
 
 
 class Peer:
-    """`wary` is set in the test process, which treats all that it receives as hostile."""
+    """`wary` is set in the test process, which treats all that it receives as hostile.
 
-    def __init__(self, wary: bool, **operations: Callable[..., Value]) -> None:
+    `seeded` are the modules whose random numbers the tests may seed.
+    """
+
+    def __init__(self, wary: bool, seeded: Sequence[str] = (), **operations: Callable[..., Value]) -> None:
         self.wary = wary
         self.gone = False
         self.last_call: tuple[str, tuple[Value, ...], dict[str, Value]] | None = None
@@ -68,16 +73,22 @@ class Peer:
         self.compared: Handle | None = None  # the last object that was refused a comparison with plain data
         self._operations = _OPERATIONS | ({} if wary else _OF_THE_SOLUTION) | operations
         self._settings = SettingsWatcher() if wary else None
+        self._seeds = SeedWatcher(seeded) if wary else None
         self._reader, self._writer = open(_INCOMING, "rb"), open(_OUTGOING, "wb")  # noqa: SIM115
         self._lock = threading.RLock()
         self._exported: dict[int, Value] = {}
         self._imported: dict[int, Any] = {}
+        self._codec = Codec(self._export, self._resolve, 1 if wary else -1)
+        self._recent: list[int] = []  # the containers in the last reply
+        self._is_unpacking = False
 
     def call(self, function: Handle, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
         self.last_call, self.returned = (function._label, args, kwargs), []
         self.calls += 1
         if settings := self._settings and self._settings.changed():
             self.ask("settings", *settings)
+        for seeded in self._seeds.take() if self._seeds else []:
+            self.ask("seed", *seeded)
         result = self.ask("call", function, args, kwargs)
         self.returned = [result]
         return self.awaited(result) if type(result) is Handle and result._label == "coroutine" else result
@@ -89,16 +100,17 @@ class Peer:
     def ask(self, operation: str, *operands: Value) -> Value:
         """Have the other process apply an operation, and serve its own requests until it replies."""
         with self._lock:
-            codec = Codec(self._export, self._resolve)
+            # Unpacking a set asks for the hash of each handle in it. Such a request leaves what is shared alone.
+            is_aside = self._is_unpacking
+            codec = Codec(self._export, self._resolve) if is_aside else self._codec
             with room_for_deep_values():
-                self._send(["ask", operation, codec.encode(operands)])
+                self._send(["ask", operation, is_aside, codec.pack(operands, self._recent)])
             try:
                 while (message := self._receive())[0] == "ask":
                     self._answer(message)
-                kind, changes, data, printed = message
-                with room_for_deep_values():
-                    codec.apply(changes)
-                    result, warned = codec.decode(data)
+                kind, data, printed = message
+                (result, warned), recent = self._unpack(codec, data)
+                self._recent = self._recent if is_aside else recent
                 error = None if kind == "result" else rebuild_error(*result)
                 warned = [_warning(*each) for each in warned]
                 self.show(str(printed))
@@ -116,10 +128,9 @@ class Peer:
             self._answer(self._receive())
 
     def _answer(self, message: list[Wire]) -> None:
-        codec = Codec(self._export, self._resolve)
-        _, operation, data = message
-        with room_for_deep_values():
-            operands = codec.decode(data)
+        _, operation, is_aside, data = message
+        codec = Codec(self._export, self._resolve, -1) if is_aside else self._codec
+        operands, recent = self._unpack(codec, data)
         try:
             if self.wary:
                 _check_request(operation, operands)
@@ -128,8 +139,18 @@ class Peer:
             if isinstance(error, SystemExit) and (self.wary or operation != "call"):
                 raise
             kind, result = "error", split_error(error, self.wary)
+        del operands  # or they would count as in use
+        is_exhausted = operation == "next" and kind == "error"
         with room_for_deep_values():
-            self._send([kind, codec.changes(), codec.encode((result, self.warned())), self.printed()])
+            self._send([kind, codec.pack((result, tuple(self.warned())), recent, is_exhausted), self.printed()])
+
+    def _unpack(self, codec: Codec, data: Wire) -> tuple[Value, list[int]]:
+        was_unpacking, self._is_unpacking = self._is_unpacking, True
+        try:
+            with room_for_deep_values():
+                return codec.unpack(data)
+        finally:
+            self._is_unpacking = was_unpacking
 
     def _send(self, message: list[Wire]) -> None:
         try:
@@ -177,6 +198,10 @@ def _nearest_exception_base(kind: type, export: Callable[[Value], list[Value]]) 
     return ["class", base.__name__] if CLASSES.get(base.__name__) is base else export(base)
 
 
+def _exit(manager: AbstractContextManager[object], error: BaseException | None) -> bool:
+    return bool(manager.__exit__(None if error is None else type(error), error, None))
+
+
 def _warning(text: str, category: type[Warning]) -> Warning:
     warning = rebuild_error(category, [str(text)], {}, text, "", None, None)
     if not isinstance(warning, Warning):
@@ -200,13 +225,13 @@ async def _finish(awaitable: Awaitable[Value]) -> Value:
 
 def _check_request(operation: str, operands: tuple[Value, ...]) -> None:
     """The solution may use the public side of what the tests gave it, and nothing that leads further."""
-    if operation not in ("getattr", "setattr"):
+    if operation not in ("getattr", "setattr", "delattr"):
         return
     target, name = operands[:2]
     if operation == "getattr" and type(target) is types.FunctionType and name in ("__name__", "__doc__"):
         return  # for `functools.wraps`
     # A built-in value or class, which the solution can name for itself, would lend it `str.format` in this process.
     is_plain = type(target) in CLASSES.values() or any(target is kind for kind in CLASSES.values())
-    changes_class = operation == "setattr" and isinstance(target, type)
+    changes_class = operation != "getattr" and isinstance(target, type)
     if type(name) is not str or name.startswith("_") or is_plain or changes_class or isinstance(target, _OPAQUE):
         raise AttributeError(f"the tests' {type(target).__name__} object does not share the attribute {name!r}")

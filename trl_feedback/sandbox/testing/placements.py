@@ -11,7 +11,7 @@ from functools import partial
 
 from ...support.records import Record
 from ..script import FILENAME, describe, execute, new_module
-from .handle import Handle
+from .handle import Handle, with_role
 from .libraries import Value
 from .peer import Peer
 from .session import Session, show
@@ -23,7 +23,7 @@ _ABOUT_HANDLES = re.compile(r"\bHandle\b|does not share the attribute|is not pla
 class Apart(Session):
     def __init__(self, job: Record) -> None:
         super().__init__(job)
-        self._peer = Peer(wary=True)
+        self._peer = Peer(wary=True, seeded=job["seeded"])
         self._peer.show = lambda text: sys.stdout.write(text)  # for tests that capture what the solution prints
         for name in ("asdict", "astuple", "fields", "is_dataclass", "replace"):
             setattr(dataclasses, name, partial(self._about_dataclass, getattr(dataclasses, name)))
@@ -48,9 +48,12 @@ class Apart(Session):
         return vars(error).get("remote_traceback")
 
     def _run_solution(self) -> dict[str, Value]:
-        names = [*self.job["names"], "Solution"]
+        names = [*self.job["names"], *self.job["modules"], "Solution"]
         module, defined = self._peer.ask("load", self.job["code"], names, self.job["kind"] == "calls")
         self._defined = dict(defined)
+        for name in self.job["names"]:
+            if re.match("[A-Z][a-z]*(?:[A-Z]|$)", name) and name != self.job["entry_point"]:
+                with_role(self._defined.get(name), "class")
         stand_in = sys.modules["solution"] = types.ModuleType("solution")
         vars(stand_in).update(self._given(), __getattr__=partial(getattr, module), __all__=list(self._given()))
         return self._defined
@@ -76,11 +79,8 @@ class Apart(Session):
             return [f"{_BOUNDARY}which has only limited use of this object."] if is_about_handles else []
         if self._peer.compared is not None and self._peer.ask("defines_equality", self._peer.compared):
             return [f"{_BOUNDARY}where an object's own __eq__ is not asked about plain values."]
-        actual, expected = self._noted.get("Actual"), self._noted.get("Expected")
-        if isinstance(actual, list | dict | set | tuple) and show(actual) == show(expected) and actual == expected:
-            return [f"{_BOUNDARY}which gets copies, so `is` cannot hold."]
         if self.job["needs_sharing"]:
-            return [f"{_BOUNDARY}so what they patch or seed does not reach it."]
+            return [f"{_BOUNDARY}so what they patch does not reach it."]
         return []
 
 

@@ -35,6 +35,7 @@ class _Plugin:
 
         def run() -> None:
             session.load()
+            session.bind_entry_point()
             vars(module).update(session.namespace)
             exec(marshal.loads(bytes.fromhex(session.job["compiled"])), vars(module))
 

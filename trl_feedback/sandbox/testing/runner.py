@@ -33,11 +33,10 @@ def _run_steps(session: Session) -> None:
     """Statements that run in order in one namespace. Those that are not cases are set-up."""
     setup, *steps = marshal.loads(bytes.fromhex(session.job["compiled"]))
     session.load()
-    namespace, entry_point = session.namespace, session.job["entry_point"]
+    namespace = session.namespace
     exec(setup, namespace)
     session.share_setup()
-    if entry_point:  # after the set-up, which may define a stub of the same name
-        namespace[entry_point] = namespace[session.job["alias"] or entry_point] = session.entry_point()
+    session.bind_entry_point()  # after the set-up, which may define a stub of the same name
     cases = 0
     for code, is_case in steps:
         run = partial(exec, code, namespace)
@@ -60,7 +59,7 @@ def _run_calls(session: Session) -> None:
         note = session.namespace["__note__"]
         assert same_json(note("Actual", actual), note("Expected", expected))
 
-    for index, (arguments, expected) in enumerate(session.job["calls"]):
+    for index, (arguments, expected) in enumerate(map(json.loads, session.job["calls"])):
         session.begin(index)
         session.end(session.attempt(partial(check, arguments, expected)))
         if session.is_over:

@@ -1,11 +1,13 @@
 """Inside the test process: the solution as the tests see it, and the report that goes back to the caller."""
 
+import datetime
 import importlib
 import json
 import os
 import reprlib
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 
 from ...support.records import Record
 from .handle import class_of, type_of
@@ -24,6 +26,18 @@ def show(value: Value) -> str:
     return text if len(text) <= 400 else f"{text[:400]}..."
 
 
+def _standard(name: str, attributes: list[str]) -> object:
+    """What the tests mean by a module's name that they do not import, such as `datetime` in `datetime.strptime`.
+
+    It is the module, or else a class of that name, whichever has the attributes that they use. `None` if neither has.
+    """
+    module = importlib.import_module(_ALIASES.get(name, name))
+    for candidate in (module, getattr(module, name, None), getattr(datetime, name, None)):
+        if candidate is not None and all(hasattr(candidate, attribute) for attribute in attributes):
+            return candidate
+    return module if hasattr(module, "__path__") else None  # a package's attribute may be a module yet to load
+
+
 class Session:
     """`job` is a suite (see `rewards.programs.suites`) with the solution's `code`. A subclass says where that runs."""
 
@@ -33,6 +47,7 @@ class Session:
         self.namespace |= {"__type__": type_of, "__class_of__": class_of}
         self._noted: dict[str, Value] = {}
         self._defined: dict[str, Value] = {}
+        self._names: list[str] = list(job["names"])
 
     @property
     def is_over(self) -> bool:
@@ -49,14 +64,17 @@ class Session:
 
     def load(self) -> None:
         """Run the solution, and give the tests the names that they expect of it and no others."""
-        for name in self.job["modules"]:
-            self.namespace[name] = importlib.import_module(_ALIASES.get(name, name))
+        for name, attributes in self.job["modules"].items():
+            if (standard := _standard(name, attributes)) is None:
+                self._names.append(name)
+            else:
+                self.namespace[name] = standard
         self._defined = self._run_solution()
         self.namespace.update(self._given())
         self.report("loaded")
 
     def _given(self) -> dict[str, Value]:
-        return {name: self._defined[name] for name in self.job["names"] if name in self._defined}
+        return {name: self._defined[name] for name in self._names if name in self._defined}
 
     def _run_solution(self) -> dict[str, Value]:
         raise NotImplementedError
@@ -81,13 +99,23 @@ class Session:
         return []
 
     def entry_point(self) -> Value:
-        """The function under test, which may also be a method of a class named `Solution`."""
-        name = self.job["entry_point"]
-        if name in self._defined:
-            return self._defined[name]
-        if "Solution" in self._defined:
-            return getattr(self._defined["Solution"](), name)
-        raise NameError(f"the solution does not define {name!r}")
+        """The function under test. It may be a method: of a class named `Solution`, or as in `Stack().push`."""
+        name, *path = self.job["entry_point"].replace("()", "").split(".")
+        if name not in self._defined and not path and "Solution" in self._defined:
+            name, path = "Solution", [name]
+        if name not in self._defined:
+            raise NameError(f"the solution does not define {name!r}")
+        target = self._defined[name]
+        for attribute in path:
+            with suppress(TypeError):  # it is an instance already, or the method needs none
+                target = target()
+            target = getattr(target, attribute)
+        return target
+
+    def bind_entry_point(self) -> None:
+        """Give the function under test each name by which the tests call it."""
+        if self.job["aliases"]:
+            self.namespace.update(dict.fromkeys(self.job["aliases"], self.entry_point()))
 
     def _note(self, label: str, value: Value, first: bool = False) -> Value:
         if first:

@@ -1,9 +1,10 @@
-"""What two processes would share if they were one: the folder, the environment, the recursion limit and warnings."""
+"""What two processes would share if they were one: the folder, the environment, limits, seeds and warnings."""
 
+import importlib
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .libraries import Value
@@ -12,6 +13,7 @@ Settings = tuple[str, dict[str, str], int | None]
 
 _DEEPEST_VALUE = 10_000  # frames, for encoding and decoding
 _MOST_WARNINGS = 20
+_STATE_ACCESSORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
 
 
 class SettingsWatcher:
@@ -37,6 +39,36 @@ def adopt(folder: str, environment: dict[str, str], recursion_limit: int | None)
     os.environ.clear()
     os.environ.update(environment)
     sys.setrecursionlimit(recursion_limit or sys.getrecursionlimit())
+
+
+class SeedWatcher:
+    """In the test process: notices when the tests seed the random numbers of one of `modules`.
+
+    Nothing flows back, or a solution could choose the inputs that the tests draw.
+    """
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._seeded: set[str] = set()
+        for name in modules:
+            members = vars(importlib.import_module(name))
+            for setter in ("seed", _STATE_ACCESSORS[name][1]):
+                members[setter] = self._watched(name, members[setter])
+
+    def take(self) -> list[tuple[str, Value]]:
+        """Each module that was seeded since the last time, with its present state."""
+        seeded, self._seeded = self._seeded, set()
+        return [(name, getattr(sys.modules[name], _STATE_ACCESSORS[name][0])()) for name in sorted(seeded)]
+
+    def _watched(self, name: str, setter: Callable[..., None]) -> Callable[..., None]:
+        def watched(*args: Value, **kwargs: Value) -> None:
+            self._seeded.add(name)
+            setter(*args, **kwargs)
+
+        return watched
+
+
+def adopt_seed(module: str, state: Value) -> None:
+    getattr(importlib.import_module(module), _STATE_ACCESSORS[module][1])(state)
 
 
 class Warnings:

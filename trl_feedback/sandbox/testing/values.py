@@ -3,8 +3,13 @@
 import array
 import builtins
 import datetime
+import itertools
+import json
+import operator
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PosixPath
@@ -28,7 +33,6 @@ _IMMUTABLE: dict[type, tuple[Callable[[Value], Value], Callable[..., Value]]] = 
     Decimal: (lambda value: [str(value)], Decimal),
     Fraction: (lambda value: [value.numerator, value.denominator], Fraction),
     PosixPath: (lambda value: [str(value)], PosixPath),
-    array.array: (lambda value: [value.typecode, value.tolist()], array.array),
     datetime.date: (lambda value: [value.isoformat()], datetime.date.fromisoformat),
     datetime.time: (split_moment, lambda text, zone, fold: _in_zone(datetime.time.fromisoformat(text), zone, fold)),
     datetime.datetime: (
@@ -41,11 +45,15 @@ _IMMUTABLE: dict[type, tuple[Callable[[Value], Value], Callable[..., Value]]] = 
 _BUILDERS = {kind.__name__: build for kind, (_, build) in _IMMUTABLE.items()}
 _EXCEPTIONS = [kind for kind in vars(builtins).values() if isinstance(kind, type) and issubclass(kind, Exception)]
 CLASSES: dict[str, type] = {
-    k.__name__: k for k in (*_SCALARS, *_MUTABLE.values(), *_IMMUTABLE, *_EXCEPTIONS, SystemExit, object)
+    k.__name__: k for k in (*_SCALARS, *_MUTABLE.values(), *_IMMUTABLE, *_EXCEPTIONS, SystemExit, array.array, object)
 }
 
 _COPIERS: dict[type, Callable[[Value], Value]] = {int: int.__int__, float: float.__float__, str: str.__str__}
 _SET_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.items()))
+
+# What looking for changes may cost, and does cost, in comparisons of one item.
+_FIRST_CREDIT, _CREDIT_PER_MESSAGE = 3_000_000, 500
+_COST_OF_A_CONTAINER, _COST_OF_AN_ARRAY, _COST_OF_SENDING = 50, 10_000, 10
 
 
 def plain_base(value: Value) -> type | None:
@@ -65,100 +73,162 @@ def as_plain(value: Value) -> Value:
     return dict(value) if kind is defaultdict else _COPIERS.get(kind, kind)(value)
 
 
-class Codec:
-    """Encodes and decodes one call and its reply. Containers are numbered, so aliases and changes in place survive."""
+@dataclass(slots=True)
+class _Shared:
+    """A container that both processes hold, and what it held when they last agreed."""
 
-    def __init__(self, export: Callable[[Value], list[Value]], resolve: Callable[..., Value]) -> None:
+    value: Value
+    contents: list[Value] | str  # for an array or a table, its encoding
+
+    @property
+    def references(self) -> int:
+        return sys.getrefcount(self.value)
+
+
+_UNUSED = _Shared([], []).references
+
+
+class Codec:
+    """Encodes and decodes one side's messages. Containers are numbered, so aliases and changes in place survive.
+
+    A container stays shared until one side drops it, and each message brings the changes to all of them. That takes
+    time, so once `_credit` is spent, most messages cover only the containers that are part of the current call.
+    """
+
+    def __init__(self, export: Callable[[Value], list[Value]], resolve: Callable[..., Value], sign: int = 1) -> None:
         self._export, self._resolve = export, resolve
-        self._containers: list[Value] = []
-        self._numbers: dict[int, int] = {}
-        self._received: list[tuple[Value, list[Value]]] = []
-        self._received_whole: list[tuple[Value, Wire]] = []  # arrays and tables, and what they held
+        self._new_numbers = itertools.count(sign, sign)  # the two sides count in opposite directions
+        self._shared: dict[int, _Shared] = {}
+        self._numbers: dict[int, int] = {}  # by `id`
+        self._met: dict[int, None] = {}  # the numbers in the message at hand, outermost first
+        self._due: deque[int] = deque()  # those of them that may have changed
+        self._credit = _FIRST_CREDIT
+
+    def pack(self, value: Value, recent: list[int], is_thorough: bool = False) -> list[Wire]:
+        """`value`, the containers that have changed, and those that this side no longer uses.
+
+        `recent` are looked at in any case, and with `is_thorough` all are.
+        """
+        self._met, self._credit = {}, self._credit + _CREDIT_PER_MESSAGE
+        is_thorough |= self._credit > 0
+        for number in list(self._shared) if is_thorough else recent:
+            self._meet(number)
+        data, changes = self.encode(value), []
+        while self._due:
+            changes += self._change(self._due.popleft(), is_thorough)
+        return [data, changes, [number for number in self._met if self._release_if_unused(number)]]
+
+    def unpack(self, message: list[Wire]) -> tuple[Value, list[int]]:
+        """The value in the other side's `pack`, and the numbers of its containers."""
+        data, changes, released = message
+        self._met = {}
+        value = self.decode(data)
+        for number, items in changes:
+            shared = self._shared[number]
+            if (name := carrier_name(shared.value)) and (overwrite := CARRIERS[name].overwrite):
+                overwrite(shared.value, self._together(name, items))
+            else:
+                _fill(shared.value, self._decode_all(items))
+            shared.contents = self._snapshot(shared.value)
+        for number in released:
+            del self._numbers[id(self._shared.pop(number).value)]
+        return value, list(self._met)
 
     def encode(self, value: Value) -> Wire:
         kind: Value = type(value)
         if kind in _SCALARS:
             return value
-        name = type(value).__name__
+        if (number := self._numbers.get(id(value))) is not None:
+            self._meet(number)
+            return ["again", number]
+        name = kind.__name__
         if _MUTABLE.get(name) is kind:
-            if id(value) in self._numbers:
-                return ["again", self._numbers[id(value)]]
-            self._number(value)
+            number, contents = next(self._new_numbers), _contents(value)
+            self._share(number, value, contents)
             option = value.default_factory if kind is defaultdict else getattr(value, "maxlen", None)
-            return [name, self.encode(option), self._encode_all(_contents(value))]
+            return [name, number, self.encode(option), self._encode_all(contents)]
         if kind in _IMMUTABLE:
             return [name, *self._encode_all(_IMMUTABLE[kind][0](value))]
         if kind is type and value in CLASSES.values():
             return ["class", value.__name__]
         if carried := carrier_name(value):
-            return self._encode_carried(value, carried)
+            number, parts = next(self._new_numbers), self._apart(value, carried)
+            if CARRIERS[carried].overwrite:
+                self._share(number, value, json.dumps(parts))
+            return [carried, number, parts]
         return self._export(value)
-
-    def _encode_carried(self, value: Value, name: str) -> Wire:
-        if CARRIERS[name].overwrite:
-            if id(value) in self._numbers:
-                return ["again", self._numbers[id(value)]]
-            encoded = self._apart(value, name)
-            self._number(value)
-            return encoded
-        return self._apart(value, name)
-
-    def _apart(self, value: Value, name: str) -> Wire:
-        """The parts are numbered on their own, since they are made afresh each time."""
-        return [name, *Codec(self._export, self._resolve)._encode_all(CARRIERS[name].split(value))]
-
-    def _together(self, name: str, parts: list[Wire]) -> Value:
-        return CARRIERS[name].build(*Codec(self._export, self._resolve)._decode_all(parts))
 
     def decode(self, data: Wire) -> Value:
         if type(data) in _SCALARS:
             return data
         tag, *parts = data
         if tag in _MUTABLE:
-            option = self.decode(parts[0]) if tag == "deque" else None
-            container: Value = deque(maxlen=option) if tag == "deque" else _MUTABLE[tag]()
-            self._number(container)
+            number, option, items = parts
+            container: Value = deque(maxlen=self.decode(option)) if tag == "deque" else _MUTABLE[tag]()
+            shared = self._share(number, container, [])
             if tag == "defaultdict":
-                container.default_factory = self.decode(parts[0])
-            _fill(container, self._decode_all(parts[1]))
-            self._received.append((container, _contents(container)))
+                container.default_factory = self.decode(option)
+            _fill(container, self._decode_all(items))
+            shared.contents = _contents(container)
             return container
         if tag in _BUILDERS:
             return _BUILDERS[tag](*self._decode_all(parts))
         if tag == "again":
-            return self._containers[parts[0]]
+            self._met[parts[0]] = None
+            return self._shared[parts[0]].value
         if tag == "class":
             return CLASSES[parts[0]]
         if tag in CARRIERS:
-            value = self._together(tag, parts)
+            value = self._together(tag, parts[1])
             if CARRIERS[tag].overwrite:
-                self._number(value)
-                self._received_whole.append((value, data))
+                self._share(parts[0], value, self._snapshot(value))
             return value
         return self._resolve(tag, *parts)
 
-    def changes(self) -> list[Wire]:
-        """The new contents of each container that was received and has since been changed."""
-        changes = []
-        for container, before in self._received:
-            if list(map(id, now := _contents(container))) != list(map(id, before)):
-                changes.append([self._numbers[id(container)], self._encode_all(now)])
-        for value, before in self._received_whole:
-            if (now := self._apart(value, before[0])) != before:
-                changes.append([self._numbers[id(value)], now[1:]])
-        return changes
+    def _share(self, number: int, value: Value, contents: list[Value] | str) -> _Shared:
+        if type(number) is not int or number in self._shared:
+            raise ValueError("not a new number")
+        shared = self._shared[number] = _Shared(value, contents)
+        self._numbers[id(value)], self._met[number] = number, None
+        return shared
 
-    def apply(self, changes: list[Wire]) -> None:
-        for number, items in changes:
-            target = self._containers[number]
-            if (name := carrier_name(target)) and (overwrite := CARRIERS[name].overwrite):
-                overwrite(target, self._together(name, items))
-            else:
-                _fill(target, self._decode_all(items))
+    def _meet(self, number: int) -> None:
+        if number in self._shared and number not in self._met:
+            self._met[number] = None
+            self._due.append(number)
 
-    def _number(self, container: Value) -> None:
-        self._numbers[id(container)] = len(self._containers)
-        self._containers.append(container)
+    def _change(self, number: int, is_thorough: bool) -> list[Wire]:
+        """The container's number and new contents, if it has changed."""
+        shared = self._shared[number]
+        before, now = shared.contents, self._snapshot(shared.value)
+        shared.contents = now
+        if isinstance(now, str):
+            self._credit -= is_thorough * (len(now) // 4 + _COST_OF_AN_ARRAY)
+            return [] if now == before else [[number, json.loads(now)]]
+        is_same = len(now) == len(before) and all(map(operator.is_, now, before))
+        self._credit -= is_thorough * (len(now) * (1 if is_same else _COST_OF_SENDING) + _COST_OF_A_CONTAINER)
+        if not is_same:
+            return [[number, self._encode_all(now)]]
+        if not is_thorough:
+            self._encode_all(now)  # meets the containers inside it
+        return []
+
+    def _release_if_unused(self, number: int) -> bool:
+        is_unused = self._shared[number].references <= _UNUSED
+        if is_unused:
+            del self._numbers[id(self._shared.pop(number).value)]
+        return is_unused
+
+    def _snapshot(self, value: Value) -> list[Value] | str:
+        name = None if type(value).__name__ in _MUTABLE else carrier_name(value)
+        return json.dumps(self._apart(value, name)) if name else _contents(value)
+
+    def _apart(self, value: Value, name: str) -> list[Wire]:
+        """The parts are numbered on their own, since they are made afresh each time."""
+        return Codec(self._export, self._resolve)._encode_all(CARRIERS[name].split(value))
+
+    def _together(self, name: str, parts: list[Wire]) -> Value:
+        return CARRIERS[name].build(*Codec(self._export, self._resolve)._decode_all(parts))
 
     def _encode_all(self, items: list[Value]) -> list[Wire]:
         return items if _SCALARS.issuperset(map(type, items)) else [self.encode(item) for item in items]
@@ -168,7 +238,7 @@ class Codec:
 
 
 def _contents(container: Value) -> list[Value]:
-    return [part for item in container.items() for part in item] if isinstance(container, dict) else list(container)
+    return list(itertools.chain.from_iterable(container.items()) if isinstance(container, dict) else container)
 
 
 def _fill(container: Value, items: list[Value]) -> None:
