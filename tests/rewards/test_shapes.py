@@ -27,6 +27,7 @@ def case(body, head=""):
 SHAPES = {
     "a guarded class": (*DOUBLE, guarded(CLASS + "unittest.main()")),
     "a guarded runner": (*DOUBLE, guarded(CLASS + "s = unittest.TestLoader().loadTestsFromTestCase(T)\nr = unittest.TextTestRunner().run(s)\nassert r.wasSuccessful()")),
+    "a guarded assertion": (*DOUBLE, guarded("class T(unittest.TestCase):\n    def test(self): self.assertEqual(f(0), 0)\nassert f(2) == 4")),
     "guarded and not": (*DOUBLE, "def test_a(): assert f(0) == 0\n" + guarded(CLASS)),
     "an unguarded runner": (*DOUBLE, CLASS + "s = unittest.defaultTestLoader.loadTestsFromTestCase(T)\nr = unittest.TextTestRunner()\nr.run(s)"),
     "subtests": (*DOUBLE, case("def test(self):\n    for n in (1, 0):\n        with self.subTest(n=n): self.assertEqual(f(n), 2 * n)")),
@@ -122,6 +123,10 @@ OLD = "def add(a, b):\n    return a - b"
         ("Here is the corrected version of my earlier code:", OLD, 0),
         ("The previous code was slow, so:", OLD, 0),
         ("Or:", OLD, 0),
+        ("Here is one that takes the first argument first:", OLD, 0),
+        ("The bug was that I added, and this subtracts:", OLD, 0),
+        ("For reference, the original code before the fix:", OLD, 1),
+        ("Original (buggy):", OLD, 1),
         ("", "def add(a, b):\n    return a +", 0),
     ],
 )

@@ -115,7 +115,7 @@ def test_an_mbpp_prompt_does_not_show_its_only_test(tmp_path):
     row = '{"task_id": 1, "text": "Do it.", "code": "def f(x): return 9217", "test_list": ["assert f(7101) == 9217"]}'
     (tmp_path / "mbpp.jsonl").write_text(row)
     prompt = load_tasks(tmp_path / "mbpp.jsonl")[0]["prompt"][0]["content"]
-    assert "def f(x):" in prompt and "9217" not in prompt
+    assert "f(7101)" in prompt and "9217" not in prompt
 
 
 def test_a_task_that_its_reference_fails_is_unscorable(code_reward, caplog):

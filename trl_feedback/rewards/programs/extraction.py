@@ -17,16 +17,19 @@ from .languages import LANGUAGES
 _FENCE = re.compile(r"(?P<before>.*?)(?P<marks>`{3,}|(?<!~)~{3,}+(?=[ \t]*+\w*+[ \t]*+$))(?P<after>.*)")
 _PYTHON = re.compile(r"|py|py3|python[\d.]*", re.IGNORECASE)
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|open\(\s*0|\bfileinput\b|os\.read")
-_OLD = r"(?:earlier|previous|original|old|first|initial|former|last|buggy|broken|faulty|wrong|incorrect|naive)"
+_OLD = r"(?:earlier|previous|original|old|first|initial|former|buggy|broken|faulty|wrong|incorrect|naive)"
+_CODE = r"(?:code|version|attempt|solution|implementation|function|answer|approach|lines?|draft|snippet|loop|one)"
 _INTRODUCES_OLD_CODE = re.compile(
-    rf"^(?=.*\b{_OLD}\b).*\b(?:was|were|had|wrote|read|looked|used|did|here|reference|comparison|compared?|unlike|versus)\b"
-    rf"|^\W*(?:(?:the|my|your) )?(?:{_OLD} ?){{1,2}}(?:\w+ ?)?\W*$|^\W*(?:before|previously|originally)\b"
-    r"|\b(?:instead of|rather than|I had)\W*$|\b(?:mistake|bug|error|problem|culprit) was\b|\bwent wrong\b",
+    rf"^(?=.*\b{_OLD} (?:\w+ )?{_CODE}\b).*\b(?:was|were|had|wrote|read|looked|used|did|here|reference|comparison)\b"
+    rf"|^\W*(?:(?:the|my|your) )?(?:{_OLD} ?){{1,2}}{_CODE}?\W*(?:{_OLD}\W*)?$|^\W*(?:before\W*$|previously|originally)"
+    r"|\b(?:instead of|rather than|I had|I wrote|(?:mistake|bug|error|problem|culprit) was(?: here| in this \w+| this)?"
+    r"|went wrong)(?: before| earlier)?\W*$",
     re.IGNORECASE,
 )
 _INTRODUCES_NEW_CODE = re.compile(
-    r"\b(?:fix(?:ed)?|correct(?:ed|ion)?|revis\w+|updated?|improved|better|final|new|rewrit\w+|instead(?! of)|should"
-    r"|now|use this|try|let me|let's|so|after)\b",
+    r"\b(?:(?<!before the )fix(?:ed)?|correct(?:ed|ion)?|revis\w+|updated?|improved|better|final|new|rewrit\w+|should"
+    r"|instead(?! of)|another|alternative\w*|again|simpler|faster|this (?:one|version)|now|use this|try|let me|let's"
+    r"|so|after)\b",
     re.IGNORECASE,
 )
 _OMISSION = re.compile(r"^[ \t]*+(?:\.\.\.|…|# ?(?:\.\.\.|…).*|\.\.\. +#.*)$", re.MULTILINE)

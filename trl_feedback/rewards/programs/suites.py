@@ -232,12 +232,13 @@ def _without_runner(tree: ast.Module) -> ast.Module:
 
 
 def _unguarded(node: ast.stmt) -> list[ast.stmt]:
+    """What follows the last test class is mostly there to run it, so only simple statements of that are kept."""
     inside = node.body if isinstance(node, ast.If) and _is_main_guard(node) else []
-    classes = [place for place, part in enumerate(inside) if isinstance(part, ast.ClassDef)]
     if not any("." in name for name, _ in _test_functions(inside, set())):
         return [node]
-    rest = [part for part in inside[classes[-1] + 1 :] if isinstance(part, _DEFINITIONS | ast.Import | ast.ImportFrom)]
-    return inside[: classes[-1] + 1] + rest
+    end = max(place for place, part in enumerate(inside) if isinstance(part, ast.ClassDef))
+    simple = _DEFINITIONS | ast.Import | ast.ImportFrom | ast.Assign | ast.Assert
+    return [part for place, part in enumerate(inside) if place < end or isinstance(part, simple)]
 
 
 def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str], dict[str, list[str]]]:
