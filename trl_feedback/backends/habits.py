@@ -1,7 +1,6 @@
 """How a model was prompted in training. It is saved beside the weights, so that it is prompted that way later."""
 
 import json
-import logging
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -13,8 +12,6 @@ from ..support.records import Options
 
 if TYPE_CHECKING:
     from torch.nn import Module
-
-logger = logging.getLogger(__name__)
 
 FILE = "trl_feedback_config.json"
 _FORMAT, _VERSION = "trl_feedback.config", 1
@@ -117,6 +114,8 @@ class _Inert:
 
 def _from_pickled_config(path: Path) -> Habits | None:
     """Where a model has no file of its own, as with the first release, its config says the same."""
+    if b"trl_feedback." not in path.read_bytes():  # another trainer wrote it
+        return None
     import torch
 
     try:
@@ -126,5 +125,7 @@ def _from_pickled_config(path: Path) -> Habits | None:
         with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in names]):
             return Habits.among(vars(torch.load(path, weights_only=True)))
     except Exception as error:
-        logger.warning(f"{path} cannot be read, so the settings that it was trained with are unknown: {error}")
-        return None
+        raise FileNotFoundError(
+            f"The model has no {FILE}, and {path} cannot be read, so how it was trained is unknown: {error!r:.200}. "
+            "Name another checkpoint of its run in settings_from or, to use the defaults, delete that file."
+        ) from error

@@ -29,8 +29,9 @@ def run(args: argparse.Namespace) -> int:
     print(f"Wrote {output}, with {attempts:,} attempts. It opens in a browser, with no server.")
     for run in runs:
         if len(run["trees"]) < run["logged_trees"]:
+            name, cap = options.printable(run["name"]), MAX_TREE_BYTES // 2**20
             print(
-                f"The page is capped at {MAX_TREE_BYTES // 2**20} MiB of trees, and holds {len(run['trees']):,} of the "
-                f"{run['logged_trees']:,} that {options.printable(run['name'])} logged. For others, set --steps."
+                f"It holds {len(run['trees']):,} of the {run['logged_trees']:,} trees of {name}. A page is capped at "
+                f"{cap} MiB of trees, and --steps FIRST LAST chooses among them."
             )
     return 0
