@@ -207,3 +207,5 @@ def test_an_endpoints_reply_has_all_its_room_and_its_key_is_named(counter, monke
     window = 8192
     assert Solver("m", counts_up, base_url=counter.url, api_key_env="MINE")(goals(1))[0].solved
     assert "max_tokens" not in counter.requests[-1] and counter.last_headers["Authorization"] == "Bearer for-this-one"
+    assert Solver("m", counts_up, base_url=counter.url, prompt_format="text")([{"prompt": "?", "goal": 1}])[0].solved
+    assert 0.75 * window <= counter.requests[-1]["max_tokens"] <= window

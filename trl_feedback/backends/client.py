@@ -25,6 +25,7 @@ Request: TypeAlias = Options  # the arguments of `chat.completions.create` or, w
 Response: TypeAlias = "openai.types.chat.ChatCompletion | openai.types.Completion"
 _THREAD = "endpoint requests"
 _NO_KEY = "no-key"  # the official client insists on one
+_TEXT_DEFAULT = 16  # the tokens that `/completions` gives if `max_tokens` is left out, so it never is
 _BAD_REQUEST = (400, 413, 422)
 _UNSUPPORTED = re.compile(r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated")
 _PLAIN_HEADER = re.compile(r"host|accept(-encoding)?|connection|content-(type|length)|user-agent|x-stainless-.*")
@@ -95,24 +96,26 @@ class Client:
     async def _send(self, request: Request) -> Response:
         import openai
 
-        left_out = set(self.left_out)
+        request, is_chat = dict(request), "messages" in request
+        left_out = self.left_out - (set() if is_chat else {"max_tokens"})
         while True:
             sent = {name: value for name, value in request.items() if name not in left_out}
-            if "max_tokens" in sent:
-                sent[self._limit_name if "messages" in sent else "max_tokens"] = sent.pop("max_tokens")
-            elif "prompt" in sent:
-                sent["max_tokens"] = None  # left out, it would be 16
+            if is_chat and "max_tokens" in sent:
+                sent[self._limit_name] = sent.pop("max_tokens")
             try:
-                response = await (self._client if "prompt" in sent else self._client.chat).completions.create(**sent)
+                response = await (self._client.chat if is_chat else self._client).completions.create(**sent)
                 break
             except openai.APIStatusError as error:
                 name = self._refused(error, sent)
-                if name == "max_tokens" and "messages" in sent:
+                may_be_too_long = error.status_code in _BAD_REQUEST and "max_tokens" in self._optional - left_out
+                if name == "max_tokens" and is_chat:
                     self._limit_name = "max_completion_tokens"  # as OpenAI's reasoning models call it
-                elif name in self._optional:
+                elif name in self._optional - {"max_tokens"}:
                     left_out.add(name)
-                elif error.status_code in _BAD_REQUEST and "max_tokens" in self._optional - left_out:
-                    left_out.add("max_tokens")  # it may be more than the model has room for, which the server knows
+                elif may_be_too_long and is_chat:
+                    left_out.add("max_tokens")  # the server knows how much room the model has
+                elif may_be_too_long and "token" in error.message.lower() and request["max_tokens"] > _TEXT_DEFAULT:
+                    request["max_tokens"] = request["max_tokens"] * 3 // 4  # a refusal costs no tokens
                 else:
                     raise
         for name in sorted(left_out - self.left_out - {"max_tokens"}):

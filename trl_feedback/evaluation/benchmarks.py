@@ -46,7 +46,7 @@ class Choice:
     config: str | None = None
     limit: int | None = None
     kind: str | None = None  # of all rows, if the user's rewards score them
-    seen: Set[str] | None = frozenset()  # the prompts that the model was trained on; `None` if there is no record
+    seen: Set[str] = frozenset()  # the digests of the prompts that the model was trained on
     include_trained: bool = False
 
 
@@ -92,8 +92,6 @@ def _tasks(name: str, source: Source, choice: Choice) -> Dataset:
 
 def _unseen(name: str, tasks: Dataset, choice: Choice) -> tuple[Dataset, str]:
     """The rows that the model was not trained on, and a note about the others."""
-    if choice.seen is None:
-        return tasks, f"{name}: the model has no record of its training prompts, so none could be left out."
     prompts = tasks["prompt"] if choice.seen else [None] * len(tasks)
     rows = [row for row, prompt in enumerate(prompts) if not prompt or digest(prompt) not in choice.seen]
     count = len(tasks) - len(rows)

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _ROUNDS = (1, 3, 5)
+_NO_RECORD = "The model has no record of its training prompts, so no task could be left out for being one of them."
 
 
 def evaluate_model(
@@ -182,8 +183,7 @@ def evaluate_model(
             settings = replace(settings, rounds=[1])
 
         seen = _seen(target, settings_from)
-        is_asked = include_trained or split == "train"
-        choice = Choice(split, config, limit, kind, seen if seen or not trained else None, is_asked)
+        choice = Choice(split, config, limit, kind, seen, include_trained or split == "train")
         benchmarks = [part for label, source in by_name(tasks).items() for part in benchmarks_of(label, source, choice)]
         for benchmark in benchmarks:
             _check(benchmark, graders, settings, {"group_by": group_by, "answer_column": answer_column})
@@ -207,7 +207,8 @@ def evaluate_model(
         stored = settings.stored()
         journal = Journal(path, stored, overwrite, is_reusable)
         parts = _complete(benchmarks, journal, started, graders, settings, target.batch_size, progress)
-    evaluation = Evaluation({"settings": stored, "k": ks, "benchmarks": parts})
+    remarks = [_NO_RECORD] if trained and not seen else []
+    evaluation = Evaluation({"settings": stored, "k": ks, "benchmarks": parts, "remarks": remarks})
     journal.finish(evaluation)
     return evaluation
 

@@ -66,7 +66,9 @@ class Evaluation:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         data = decode(Path(path).read_bytes(), path)
         try:
-            evaluation = cls({key: data[key] for key in ("settings", "k", "benchmarks")})
+            evaluation = cls(
+                {key: data[key] for key in ("settings", "k", "benchmarks")} | {"remarks": data.get("remarks", [])}
+            )
             summary.notes(evaluation._data)
         except (KeyError, TypeError) as error:
             raise ValueError(f"{path} is a damaged evaluation file: {error!r}.") from error

@@ -150,7 +150,7 @@ def notes(data: Record) -> list[str]:
             )
     if settings.get("as_trained"):
         lines.append(f"As in training: {', '.join(settings['as_trained'])}.")
-    return lines
+    return lines + data.get("remarks", [])
 
 
 def cells(rows: Sequence[Record]) -> list[list[str]]:
