@@ -72,6 +72,8 @@ def measure(sequences=16):
 
 
 if __name__ == "__main__":
-    os.environ.update({name: value for name, value in ENVIRONMENT.items() if name.startswith(("VLLM", "TORCH", "GLOO"))})
+    os.environ.update(
+        {name: value for name, value in ENVIRONMENT.items() if name.startswith(("VLLM", "TORCH", "GLOO"))}
+    )
     os.environ["VLLM_CPU_KVCACHE_SPACE"] = "2"
     print(*measure(*map(int, sys.argv[1:])), sep="\n")

@@ -1,5 +1,6 @@
 """What scores is never what teaches, and a task that its own reference fails is not scored."""
 
+import json
 import re
 
 import pytest
@@ -111,9 +112,10 @@ def test_a_prompt_that_shows_every_test_is_reported(caplog):
     assert "shows all of its tests" in caplog.text
 
 
-def test_an_mbpp_prompt_does_not_show_its_only_test(tmp_path):
-    row = '{"task_id": 1, "text": "Do it.", "code": "def f(x): return 9217", "test_list": ["assert f(7101) == 9217"]}'
-    (tmp_path / "mbpp.jsonl").write_text(row)
+@pytest.mark.parametrize("others", [[], ["assert f(7101) == 9217"], ["assert f(1) == None"]])
+def test_an_mbpp_prompt_does_not_show_its_only_real_test(tmp_path, others):
+    row = {"task_id": 1, "text": "Do it.", "code": "def f(x): pass", "test_list": ["assert f(7101) == 9217", *others]}
+    (tmp_path / "mbpp.jsonl").write_text(json.dumps(row))
     prompt = load_tasks(tmp_path / "mbpp.jsonl")[0]["prompt"][0]["content"]
     assert "f(7101)" in prompt and "9217" not in prompt
 

@@ -39,11 +39,11 @@ def _check(args: argparse.Namespace) -> int:
     from ..rewards import CodeReward, MathReward
     from ..rewards.code import BOUNDARY, UNPASSABLE
     from ..rewards.kinds import explain, kind_of
-    from ..tasks.load import load_tasks
+    from ..tasks.load import load_split
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        tasks = load_tasks(args.dataset, args.split, config=args.config, limit=args.limit)
+        tasks = load_split(args.dataset, args.split, args.config, args.limit, own_reward=False, must_split=True)
     left_out = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
     settings = {"timeout": args.timeout, "workers": args.workers, "max_consecutive_faults": sys.maxsize}
     print(f"Tasks: {len(tasks)}")

@@ -61,8 +61,8 @@ def _mbpp(row: Row) -> Row:
         "solution": code,
     }
     suite = read_suites(gradable(task))[0]
-    # The function's name appears only in the tests. If the first is all that they ask, its expected value is kept back.
-    if suite and count_quotable(suite.cases, [], tests[0]):
+    # The function's name appears only in the tests. If the first must be withheld, the prompt has just its call.
+    if suite and count_quotable(suite.cases, [], prompt=""):
         example = ["It should pass this test:", fenced(f"{setup}\n{tests[0]}")]
     else:
         nodes = ast.walk(parse(tests[0]) or ast.Pass())
