@@ -127,7 +127,10 @@ def test_a_task_that_its_reference_fails_is_unscorable(code_reward, caplog):
     assert grade(code_reward, ADD, hidden_tests=tests, solution=ADD) is None
 
 
-@pytest.mark.parametrize("solution", ["Add the two numbers.", "3", "int add(int a, int b) { return a + b; }", None])
+@pytest.mark.parametrize(
+    "solution",
+    ["Add the two numbers.", "3", "    c = a + b\n    return c", "int add(int a, int b) { return a + b; }", None],
+)
 def test_a_solution_that_is_no_python_program_is_no_reference(code_reward, solution):
     assert grade(code_reward, ADD, solution=solution) == 1
 

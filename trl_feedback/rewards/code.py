@@ -20,7 +20,7 @@ from .pooled import PooledReward
 from .programs import languages
 from .programs.cases import are_all_shown
 from .programs.execution import Result, run_suite
-from .programs.extraction import bound_names, extract_code, long_integers, other_language, parse
+from .programs.extraction import extract_code, long_integers, other_language, parse
 from .programs.feedback import feedback
 from .programs.suites import Suite, Tests, read_suite
 
@@ -296,10 +296,9 @@ def _program(completion: Text, task: _Task) -> str:
 
 
 def _reference_program(task: _Task) -> str | None:
-    """`None` unless the column `solution` holds Python. It may be prose, or a program in another language."""
+    """`None` unless the column `solution` holds a program. It may be prose, a function's body or another language."""
     code = _program(task.reference, task)
-    tree = parse(code)
-    return code if tree and (bound_names(tree) or "print" in code) else None
+    return code if parse(code) and re.search(r"\b(?:def|class|lambda|print|stdout)\b", code) else None
 
 
 def _all_text(prompt: Text) -> str:
