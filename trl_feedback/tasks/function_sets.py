@@ -67,7 +67,8 @@ def _mbpp(row: Row) -> Row:
     else:
         nodes = ast.walk(parse(tests[0]) or ast.Pass())
         calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) in defined]
-        example = ["It is called like this:", fenced("\n".join([setup, *map(ast.unparse, calls[:1])]))]
+        example = ["The tests use:", fenced("\n".join(_signatures(code, suite.names if suite else [])))]
+        example += ["For example:", fenced("\n".join([setup, *map(ast.unparse, calls[:1])]))]
     return task | {"prompt": chat(text(row, "text" if "text" in row else "prompt"), *example, REPLY_IN_A_BLOCK)}
 
 
