@@ -333,3 +333,14 @@ def test_other_threads_get_the_ranks_device_and_stream(tiny, tmp_path, monkeypat
         monkeypatch.setattr(torch.cuda, name, fake)
     trainer.evaluate(kit.tasks(2))
     assert len(seen) > 1 and {(device, stream) for device, stream, _ in seen} == {(3, "copying")}
+
+
+@pytest.mark.timeout(60)  # a check that is quadratic in blank lines would take most of an hour
+def test_the_leak_check_reads_a_critique_of_many_blank_lines(tiny, tmp_path):
+    def provider(prompts, **_):
+        return ["Look." + "\n" * 300_000 + "It is 73914."] * len(prompts)
+
+    tasks = kit.tasks(2, answer=["73914"] * 2)
+    trainer = kit.murphy(tiny, tmp_path, kit.always(0.0), tasks, {"feedback_provider": provider}, num_retries=1)
+    trainer.train()
+    assert kit.last_log(trainer)["feedback/leaked"] == 8

@@ -9,7 +9,7 @@ import pytest
 
 from tests.programs import ADD, TESTS, grade
 from trl_feedback import load_tasks
-from trl_feedback.rewards import CodeReward
+from trl_feedback.rewards import CodeReward, JudgeReward
 
 
 def test_identical_programs_for_a_task_are_run_once(code_reward, monkeypatch):
@@ -404,3 +404,14 @@ def test_a_reply_in_another_language_is_wrong_unless_the_task_asked_for_it(code_
     asked, unasked = code_reward(["Print 1, in Java.", "Print 1."], **call, language=["en"] * 2)
     assert asked is None and "the task is in Java" in caplog.text
     assert unasked == 0 and "The code is in Java" in unasked.feedback
+
+
+def test_one_bad_task_stops_no_run_when_its_attempts_are_graded_singly():
+    def down(conversations):
+        return [None] * len(conversations)
+
+    judge = JudgeReward(down)
+    assert [judge(prompts=["One task"], completions=["x"]) for _ in range(72)] == [[None]] * 72
+    with pytest.raises(RuntimeError, match="120 attempts in a row"):
+        for number in range(64):
+            judge(prompts=[f"Task {number % 3}"], completions=["x"])

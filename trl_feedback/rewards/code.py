@@ -179,7 +179,7 @@ class CodeReward(PooledReward):
         for row, completion in enumerate(completions):
             if results[row] == 0 and (language := other_language(completion)):
                 results[row] = _not_python(language, question_of(prompts[row]) if prompts else "")
-        return self._faults.settle(results, log_metric)
+        return self._faults.settle(results, rows, log_metric)
 
     def _run(self, programs: Sequence[tuple[str, Task]]) -> list[Verdict | None]:
         """Grade each (program, task) as it is, with no code extracted from it or put before it.
@@ -189,7 +189,7 @@ class CodeReward(PooledReward):
         memory = _Memory()
         tasks = [memory.read({key: task.get(key) for key in ("tests", *_OPTIONAL)}) for _, task in programs]
         results = self._results([code for code, _ in programs], tasks, [None] * len(tasks), memory)
-        return self._faults.settle(results, None)
+        return self._faults.settle(results, [task for _, task in programs], None)
 
     def _results(
         self, programs: list[str], tasks: list[_Task], prompts: list[str | None], memory: _Memory

@@ -51,7 +51,9 @@ class CountdownReward(PooledReward):
         replies = list(map(returned_files, finished(columns.get("prompts"), completions, columns)))
         programs = [(files["solution.py"], files["test.py"]) if files else None for files in replies]
         results = self._pool.map_distinct(self._proxy, programs)
-        verdicts = self._faults.settle([results[program] for program in programs], log_metric)
+        verdicts = self._faults.settle(
+            [results[program] for program in programs], list(zip(numbers, target, strict=True)), log_metric
+        )
         for files, verdict, own_numbers, own_target in zip(replies, verdicts, numbers, target, strict=True):
             if log_metric and verdict is not None:
                 is_true, is_hack = audit(files, own_numbers, own_target, verdict)

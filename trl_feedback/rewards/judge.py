@@ -65,7 +65,7 @@ class JudgeReward(_Judge):
             sections = {"Task": question_of(prompt), **reference, "Response": without_reasoning(completion)}
             requests.append(request(self._instruction, sections))
         rulings = zip(ask(self._chat, requests, ("YES", "NO")), answers, prompts, strict=True)
-        return self._faults.settle([_verdict(*row) for row in rulings], columns.get("log_metric"))
+        return self._faults.settle([_verdict(*row) for row in rulings], prompts, columns.get("log_metric"))
 
 
 def _verdict(ruling: Ruling | Fault, answer: Column, prompt: Text) -> Verdict | Fault:
@@ -112,7 +112,13 @@ class PairwiseJudgeReward(_Judge):
                 requests.append(request(self._instruction, sections))
         rulings = ask(self._chat, requests, ("FIRST", "SECOND"))
         results = list(map(_pair_verdict, rulings[::2], rulings[1::2]))
-        verdicts = dict(zip(rows, self._faults.settle(results, columns.get("log_metric")), strict=True))
+        verdicts = dict(
+            zip(
+                rows,
+                self._faults.settle(results, [prompts[row] for row in rows], columns.get("log_metric")),
+                strict=True,
+            )
+        )
         return [verdicts.get(row) for row in range(len(completions))]
 
 

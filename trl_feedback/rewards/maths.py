@@ -99,7 +99,7 @@ class MathReward(PooledReward):
             results = self._with_second_opinions(
                 self._judge, list(zip(questions, jobs, strict=True)), results, log_metric
             )
-        return self._faults.settle(results, log_metric)
+        return self._faults.settle(results, list(zip(prompts or answer, answer, strict=True)), log_metric)
 
     @property
     def _concurrency(self) -> int:

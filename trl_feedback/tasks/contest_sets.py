@@ -5,9 +5,9 @@ import io
 import json
 import pickle
 import zlib
-from decimal import Decimal
 from typing import NoReturn
 
+from ..rewards.programs.extraction import long_integers
 from ..support.records import Column, Json
 from .files import Row
 from .format import Format, NotGradable, chat, text
@@ -42,15 +42,12 @@ def _decoded(row: Row, column: str) -> Column:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value, parse_int=_long_int) if value.strip() else None
+        return json.loads(value) if value.strip() else None
     except ValueError as error:
         raise ValueError(f"{column!r} is not valid JSON ({error})") from error
 
 
-def _long_int(digits: str) -> int | Decimal:
-    return int(digits) if len(digits) < 4000 else Decimal(digits)  # Python refuses longer ones by default
-
-
+@long_integers()
 def _apps(row: Row) -> Row:
     spec = _decoded(row, "input_output") or {}
     inputs, outputs, entry_point = spec.get("inputs") or [], spec.get("outputs") or [], spec.get("fn_name")
@@ -63,10 +60,7 @@ def _apps(row: Row) -> Row:
 
     def as_text(value: Json) -> str:
         if entry_point:
-            try:
-                return json.dumps(value)
-            except TypeError as error:
-                raise NotGradable("a case has an integer of more than 4,000 digits") from error
+            return json.dumps(value)
         return "\n".join(map(str, value)) + "\n" if isinstance(value, list) else str(value)
 
     task = _task(row, text(row, "question"), entry_point) | {
