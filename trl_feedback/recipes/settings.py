@@ -113,7 +113,8 @@ def _read(path: Path, parser: argparse.ArgumentParser) -> Options:
     try:
         settings, tree = yaml.safe_load(path.read_bytes()), yaml.compose(path.read_bytes(), yaml.SafeLoader)
     except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not valid YAML: {error}") from error
+        hint = " It has no-break spaces. Replace them with plain ones." if b"\xc2\xa0" in path.read_bytes() else ""
+        raise ValueError(f"{path} is not valid YAML.{hint} {error}") from error
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold settings, one `name: value` a line.")
     os.environ.update({name: str(value) for name, value in dict(settings.pop("env", None) or {}).items()})  # as in TRL
