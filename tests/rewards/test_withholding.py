@@ -1,5 +1,6 @@
 """What scores is never what teaches, and a task that its own reference fails is not scored."""
 
+import json
 import re
 
 import pytest
@@ -111,11 +112,12 @@ def test_a_prompt_that_shows_every_test_is_reported(caplog):
     assert "shows all of its tests" in caplog.text
 
 
-def test_an_mbpp_prompt_does_not_show_its_only_test(tmp_path):
-    row = '{"task_id": 1, "text": "Do it.", "code": "def f(x): return 9217", "test_list": ["assert f(7101) == 9217"]}'
-    (tmp_path / "mbpp.jsonl").write_text(row)
+@pytest.mark.parametrize("others", [[], ["assert f(7101) == 9217"], ["assert f(1) == None"]])
+def test_an_mbpp_prompt_does_not_show_its_only_real_test(tmp_path, others):
+    row = {"task_id": 1, "text": "Do it.", "code": "def f(x): pass", "test_list": ["assert f(7101) == 9217", *others]}
+    (tmp_path / "mbpp.jsonl").write_text(json.dumps(row))
     prompt = load_tasks(tmp_path / "mbpp.jsonl")[0]["prompt"][0]["content"]
-    assert "def f(x):" in prompt and "9217" not in prompt
+    assert "f(7101)" in prompt and "9217" not in prompt
 
 
 def test_a_task_that_its_reference_fails_is_unscorable(code_reward, caplog):
@@ -125,7 +127,10 @@ def test_a_task_that_its_reference_fails_is_unscorable(code_reward, caplog):
     assert grade(code_reward, ADD, hidden_tests=tests, solution=ADD) is None
 
 
-@pytest.mark.parametrize("solution", ["Add the two numbers.", "3", "int add(int a, int b) { return a + b; }", None])
+@pytest.mark.parametrize(
+    "solution",
+    ["Add the two numbers.", "3", "    c = a + b\n    return c", "int add(int a, int b) { return a + b; }", None],
+)
 def test_a_solution_that_is_no_python_program_is_no_reference(code_reward, solution):
     assert grade(code_reward, ADD, solution=solution) == 1
 

@@ -19,7 +19,7 @@ from .pooled import PooledReward
 from .programs import languages
 from .programs.cases import are_all_shown
 from .programs.execution import Result, run_suite
-from .programs.extraction import bound_names, extract_code, other_language, parse
+from .programs.extraction import extract_code, long_integers, other_language, parse
 from .programs.feedback import feedback
 from .programs.suites import Suite, Tests, read_suite
 
@@ -72,7 +72,8 @@ class _Memory:
         """Rows of one task usually hold the very same tests, which may be too large to compare each time."""
         identity = tuple(map(id, row.values()))
         if identity not in self._by_identity:
-            digest = hashlib.sha256(ascii(row).encode()).digest()
+            with long_integers():
+                digest = hashlib.sha256(ascii(row).encode()).digest()
             if digest not in self._by_content:
                 reference = row["solution"] if isinstance(row.get("solution"), str) else ""
                 self._by_content[digest] = _Task(digest, *read_suites(row), row.get("starter_code") or "", reference)
@@ -177,7 +178,7 @@ class CodeReward(PooledReward):
         for row, completion in enumerate(completions):
             if results[row] == 0 and (language := other_language(completion)):
                 results[row] = _not_python(language, question_of(prompts[row]) if prompts else "")
-        return self._faults.settle(results, log_metric)
+        return self._faults.settle(results, rows, log_metric)
 
     def _run(self, programs: Sequence[tuple[str, Task]]) -> list[Verdict | None]:
         """Grade each (program, task) as it is, with no code extracted from it or put before it.
@@ -187,7 +188,7 @@ class CodeReward(PooledReward):
         memory = _Memory()
         tasks = [memory.read({key: task.get(key) for key in ("tests", *_OPTIONAL)}) for _, task in programs]
         results = self._results([code for code, _ in programs], tasks, [None] * len(tasks), memory)
-        return self._faults.settle(results, None)
+        return self._faults.settle(results, [task for _, task in programs], None)
 
     def _results(
         self, programs: list[str], tasks: list[_Task], prompts: list[str | None], memory: _Memory
@@ -294,10 +295,9 @@ def _program(completion: Text, task: _Task) -> str:
 
 
 def _reference_program(task: _Task) -> str | None:
-    """`None` unless the column `solution` holds Python. It may be prose, or a program in another language."""
+    """`None` unless the column `solution` holds a program. It may be prose, a function's body or another language."""
     code = _program(task.reference, task)
-    tree = parse(code)
-    return code if tree and (bound_names(tree) or "print" in code) else None
+    return code if parse(code) and re.search(r"\b(?:def|class|lambda|print|stdout)\b", code) else None
 
 
 def _all_text(prompt: Text) -> str:

@@ -61,11 +61,14 @@ def _mbpp(row: Row) -> Row:
         "solution": code,
     }
     suite = read_suites(gradable(task))[0]
-    # The function's name appears only in the tests. If the first is all that they ask, its expected value is kept back.
-    if suite and count_quotable(suite.cases, [], tests[0]):
+    # The function's name appears only in the tests. If the first must be withheld, the prompt has just its call.
+    if suite and count_quotable(suite.cases, [], prompt=""):
         example = ["It should pass this test:", fenced(f"{setup}\n{tests[0]}")]
     else:
+        nodes = ast.walk(parse(tests[0]) or ast.Pass())
+        calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) in defined]
         example = ["The tests use:", fenced("\n".join(_signatures(code, suite.names if suite else [])))]
+        example += ["For example:", fenced("\n".join([setup, *map(ast.unparse, calls[:1])]))]
     return task | {"prompt": chat(text(row, "text" if "text" in row else "prompt"), *example, REPLY_IN_A_BLOCK)}
 
 
