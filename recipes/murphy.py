@@ -8,7 +8,7 @@ accelerate launch --config_file recipes/accelerate/zero3.yaml recipes/murphy.py 
 
 from pathlib import Path
 
-from trl_feedback.recipes import main
+from trl_feedback.cli.recipes import main
 
 if __name__ == "__main__":
     main("murphy", demo=Path(__file__).parent / "configs/murphy/demo.yaml")

@@ -9,7 +9,7 @@ accelerate launch recipes/noise_corrected.py --config recipes/configs/noise_corr
 
 from pathlib import Path
 
-from trl_feedback.recipes import main
+from trl_feedback.cli.recipes import main
 
 if __name__ == "__main__":
     main("noise_corrected", demo=Path(__file__).parent / "configs/noise_corrected/demo.yaml")

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 from tests import kit
 from tests.retry.stand_ins import Delayed, shuffled
-from trl_feedback.backends.tokens import Generated
-from trl_feedback.engine.bridge.sampling.vllm import StreamingSampler
+from trl_feedback.generation.sampler import Generated
 from trl_feedback.rollouts.scheduling import result_of
+from trl_feedback.trl_compat.vllm import StreamingSampler
 
 
 def draw(group, index):

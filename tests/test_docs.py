@@ -11,7 +11,7 @@ from trl import GRPOConfig
 import trl_feedback
 from tests import kit
 from trl_feedback.cli import main
-from trl_feedback.recipes import METHODS
+from trl_feedback.cli.recipes import METHODS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -45,7 +45,7 @@ def test_every_flag_is_documented(command, capsys):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_option_of_a_recipe_is_documented(method):
-    options = importlib.import_module(f"trl_feedback.recipes.{method}").Arguments.__dataclass_fields__
+    options = importlib.import_module(f"trl_feedback.cli.recipes.{method}").Arguments.__dataclass_fields__
     assert [name for name in options if f"`{name}`" not in MANUAL] == []
 
 

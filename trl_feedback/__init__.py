@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .distillation.config import SelfDistillationConfig
     from .distillation.trainer import SelfDistillationTrainer
+    from .evaluation.solver import Solver
     from .mulferl.config import MulFeRLConfig
     from .mulferl.trainer import MulFeRLTrainer
     from .murphy.config import MurphyConfig
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from .noise.trainer import NoiseCorrectedGRPOTrainer
     from .rollouts.log import read_rollouts
     from .rollouts.verdict import Verdict
-    from .solving.solver import Solver
     from .tasks.load import load_tasks
     from .varl.config import VARLConfig
     from .varl.trainer import VARLTrainer
@@ -46,7 +46,7 @@ _MODULES = {
     "NoiseCorrectedGRPOTrainer": ".noise.trainer",
     "SelfDistillationConfig": ".distillation.config",
     "SelfDistillationTrainer": ".distillation.trainer",
-    "Solver": ".solving.solver",
+    "Solver": ".evaluation.solver",
     "VARLConfig": ".varl.config",
     "VARLTrainer": ".varl.trainer",
     "Verdict": ".rollouts.verdict",

@@ -1,15 +1,15 @@
 """What a new method is made of. docs/contributing.md builds one."""
 
-from .engine.bridge.hub import Card
-from .engine.config import FeedbackConfig, option
-from .engine.method import Comparison, Method, Toolkit
-from .engine.trainer import FeedbackTrainer
-from .engine.trees import RetryConfig
-from .engine.update.objectives import PairLoss, PolicyLoss
+from .config import FeedbackConfig, option
 from .retry.contexts import Contexts
 from .retry.failures import RetryFailures
 from .rollouts.loop import grow
 from .rollouts.tree import Attempt, Group
+from .trainer.method import Comparison, Method, Toolkit
+from .trainer.retry_config import RetryConfig
+from .trainer.trainer import FeedbackTrainer
+from .trainer.update.objectives import PairLoss, PolicyLoss
+from .trl_compat.hub import Card
 
 __all__ = [
     "Attempt",

@@ -10,7 +10,7 @@ from trl import GRPOConfig, GRPOTrainer
 import trl_feedback
 from trl_feedback import Verdict
 from trl_feedback.noise import FlippedVerifier
-from trl_feedback.support.records import Options
+from trl_feedback.records import Options
 
 from . import mulferl, murphy, varl
 from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, OPEN, PLACES, locate

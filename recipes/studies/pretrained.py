@@ -19,8 +19,8 @@ from peft import LoraConfig, PeftModel
 from transformers import AutoModelForCausalLM, PreTrainedModel, PrinterCallback, set_seed
 
 from trl_feedback import MurphyConfig, MurphyTrainer, Verdict, load_tasks
+from trl_feedback.records import Options, Record
 from trl_feedback.rewards import CodeReward
-from trl_feedback.support.records import Options, Record
 
 from .study import TokenBudget
 from .tables import estimate

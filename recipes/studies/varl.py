@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 from trl import GRPOConfig, GRPOTrainer
 
 from trl_feedback import VARLConfig, VARLTrainer
+from trl_feedback.records import Options
 from trl_feedback.rewards import CountdownReward
-from trl_feedback.support.records import Options
 
 from .study import Remembering, Study, Task
 from .tables import WARM_START, Results, estimate, percent, verdict

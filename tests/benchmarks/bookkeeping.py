@@ -18,10 +18,10 @@ def measure(tasks):
     import psutil
 
     from tests import kit
-    from trl_feedback.engine.update.planning import sequence_of
     from trl_feedback.packing.trie import Trie
     from trl_feedback.retry.contexts import Context
     from trl_feedback.text.replies import Reply
+    from trl_feedback.trainer.update.planning import sequence_of
 
     from .rig import with_contexts
 
@@ -58,7 +58,7 @@ def measure(tasks):
         memory, started = psutil.Process().memory_info().rss, time.perf_counter()
         generation = trainer._generate_and_score_completions(inputs)["generation"]
         (work,) = generation.plan(0, 1)
-        for _, units in work.passes:
+        for _, units in work.micro_batches:
             generation.scorer.batch([row for (row,) in units])
             Trie.of([sequence_of(row) for (row,) in units])
         seconds = time.perf_counter() - started

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from tests.report.test_page import write_large_log
+from tests.cli.report.test_page import write_large_log
 from trl_feedback.cli import main
 
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, T
 
 from tests import kit
 from trl_feedback import MurphyConfig, MurphyTrainer, Verdict
-from trl_feedback.engine.update.planning import sequence_of
 from trl_feedback.retry.contexts import Context
+from trl_feedback.trainer.update.planning import sequence_of
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN3_1_7B = {"hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 28, "head_dim": 128}

@@ -9,9 +9,9 @@ import torch
 
 from tests import kit
 from trl_feedback import load_tasks
-from trl_feedback.engine.bridge.patching import swapped
 from trl_feedback.rewards import CodeReward
 from trl_feedback.rollouts.tree import attempts_of
+from trl_feedback.trl_compat.patching import swapped
 
 from .rig import Step, exactly, fastest, main, part_marks, with_shape
 

@@ -8,8 +8,8 @@ import torch
 from trl import GRPOConfig, GRPOTrainer
 
 from tests import kit
-from trl_feedback.engine.update.batches import collate
 from trl_feedback.rollouts.tree import attempts_of
+from trl_feedback.trainer.update.batches import collate
 
 from .rig import Step, clock, fastest, main, part_marks, random_ids, with_shape
 from .timing import compared, in_turns

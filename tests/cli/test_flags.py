@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.report.test_page import write_large_log
+from tests.cli.report.test_page import write_large_log
 from trl_feedback import Verdict
-from trl_feedback.backends import seen
 from trl_feedback.cli import main
+from trl_feedback.generation import seen
 from trl_feedback.rewards import CodeReward
 
 EVAL = "eval m --base_url URL --tasks own.jsonl"

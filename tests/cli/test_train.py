@@ -14,7 +14,7 @@ import trl_feedback
 from tests import kit
 from trl_feedback import read_rollouts
 from trl_feedback.cli import main
-from trl_feedback.recipes import METHODS, prepare
+from trl_feedback.cli.recipes import METHODS, prepare
 
 MINE = """
 from trl_feedback import Verdict
@@ -114,7 +114,7 @@ def test_an_option_without_effect_is_refused(train, capsys, method, flags):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_option_is_read_somewhere(method):
     """One that is declared and never read could only ever be refused, or ignored."""
-    recipe = importlib.import_module(f"trl_feedback.recipes.{method}")
+    recipe = importlib.import_module(f"trl_feedback.cli.recipes.{method}")
     source = "".join(path.read_text() for path in Path(trl_feedback.__file__).parent.rglob("*.py"))
     own = recipe.Config.__dataclass_fields__.keys() - GRPOConfig.__dataclass_fields__.keys()
     assert [name for name in recipe.Arguments.__dataclass_fields__ if not re.search(rf"script\.{name}\b", source)] == []

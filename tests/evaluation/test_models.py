@@ -10,10 +10,10 @@ from peft import LoraConfig, get_peft_model
 
 from tests import kit
 from trl_feedback import read_rollouts
-from trl_feedback.backends.tokens import Generated
-from trl_feedback.backends.transformers import TransformersGenerator
 from trl_feedback.cli import main
 from trl_feedback.evaluation import evaluate_model
+from trl_feedback.generation.sampler import Generated
+from trl_feedback.generation.transformers import TransformersGenerator
 from trl_feedback.rewards import CodeReward
 
 EXAM = kit.tasks(3, answer=["A", "B", "C"])

@@ -15,14 +15,14 @@ from transformers import AutoModelForCausalLM
 from tests import kit, methods
 from tests.benchmarks import memory, one_turn, tree_step, update
 from tests.benchmarks.rig import Rig
-from tests.engine.bridge.test_adapters import qlora
-from tests.engine.update.test_devices import gradient_errors
 from tests.stack.cases import sleep_by_forgetting
 from tests.stack.launch import ROOT, free_port
 from tests.streams import streaming
+from tests.trainer.update.test_devices import gradient_errors
+from tests.trl_compat.test_adapters import qlora
 from trl_feedback.chat import LocalChat
-from trl_feedback.engine.run import memory as estimates
 from trl_feedback.packing import flex
+from trl_feedback.trainer import memory as estimates
 
 ON_GPU = torch.cuda.is_available()
 RECIPES = {"murphy": [], "mulferl": [], "varl": ["--discriminator_warmup_steps", 0], "noise_corrected": []}

@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM
 from tests import kit
 from trl_feedback import MurphyConfig, VARLConfig, VARLTrainer, read_rollouts
 from trl_feedback.noise import Calibration
+from trl_feedback.noise.rates import Counts
 from trl_feedback.rollouts.tree import NO_IDS, Attempt, Grade, Group, Sample
-from trl_feedback.scores.error_counts import Counts
 
 NOISE = {"false_positive_rate": 0.2, "false_negative_rate": 0.3, "scale_rewards": "none"}
 

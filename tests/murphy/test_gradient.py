@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 from tests import kit
 from trl_feedback import read_rollouts
-from trl_feedback.engine.bridge import patching
+from trl_feedback.trl_compat import patching
 
 
 def expected_advantages(rows, method):

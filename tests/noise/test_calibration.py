@@ -11,8 +11,8 @@ from tests import kit
 from trl_feedback import load_tasks
 from trl_feedback.cli import main
 from trl_feedback.noise import Calibration, FlippedVerifier, calibrate
+from trl_feedback.noise.rates import Counts
 from trl_feedback.rewards import JudgeReward, MathReward
-from trl_feedback.scores.error_counts import Counts
 
 
 def labelled(count, **columns):

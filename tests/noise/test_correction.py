@@ -6,7 +6,7 @@ from scipy.special import expit, logit
 from scipy.stats import binom
 
 from trl_feedback.noise import correction
-from trl_feedback.scores.rates import Rates, debias
+from trl_feedback.noise.rates import Rates, debias
 
 G, ONE = 8, np.ones(1)
 

@@ -3,7 +3,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from trl import GRPOConfig, GRPOTrainer
 
 from tests import kit
-from tests.engine.bridge.test_episodes import binary
+from tests.trl_compat.test_episodes import binary
 from trl_feedback import NoiseCorrectedGRPOConfig, NoiseCorrectedGRPOTrainer, Verdict, read_rollouts
 from trl_feedback.noise import Calibration, FlippedVerifier, calibrate
 

@@ -7,8 +7,8 @@ from trl.trainer import utils
 
 from tests import kit
 from trl_feedback import read_rollouts
-from trl_feedback.engine.bridge import patching
 from trl_feedback.packing import tree_attention as packing
+from trl_feedback.trl_compat import patching
 
 
 def run(model, folder, share, lora=False, **options):

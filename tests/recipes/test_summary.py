@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from datasets import Dataset
 
-from trl_feedback.recipes import summary
+from trl_feedback.cli.recipes import summary
 
 COLUMNS = ("step", "group", "solved", "credit", "completion")
 

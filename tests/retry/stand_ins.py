@@ -12,7 +12,7 @@ from trl_feedback.rollouts.batching import Batcher
 from trl_feedback.rollouts.scheduling import result_of
 from trl_feedback.rollouts.tree import Grade, Group, Sample
 from trl_feedback.text.prompts import Prompts
-from trl_feedback.text.tools import CharacterTools
+from trl_feedback.text.trimming import CharacterTools
 
 
 def render(prompt):

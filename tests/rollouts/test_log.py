@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests import kit
-from tests.report.test_page import write_large_log
+from tests.cli.report.test_page import write_large_log
 from trl_feedback import read_rollouts
 
 

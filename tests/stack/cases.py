@@ -14,11 +14,11 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from tests import kit
-from tests.engine.bridge.test_episodes import Counter as Environment
 from tests.mulferl.common import by_plan, counting_pairs, planned
 from tests.packing.families import UNSHARED
 from tests.second_device import second_device
 from tests.streams import streaming
+from tests.trl_compat.test_episodes import Counter as Environment
 from trl_feedback import (
     MulFeRLConfig,
     MulFeRLTrainer,
@@ -30,8 +30,8 @@ from trl_feedback import (
     VARLTrainer,
     Verdict,
 )
-from trl_feedback.backends.tokens import Generated
 from trl_feedback.chat import LocalChat
+from trl_feedback.generation.sampler import Generated
 from trl_feedback.mulferl import CriticFeedback
 
 from .setting import fix_samples

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from tests import kit
 from tests.packing import families
-from trl_feedback.backends.engine import options_for_seeds
+from trl_feedback.generation.vllm_engine import options_for_seeds
 
 from .launch import free_port, started
 

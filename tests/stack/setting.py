@@ -11,7 +11,7 @@ from peft import LoraConfig
 
 from tests import kit
 from trl_feedback import MurphyConfig, MurphyTrainer
-from trl_feedback.backends.tokens import Generated
+from trl_feedback.generation.sampler import Generated
 
 
 def skip_shared_memory_build():

@@ -8,10 +8,10 @@ from trl.chat_template_utils import add_response_schema
 
 from tests import kit, methods
 from trl_feedback import MurphyConfig, MurphyTrainer, read_rollouts
-from trl_feedback.backends.tokens import Generated
-from trl_feedback.backends.transformers import TransformersGenerator
 from trl_feedback.chat import LocalChat
 from trl_feedback.evaluation import evaluate_model
+from trl_feedback.generation.sampler import Generated
+from trl_feedback.generation.transformers import TransformersGenerator
 from trl_feedback.rewards import CodeReward, MathReward
 from trl_feedback.text.reasoning import without_reasoning
 

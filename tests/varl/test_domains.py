@@ -5,9 +5,9 @@ import pytest
 
 from trl_feedback import load_tasks
 from trl_feedback.chat import ChatEndpoint
-from trl_feedback.engine.bridge.ranks import Ranks
 from trl_feedback.rewards import CountdownReward, JudgeReward, PairwiseJudgeReward
 from trl_feedback.tasks.bundled.countdown_tasks import TEST_FILE, solve
+from trl_feedback.trl_compat.ranks import TorchRanks
 from trl_feedback.varl import SummaryFeatures, edit_distance, edit_shape
 from trl_feedback.varl.examples import Examples
 from trl_feedback.varl.signal import feature_distance, feature_entropy
@@ -97,7 +97,7 @@ def test_feature_entropy_and_distance():
 
 def test_a_demonstration_is_summarised_once_whatever_else_its_rows_hold(endpoint):
     endpoint.reply = lambda messages: "tone: wry"
-    examples = Examples(SummaryFeatures(ChatEndpoint("critic", endpoint.url, cache_dir=None)), None, Ranks(0, 1))
+    examples = Examples(SummaryFeatures(ChatEndpoint("critic", endpoint.url, cache_dir=None)), None, TorchRanks(0, 1))
     for row in range(2):
         (example,) = examples.of_demonstrations([{"prompt": "Write.", "demonstration": "Once.", "row": row}])
     assert example.features == "tone: wry" and len(endpoint.requests) == 1

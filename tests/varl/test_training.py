@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from tests import kit
 from trl_feedback import VARLConfig, VARLTrainer, read_rollouts
-from trl_feedback.engine.bridge.ranks import Ranks
+from trl_feedback.trl_compat.ranks import TorchRanks
 from trl_feedback.varl import raw_text
 from trl_feedback.varl.discriminator import Discriminator
 from trl_feedback.varl.replay import Example, Replay, Reservoir
@@ -158,7 +158,7 @@ def test_bad_set_ups(tiny, tmp_path):
 def discriminator(tiny, **options):
     defaults = {name: field.default for name, field in VARLConfig.__dataclass_fields__.items()}
     return Discriminator(
-        tiny, kit.tokenizer(), SimpleNamespace(**defaults | options, device=torch.device("cpu")), Ranks(0, 1)
+        tiny, kit.tokenizer(), SimpleNamespace(**defaults | options, device=torch.device("cpu")), TorchRanks(0, 1)
     )
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..support.naming import load_named
+from ..rewards.naming import load_named
 from ..text.quoting import Chat
 from .endpoint import ChatEndpoint
 from .local import LocalChat

@@ -13,8 +13,8 @@ from concurrent.futures import Future, as_completed
 from pathlib import Path
 from typing import NoReturn
 
-from ..backends.client import Client, Completion, EndpointError, Request
-from ..support.records import Options
+from ..generation.client import Client, Completion, EndpointError, Request
+from ..records import Options
 from ..text.quoting import Conversation
 
 logger = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ class ChatEndpoint:
             self._cache = _Memory() if temperature == 0 else None
         elif cache_dir is not None:
             self._cache = _Folder(Path(cache_dir).expanduser())
-        self._lock, self._seats = threading.Lock(), asyncio.Semaphore(max_concurrency)  # shared by all callers
+        self._lock, self._slots = threading.Lock(), asyncio.Semaphore(max_concurrency)  # shared by all callers
         self.usage: Counter[str] = Counter(prompt_tokens=0, completion_tokens=0, cache_hits=0, failed_requests=0)
 
     def __reduce__(self) -> NoReturn:
@@ -127,7 +127,7 @@ class ChatEndpoint:
                     self._count(cache_hits=1)
                     results[key] = cached, ""
                 else:
-                    started[self._client.start(request, self._seats)] = key
+                    started[self._client.start(request, self._slots)] = key
             for done in as_completed(started):
                 results[started[done]] = self._reply(started[done], done)
         finally:

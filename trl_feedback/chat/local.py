@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from ..backends.sampling import Sampling
+from ..generation.sampler import Sampling
+from ..records import Options
 from ..rollouts.scheduling import run
-from ..support.records import Options
 from ..text.prompts import Prompts
 from ..text.quoting import Conversation
-from .policy import SamplerChat
+from .sampled import SamplerChat
 
 if TYPE_CHECKING:
     import torch
@@ -49,8 +49,8 @@ class LocalChat:
     ) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
-        from ..backends.loading import unsharded
-        from ..backends.transformers import TransformersSampler, window_of
+        from ..generation.loading import unsharded
+        from ..generation.transformers import TransformersSampler, window_of
 
         tokenizer = AutoTokenizer.from_pretrained(model)
         with unsharded():

@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..support.naming import FORMS, load_named
+from ..rewards.naming import FORMS, load_named
 from . import options
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from ..noise.calibrate import check_examples, measure, score
     from ..noise.examples import read_examples
-    from ..scores.earlier import set_aside
+    from ..results.evaluation import set_aside
 
     if not 0 < args.precision < 1:
         raise ValueError(f"--precision must be between 0 and 1, but got {args.precision}.")

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..support.records import Options
+from ..records import Options
 from . import options
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def _json_object(text: str) -> Options:
 def run(args: argparse.Namespace) -> int:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from ..scores import summary
+    from ..results import summary
 
     _refuse_unused(args)
     # A saved baseline is read first, so that a wrong name does not show only after hours of sampling.
@@ -125,7 +125,7 @@ def _for_baseline(args: argparse.Namespace, evaluation: "Evaluation") -> argpars
 
 def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -> "Evaluation":
     from ..evaluation import Evaluation, evaluate_model, evaluate_samples
-    from ..scores.earlier import set_aside
+    from ..results.evaluation import set_aside
 
     if _SAVED.search(model):
         return Evaluation.load(model)
@@ -148,7 +148,7 @@ def _evaluate(args: argparse.Namespace, model: str, output: str | Path | None) -
 
 
 def _default_output(model: str, tasks: list[str]) -> Path:
-    from ..scores.evaluation import FOLDER
+    from ..results.evaluation import FOLDER
 
     def slug(*names: str) -> str:
         return "+".join(re.sub(r"[^\w.-]+", "_", name) for name in names)[:200]

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable
 from typing import Any
 
-from ..support.records import Options
+from ..records import Options
 from ..text.quoting import Chat
 
 SANDBOX = ("timeout", "workers", "allow_unisolated")

@@ -3,7 +3,7 @@
 import argparse
 import traceback
 
-from ..recipes import METHODS, prepare
+from .recipes import METHODS, prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..report.page import render
-    from ..report.runs import MAX_TREE_BYTES, read_runs
+    from .report.page import render
+    from .report.runs import MAX_TREE_BYTES, read_runs
 
     output = Path(args.output)
     if output.is_dir() or (output.exists() and output.suffix.lower() not in (".html", ".htm")):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..engine.config import FeedbackConfig, option
+from ..config import FeedbackConfig, option
 
 MIXTURES = {"reverse_kl": 1.0, "jsd": 0.5}
 _SOLUTION = "\n\nHere is a correct answer, for reference:\n\n{solution}\n"

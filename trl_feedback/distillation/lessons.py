@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..engine.method import Comparison
 from ..rollouts.metrics import mean, solve_rates, solved_within
 from ..rollouts.tree import Attempt, Group, Ids, attempts_of
 from ..text.prompts import Prompts, extended
 from ..text.reasoning import without_reasoning
+from ..trainer.method import Comparison
 from .config import SelfDistillationConfig
 
 DISTILLED = "distillation"

@@ -11,15 +11,14 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..engine.bridge.head import Head, Reading, at_head
-from ..engine.bridge.loss import Batch
-from ..engine.bridge.twin import Twin
-from ..engine.update.batches import trained_mask
-from ..engine.update.normalisers import Totals
-from ..engine.update.objectives import Loss, PolicyLoss
-from ..engine.update.planning import Unit
-from ..engine.update.scoring import Scorer
 from ..rollouts.tree import Attempt, Group, Ids, attempts_of
+from ..trainer.update.batches import trained_mask
+from ..trainer.update.objectives import Loss, PolicyLoss, Totals
+from ..trainer.update.planning import Unit
+from ..trainer.update.scoring import Scorer
+from ..trl_compat.head import Head, Reading, at_head
+from ..trl_compat.loss import Batch
+from ..trl_compat.teacher_model import TeacherModel
 from .config import MIXTURES, SelfDistillationConfig
 
 T = TypeVar("T")
@@ -34,7 +33,7 @@ class Distillation(PolicyLoss):
     """
 
     policy: PreTrainedModel
-    teacher: Twin
+    teacher: TeacherModel
     contexts: Mapping[Attempt, Ids]
     args: SelfDistillationConfig
 

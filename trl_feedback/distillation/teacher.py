@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from transformers import TrainerCallback, TrainerState
 from transformers.integrations import is_deepspeed_zero3_enabled
 
-from ..engine.bridge.sharding import whole
-from ..engine.bridge.twin import Twin
-from ..engine.method import State
-from ..support.peers import Peers
+from ..rollouts.ranks import Ranks
+from ..trainer.method import State
+from ..trl_compat.sharding import whole
+from ..trl_compat.teacher_model import TeacherModel
 
 VERSION = "1"
 _FILES = "teacher-*.safetensors"
@@ -24,8 +24,8 @@ class Teacher(TrainerCallback):
     Under ZeRO-3 each weight's average is kept, and saved, by one rank.
     """
 
-    def __init__(self, twin: Twin, rate: float, ranks: Peers) -> None:
-        self.twin, self._rate, self._ranks = twin, rate, ranks
+    def __init__(self, teacher_model: TeacherModel, rate: float, ranks: Ranks) -> None:
+        self.teacher_model, self._rate, self._ranks = teacher_model, rate, ranks
         self._is_sharded = is_deepspeed_zero3_enabled()
         self._averages: dict[str, Tensor] = {}
         self._is_ready = False
@@ -35,7 +35,7 @@ class Teacher(TrainerCallback):
         """Take the checkpoint's weights, or else the policy's. A collective, for when DeepSpeed has started."""
         if not self._is_ready:
             self._averages.clear()
-            self.twin.copy_buffers()
+            self.teacher_model.copy_buffers()
             self._follow()
             self._is_ready = True
 
@@ -50,7 +50,7 @@ class Teacher(TrainerCallback):
 
     @torch.no_grad()
     def _follow(self) -> None:
-        for index, (name, (policy, teacher)) in enumerate(self.twin.pairs().items()):
+        for index, (name, (policy, teacher)) in enumerate(self.teacher_model.pairs().items()):
             keeper = index % self._ranks.count if self._is_sharded else self._ranks.index
             with whole(policy, writer=None), whole(teacher, writer=keeper):
                 if keeper == self._ranks.index:
@@ -83,5 +83,5 @@ class Teacher(TrainerCallback):
                 if (version := file.metadata()["version"]) != VERSION:
                     raise ValueError(f"{path} has format {version}, but this release reads {VERSION}. Upgrade it.")
                 self._saved |= dict.fromkeys(file.keys(), path)
-        if missing := self.twin.pairs().keys() - self._saved.keys():
+        if missing := self.teacher_model.pairs().keys() - self._saved.keys():
             raise ValueError(f"The files {_FILES} in {checkpoint} lack the teacher's {min(missing)}. Copy all of them.")

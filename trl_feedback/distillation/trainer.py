@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from ..engine.bridge.hub import Card
-from ..engine.bridge.twin import Twin
-from ..engine.method import Method, Toolkit
-from ..engine.trainer import FeedbackTrainer
 from ..retry.diagnosis import Diagnosis
+from ..trainer.method import Method, Toolkit
+from ..trainer.trainer import FeedbackTrainer
+from ..trl_compat.hub import Card
+from ..trl_compat.teacher_model import TeacherModel
 from .config import SelfDistillationConfig
 from .lessons import Lessons
 from .objective import Distillation
@@ -34,17 +34,17 @@ class SelfDistillationTrainer(FeedbackTrainer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._teacher = Teacher(Twin(self), self.args.teacher_update_rate, self.ranks)
+        self._teacher = Teacher(TeacherModel(self), self.args.teacher_update_rate, self.ranks)
         self.stateful_parts = [self._teacher]
         self.add_callback(self._teacher)
 
-    def method(self, kit: Toolkit) -> Method:
+    def method(self, toolkit: Toolkit) -> Method:
         self._teacher.get_ready()
-        lessons = Lessons(kit.prompts, self.args, is_shaped=bool(self.rewards.weights[1:].any()))
+        lessons = Lessons(toolkit.prompts, self.args, is_shaped=bool(self.rewards.weights[1:].any()))
         return Method(
             selection=lessons.select,
             advantages=lessons.advantages,
-            objectives=[Distillation(self.model, self._teacher.twin, lessons.contexts, self.args)],
+            objectives=[Distillation(self.model, self._teacher.teacher_model, lessons.contexts, self.args)],
             measures=[lessons.metrics],
             diagnosis=_DIAGNOSIS,
         )

@@ -1,3 +1,1 @@
-"""The trainer that all methods share."""
-
-from . import bridge  # noqa: F401  (it checks TRL's version before anything imports TRL)
+"""Only for `training_args.bin`, a pickle that may name a config class under this package."""

@@ -1,8 +1,8 @@
-"""Scores a model on benchmarks, and compares two."""
+"""Runs a model with feedback outside training: to score it on benchmarks, or with `Solver` to use it."""
 
 from pathlib import Path
 
-from .results import Evaluation
+from ..results.evaluation import Evaluation
 from .run import evaluate_model
 from .samples import evaluate_samples
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from datasets import Dataset
 
-from ..backends.seen import digest
+from ..generation.seen import digest
 from ..rewards.code import CodeReward, read_suites
 from ..rewards.kinds import OWN_REWARD, explain, kind_of
 from ..rewards.programs.suites import Tests

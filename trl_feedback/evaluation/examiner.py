@@ -8,11 +8,11 @@ from functools import partial
 from ..rewards import CodeReward
 from ..rewards.calling import RewardFunction, name_of, to_grade, verdicts_of
 from ..rewards.grader import FunctionGrader
+from ..rollouts.awaiting import concurrency_of
 from ..rollouts.batching import BatchGrader
 from ..rollouts.loop import Grader
 from ..rollouts.scheduling import gather
 from ..rollouts.tree import Grade, Group, Row, Task
-from ..support.awaiting import concurrency_of
 from .grading import Graders
 from .settings import Settings
 

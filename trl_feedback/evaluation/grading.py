@@ -7,12 +7,12 @@ from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein
 
+from ..records import Options, Record
 from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeReward
 from ..rewards.calling import RewardFunction, verdicts_of
 from ..rewards.countdown import audit, returned_files
+from ..rollouts.awaiting import resolve
 from ..rollouts.tree import Task
-from ..support.awaiting import resolve
-from ..support.records import Options, Record
 from ..text.quoting import Chat, Conversation, Replies
 from ..text.reasoning import without_reasoning
 from ..varl import SummaryFeatures, edit_distance

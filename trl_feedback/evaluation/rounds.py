@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..records import Record
+from ..results.summary import SCORER
 from ..retry.failures import NO_ROOM
 from ..rollouts.scheduling import gather, run
 from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, Task, attempts_of
-from ..scores.summary import SCORER
-from ..solving.chains import Chains
-from ..support.records import Record
 from .benchmarks import Benchmark, visible_tests
+from .chains import Chains
 from .examiner import Examiner
 from .grading import Graders, measures_of
 from .settings import Settings
@@ -27,7 +27,7 @@ def run_batch(
     for row, task in zip(rows, tasks, strict=True):
         record = describe(task, row, benchmark.digests[row], settings.group_by)
         name = f"{settings.seed} {benchmark.name} {row}"
-        trees = [chains.plant(task, f"{name} {sample}") for sample in range(settings.num_samples)]
+        trees = [chains.build_group(task, f"{name} {sample}") for sample in range(settings.num_samples)]
         if examiner.code:
             visible = visible_tests(task, examiner.code)
             shown = {"tests": visible.tests, "hidden_tests": None}
@@ -37,10 +37,10 @@ def run_batch(
         records.append(record)
         trees_by_task.append(trees)
 
-    planted = [tree for trees in trees_by_task for tree in trees if tree]
-    chains.grow(planted, examiner, max(settings.rounds) if guidance else 1)
+    roots = [tree for trees in trees_by_task for tree in trees if tree]
+    chains.grow(roots, examiner, max(settings.rounds) if guidance else 1)
     is_controlled = guidance == SCORER and max(settings.rounds) > 1
-    resamples = _resample(planted, benchmark.kind, chains, graders, settings) if is_controlled else {}
+    resamples = _resample(roots, benchmark.kind, chains, graders, settings) if is_controlled else {}
 
     for record, trees in zip(records, trees_by_task, strict=True):
         # A sample that did not fit the model's context has no attempts.

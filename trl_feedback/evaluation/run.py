@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
-from ..backends.choice import Target
-from ..backends.habits import Habits
-from ..backends.sampling import Sampling
-from ..backends.seen import seen_by
+from ..generation.inference_config import InferenceConfig
+from ..generation.sampler import Sampling
+from ..generation.seen import seen_by
+from ..generation.target import Target
+from ..options import require_count
+from ..records import Options, Record
+from ..results.evaluation import Evaluation, weights_digest
 from ..rewards import CodeReward
 from ..rewards.calling import RewardFunction
 from ..rewards.kinds import OWN_REWARD
 from ..rollouts.tree import check_task
-from ..scores.weights import weights_digest
-from ..solving.chains import Chains
-from ..solving.rewards import Rewards, check_tasks, functions_of, grader_for, listed
-from ..solving.training import UNTRAINED, check_habits, saved_model, trained_habits, with_tokenizer
-from ..support.counts import require_count
-from ..support.records import Options, Record
 from ..text.quoting import Chat
+from .as_trained import UNTRAINED, check_inference_config, saved_model, trained_config, with_tokenizer
 from .benchmarks import Benchmark, Choice, Sources, benchmarks_of, by_name
+from .chains import Chains
 from .grading import TIMEOUT, Graders
-from .results import Evaluation, Journal, first_format_settings
+from .journal import Journal, first_format_settings
+from .reward_funcs import Rewards, check_tasks, functions_of, grader_for, listed
 from .rounds import VARIED_TEMPERATURE, rescore, run_batch
 from .settings import Settings, is_identified, kept_from
 
@@ -122,7 +122,7 @@ def evaluate_model(
     is_reusable = not target.is_endpoint and judge is None and all(map(is_identified, rewards))
     begun = first_format_settings(path, is_reusable) if path and not overwrite else None
 
-    trained = trained_habits(target, settings_from)
+    trained = trained_config(target, settings_from)
     if trained and begun and "as_trained" not in begun and settings_from is None:
         logger.warning(f"{output} was begun without the model's training settings. To use them, set overwrite.")
         trained = None
@@ -132,20 +132,20 @@ def evaluate_model(
         "max_context_length": max_context_length,
         "answer_column": answer_column,
     }
-    habits = _as_begun(trained or UNTRAINED, begun, target).changed(
+    inference = _as_begun(trained or UNTRAINED, begun, target).changed(
         max_completion_length=max_completion_length,
         system_prompt=system_prompt,
         prompt_format=prompt_format,
         chat_template_kwargs=chat_template_kwargs,
         **retrying,
     )
-    if answer_column is None and habits.answer_column == "":  # training may show gold answers, but a test may not
-        habits = replace(habits, answer_column=None)
+    if answer_column is None and inference.answer_column == "":  # training may show gold answers, but a test may not
+        inference = replace(inference, answer_column=None)
     sampling = Sampling(
-        habits.max_completion_length,
+        inference.max_completion_length,
         (0.0 if num_samples == 1 else VARIED_TEMPERATURE) if temperature is None else temperature,
         top_p,
-        habits.chat_template_kwargs,
+        inference.chat_template_kwargs,
         is_temperature_set=temperature is not None,
     )
 
@@ -156,7 +156,9 @@ def evaluate_model(
         if reward_funcs is None:
             _refuse({"verifier": verifier, "solved_threshold": solved_threshold}, "there are no reward_funcs")
         else:
-            grader = grader_for(functions_of(reward_funcs, "reward_funcs", named), habits, verifier, solved_threshold)
+            grader = grader_for(
+                functions_of(reward_funcs, "reward_funcs", named), inference, verifier, solved_threshold
+            )
             kind = "code" if isinstance(grader.functions[grader.verifier], CodeReward) and not begun else "own"
             if not any(map(graders.has, [*grader.functions, *guides])):
                 sandbox = {"timeout": timeout, "workers": workers, "allow_unisolated": allow_unisolated or None}
@@ -173,8 +175,8 @@ def evaluate_model(
             group_by=group_by,
             model_kwargs=target.loading,
             sampling=sampling,
-            habits=habits,
-            as_trained=kept_from(trained, habits) if trained else None,
+            inference=inference,
+            as_trained=kept_from(trained, inference) if trained else None,
             grader=grader,
             feedback_funcs=guides,
             is_first_format=begun is not None and prompt_format is None,
@@ -197,12 +199,12 @@ def evaluate_model(
         if not any("demonstration" in part.tasks.column_names for part in benchmarks):
             _refuse({"judge": judge}, "no task has a 'demonstration' to compare with")
         target = with_tokenizer(target, settings_from)
-        check_habits(target, habits, max_turns, without_tools)
+        check_inference_config(target, inference, max_turns, without_tools)
 
         @cache
         def started() -> Chains:
             """Only if there is something left to sample."""
-            return Chains(target.start(sampling), habits, prompt_format)
+            return Chains(target.start(sampling), inference, prompt_format)
 
         stored = settings.stored()
         journal = Journal(path, stored, overwrite, is_reusable)
@@ -213,12 +215,12 @@ def evaluate_model(
     return evaluation
 
 
-def _as_begun(habits: Habits, begun: Record | None, target: Target) -> Habits:
+def _as_begun(inference: InferenceConfig, begun: Record | None, target: Target) -> InferenceConfig:
     """An evaluation of the first format is continued with the defaults under which it began."""
     if begun is None:
-        return habits
+        return inference
     prompt_format = "chat" if target.is_endpoint else None
-    return replace(habits, max_completion_length=begun["max_completion_length"], prompt_format=prompt_format)
+    return replace(inference, max_completion_length=begun["max_completion_length"], prompt_format=prompt_format)
 
 
 def _seen(target: Target, settings_from: str | os.PathLike[str] | None) -> set[str]:

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..records import Record
+from ..results.estimators import pass_at_k
 from ..rewards import CodeReward
-from ..scores.estimators import pass_at_k
-from ..support.records import Record
 from ..tasks.files import read_rows
 from .benchmarks import Choice, Sources, benchmarks_of, by_name
-from .results import Evaluation
+from .journal import Evaluation
 from .rounds import describe
 from .run import checked_ks
 

@@ -8,16 +8,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..backends.habits import Habits
-from ..backends.sampling import Sampling
+from ..generation.inference_config import InferenceConfig
+from ..generation.sampler import Sampling
+from ..options import require_count, without_credentials
+from ..records import Options, Record
+from ..results.summary import guidance
 from ..rewards import CodeReward, MathReward, MixedReward
 from ..rewards.calling import RewardFunction, name_of
 from ..rewards.grader import FunctionGrader
 from ..rewards.leaks import DEFAULT_COLUMN
-from ..scores.summary import guidance
-from ..support.counts import require_count
-from ..support.credentials import without_credentials
-from ..support.records import Options, Record
 
 _ALWAYS_STORED = ("max_completion_length", "feedback_template", "max_feedback_length", "chat_template_kwargs")
 _STORED_IF_SET = """system_prompt feedback_placement thinking_tag feedback_tag max_context_length slot_prompt
@@ -37,8 +36,8 @@ class Settings:
     group_by: str | None
     model_kwargs: Options
     sampling: Sampling
-    habits: Habits
-    as_trained: list[str] | None  # the habits that come from the model's training, if it has any
+    inference: InferenceConfig
+    as_trained: list[str] | None  # the inference that come from the model's training, if it has any
     grader: FunctionGrader | None  # of the user's own rewards
     feedback_funcs: Sequence[RewardFunction]
     is_first_format: bool  # whether it continues a file of that format, which stored less
@@ -65,12 +64,12 @@ class Settings:
 
     def stored(self) -> Record:
         """As the evaluation's file has them."""
-        parts = ("sampling", "habits", "as_trained", "grader", "feedback_funcs", "is_first_format")
+        parts = ("sampling", "inference", "as_trained", "grader", "feedback_funcs", "is_first_format")
         stored = {name: value for name, value in vars(self).items() if name not in parts}
         stored |= {"temperature": self.sampling.temperature, "top_p": self.sampling.top_p}
-        stored |= _stored_habits(self.habits)
+        stored |= _stored_inference(self.inference)
         if not self.is_first_format:
-            stored["prompt_format"] = self.habits.prompt_format
+            stored["prompt_format"] = self.inference.prompt_format
         if self.as_trained is not None:
             stored["as_trained"] = self.as_trained
         if grader := self.grader:
@@ -91,18 +90,18 @@ class Settings:
         return name_of(function) + (f" ({hashlib.sha256(source).hexdigest()[:8]})" if source else "")
 
 
-def _stored_habits(habits: Habits) -> Record:
-    values, defaults = asdict(habits), asdict(Habits())
+def _stored_inference(inference: InferenceConfig) -> Record:
+    values, defaults = asdict(inference), asdict(InferenceConfig())
     changed = [name for name in _STORED_IF_SET if values[name] != defaults[name]]
-    if habits.answer_column not in (None, DEFAULT_COLUMN):
+    if inference.answer_column not in (None, DEFAULT_COLUMN):
         changed.append("answer_column")
     return {name: values[name] for name in (*_ALWAYS_STORED, *changed)}
 
 
-def kept_from(trained: Habits, used: Habits) -> list[str]:
+def kept_from(trained: InferenceConfig, used: InferenceConfig) -> list[str]:
     """The names of the settings that are as the model was trained, and are not the defaults."""
-    theirs, defaults = _stored_habits(trained), _stored_habits(Habits())
-    kept = [name for name, value in _stored_habits(used).items() if theirs.get(name) == value != defaults.get(name)]
+    theirs, defaults = _stored_inference(trained), _stored_inference(InferenceConfig())
+    kept = [name for name, value in _stored_inference(used).items() if theirs.get(name) == value != defaults.get(name)]
     return [name for name in kept if name != "tools"]
 
 

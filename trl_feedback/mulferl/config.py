@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ..engine.config import FeedbackConfig, option
-from ..support.records import Options
+from ..config import FeedbackConfig, option
+from ..records import Options
 from .slot import SlotTemplate
 
 NEGATIVES = ("previous", "first")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..retry.contexts import with_account
 from ..rollouts.tree import Attempt, Group
-from ..text.accounts import with_account
 from ..text.prompts import Prompts, extended
 from .slot import SlotTemplate
 

@@ -4,14 +4,14 @@ import random
 from functools import partial
 from typing import Any
 
-from ..engine.bridge.hub import Card
-from ..engine.method import Method, State, Toolkit
-from ..engine.trainer import FeedbackTrainer
-from ..engine.update.objectives import PairLoss, PolicyLoss
 from ..retry.critic import FeedbackSource, Provider
 from ..retry.diagnosis import Diagnosis
-from ..retry.measures import context_metrics
+from ..retry.metrics import context_metrics
 from ..retry.providers import VerifierFeedback
+from ..trainer.method import Method, State, Toolkit
+from ..trainer.trainer import FeedbackTrainer
+from ..trainer.update.objectives import PairLoss, PolicyLoss
+from ..trl_compat.hub import Card
 from . import routing
 from .config import MulFeRLConfig
 from .context import SlotContexts
@@ -48,14 +48,14 @@ class MulFeRLTrainer(FeedbackTrainer):
     def _choose(self, recorded: State | None) -> None:
         """Ask for the slot and reward its form, unless the user's own prompts and rewards do."""
         super()._choose(recorded)
-        args, intake = self.args, self._intake
+        args, loader = self.args, self._task_loader
         slot = SlotTemplate(args.thinking_tag, args.feedback_tag)
-        intake.system_prompt, intake.wrap = args.system_prompt, lambda prompt: prompt
+        loader.system_prompt, loader.wrap = args.system_prompt, lambda prompt: prompt
         asking = self._chosen["slot_prompt"] = self._slot_prompt(recorded, slot)
         if asking == "chat" and slot.instructions not in (args.system_prompt or ""):
-            intake.system_prompt = "\n\n".join(filter(None, [args.system_prompt, slot.instructions]))
+            loader.system_prompt = "\n\n".join(filter(None, [args.system_prompt, slot.instructions]))
         elif asking == "base":
-            intake.as_chat, intake.wrap = False, slot.for_base_model
+            loader.as_chat, loader.wrap = False, slot.for_base_model
         if self._adds_format_reward:
             self.rewards.remove_last()
         has_own = any(isinstance(getattr(reward, "__self__", None), SlotTemplate) for reward in self.reward_funcs)
@@ -75,13 +75,15 @@ class MulFeRLTrainer(FeedbackTrainer):
             return "none"
         if slot.instructions in str(self._first_task.get("prompt")):
             return "none"
-        return "chat" if self._intake.is_chat(self._first_task) else "base"
+        return "chat" if self._task_loader.is_chat(self._first_task) else "base"
 
-    def method(self, kit: Toolkit) -> Method:
+    def method(self, toolkit: Toolkit) -> Method:
         args = self.args
         slot = SlotTemplate(args.thinking_tag, args.feedback_tag)
-        contexts = SlotContexts(kit.prompts, kit.tokenizer, slot, args.feedback_placement, args.max_feedback_length)
-        critic = kit.critic(self._source, args.max_provider_failures)
+        contexts = SlotContexts(
+            toolkit.prompts, toolkit.tokenizer, slot, args.feedback_placement, args.max_feedback_length
+        )
+        critic = toolkit.critic(self._source, args.max_provider_failures)
         negatives = args.fco_negatives if args.fco_weight else None
         return Method(
             expander=RescueGroups(critic, contexts, args.max_turns, args.answer_column),
@@ -89,7 +91,7 @@ class MulFeRLTrainer(FeedbackTrainer):
                 routing.route,
                 negatives=negatives,
                 mask_truncated=args.mask_truncated_completions,
-                rng=random.Random(kit.seed),
+                rng=random.Random(toolkit.seed),
             ),
             objectives=[
                 PolicyLoss(),

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ..engine.config import option
-from ..engine.refusals import refuse
-from ..engine.trees import CreditConfig
+from ..config import option
 from ..noise.config import refuse_cancelling_scales
-from ..scores.rates import Rates
+from ..noise.rates import Rates
+from ..options import refuse
+from ..trainer.retry_config import CreditConfig
 
 CREDITS = ("mars", "mers", "trajectory")
 PRUNINGS = ("none", "intra", "inter")

@@ -5,8 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..engine.bridge.hub import Card
-from ..engine.method import (
+from ..noise.calibration import Calibration
+from ..noise.debiasing import Debiasing, has_rate_columns
+from ..noise.rates import Rates
+from ..retry.critic import FeedbackSource, Provider
+from ..retry.diagnosis import Diagnosis
+from ..rollouts import credit
+from ..rollouts.tree import Attempt, Group, attempts_of
+from ..trainer.checks import refuse_unclear_verifier
+from ..trainer.method import (
     Comparison,
     Method,
     Selection,
@@ -17,15 +24,8 @@ from ..engine.method import (
     peer_groups,
     verifier_reward,
 )
-from ..engine.run.checks import refuse_unclear_verifier
-from ..engine.trainer import FeedbackTrainer
-from ..noise.debiasing import Debiasing, has_rate_columns
-from ..retry.critic import FeedbackSource, Provider
-from ..retry.diagnosis import Diagnosis
-from ..rollouts import credit
-from ..rollouts.tree import Attempt, Group, attempts_of
-from ..scores.calibration import Calibration
-from ..scores.rates import Rates
+from ..trainer.trainer import FeedbackTrainer
+from ..trl_compat.hub import Card
 from . import pruning
 from .config import MurphyConfig
 
@@ -78,21 +78,21 @@ class MurphyTrainer(FeedbackTrainer):
         debiasing.check_datasets([self.train_dataset, self.eval_dataset])
         return debiasing
 
-    def method(self, kit: Toolkit) -> Method:
+    def method(self, toolkit: Toolkit) -> Method:
         args, noise = self.args, self._noise
-        critic = self._source and kit.critic(self._source, args.max_provider_failures)
+        critic = toolkit.critic(self._source, args.max_provider_failures) if self._source else None
         signal: Signal = verifier_reward
         if noise:
-            signal = partial(noise.signal, kit=kit)
+            signal = partial(noise.signal, toolkit=toolkit)
         elif not self.rewards.has_verifier:
             signal = partial(_without_verifier, threshold=args.solved_threshold)
 
         def advantages(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-            compare = partial(noise.compare, comparison=comparison, kit=kit) if noise else comparison.within
+            compare = partial(noise.compare, comparison=comparison, toolkit=toolkit) if noise else comparison.within
             return _among_chains(forest, compare) if args.credit == "trajectory" else compare(peer_groups(forest))
 
         return Method(
-            expander=args.expander(kit, critic),
+            expander=args.expander(toolkit, critic),
             signal=signal,
             selection=_pruning(args),
             credit=args.credit_rule(cap=math.inf if noise else args.solved_threshold),

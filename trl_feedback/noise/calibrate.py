@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ..records import Column
 from ..rewards import MathReward
 from ..rewards.calling import RewardFunction, Rewards, apply
-from ..scores.calibration import Calibration
-from ..scores.error_counts import Counts
-from ..support.records import Column
+from .calibration import Calibration
 from .examples import Labelled, Source, read_examples
+from .rates import Counts
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, TrainerState

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ..engine.config import FeedbackConfig, option
-from ..engine.refusals import refuse
-from ..scores.rates import Rates
+from ..config import FeedbackConfig, option
+from ..options import refuse
+from .rates import Rates
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..rollouts.advantages import EPSILON, Array, centre, deviation, weighted_total
-from ..scores.rates import Rates
+from .rates import Rates
 
 
 def noise_variance(mean: float, rates: Rates) -> float:

@@ -9,17 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from datasets import Dataset
 
-from ..engine.bridge.rewards import TrlRewards
-from ..engine.method import Comparison, State, Toolkit, Values, credit_matrix
 from ..rewards.calling import RewardFunction
 from ..rollouts.metrics import mean
 from ..rollouts.tree import Attempt, Group, Task, attempts_of
-from ..scores.calibration import Calibration
-from ..scores.error_counts import RATE_COLUMNS, Estimates
-from ..scores.rates import Rates, debias
+from ..trainer.method import Comparison, State, Toolkit, Values, credit_matrix
+from ..trl_compat.rewards import TrlRewards
 from . import correction
 from .calibrate import score
+from .calibration import Calibration
 from .examples import Labelled
+from .rates import RATE_COLUMNS, Estimates, Rates, debias
 
 
 class Audits(NamedTuple):
@@ -85,14 +84,14 @@ class Debiasing:
     def _stratum(self, task: Task) -> str | None:
         return str(task[self._stratum_column]) if self._stratum_column else None
 
-    def signal(self, trees: Sequence[Group], kit: Toolkit) -> Values:
+    def signal(self, trees: Sequence[Group], toolkit: Toolkit) -> Values:
         """`(verdict - fp) / (1 - fp - fn)`. Part marks have no error rates, so only the verdict counts."""
         rates = {tree: self.rates_for(tree.task) for tree in trees}
         signals = {}
         for attempt in attempts_of(trees):
             if attempt.reward is not None:
                 signals[attempt] = float(debias(np.array(attempt.grade.solved), rates[attempt.group.root]))
-        kit.record(
+        toolkit.record(
             {
                 "noise/raw_reward": mean(attempt.grade.solved for attempt in signals),
                 "noise/debiased_reward": mean(signals.values()),
@@ -100,13 +99,13 @@ class Debiasing:
                 "noise/false_negative_rate": mean(own.false_negative for own in rates.values()),
             }
         )
-        if self._audits and kit.is_training:
-            with kit.timed("grading"):
-                self._audit(self._audits, list(signals), kit)
+        if self._audits and toolkit.is_training:
+            with toolkit.timed("grading"):
+                self._audit(self._audits, list(signals), toolkit)
         return signals
 
     def compare(
-        self, groups: Iterable[Sequence[Attempt]], comparison: Comparison, kit: Toolkit
+        self, groups: Iterable[Sequence[Attempt]], comparison: Comparison, toolkit: Toolkit
     ) -> dict[Attempt, float]:
         """In place of `Comparison.within`: each list is scaled by the deviation that its true rewards would have."""
         advantages: dict[Attempt, float] = {}
@@ -121,20 +120,20 @@ class Debiasing:
             )
             advantages.update(zip(attempts, values.tolist(), strict=True))
             floored.append(is_floored)
-        kit.record({"noise/floor_share": mean(floored)})
+        toolkit.record({"noise/floor_share": mean(floored)})
         return advantages
 
-    def _audit(self, audits: Audits, attempts: Sequence[Attempt], kit: Toolkit) -> None:
-        rng = random.Random(f"audit-{kit.seed}")
+    def _audit(self, audits: Audits, attempts: Sequence[Attempt], toolkit: Toolkit) -> None:
+        rng = random.Random(f"audit-{toolkit.seed}")
         drawn = [attempt for attempt in attempts if rng.random() < audits.share]
         examples = [Labelled(a.task, a.completion, False, a.sample.ids.tolist()) for a in drawn]
-        truths = kit.ranks.map(partial(score, audits.auditor, trainer_state=kit.state), examples)
+        truths = toolkit.ranks.map(partial(score, audits.auditor, trainer_state=toolkit.state), examples)
         checks = []
         for attempt, truth in zip(drawn, truths, strict=True):
             if truth is not None:
                 checks.append((self._stratum(attempt.task), attempt.grade.solved, truth >= 1))
-        kit.defer(partial(self.estimates.observe, checks, audits.decay))
-        kit.record({"noise/audited": float(len(checks))})
+        toolkit.defer(partial(self.estimates.observe, checks, audits.decay))
+        toolkit.record({"noise/audited": float(len(checks))})
 
     def state_dict(self, checkpoint: Path) -> State:
         return {"estimates": self.estimates.state(), "threshold": self.threshold}

@@ -4,11 +4,11 @@ import os
 import random
 from collections import Counter
 
+from ..records import Column
 from ..rewards.calling import RewardFunction, checked, name_of
+from ..rollouts.awaiting import resolve
 from ..rollouts.verdict import Verdict
-from ..scores.rates import Rates
-from ..support.awaiting import resolve
-from ..support.records import Column
+from .rates import Rates
 
 
 class FlippedVerifier:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
-from ..backends.loading import unsharded
+from ..generation.loading import unsharded
+from ..records import Column
 from ..rollouts.tree import Text
-from ..support.records import Column
 
 _BATCH = 8
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.bridge.hub import Card
-from ..engine.method import Comparison, Method, Toolkit, Values
-from ..engine.trainer import FeedbackTrainer
 from ..retry.diagnosis import Diagnosis
 from ..rewards.calling import RewardFunction
 from ..rollouts.metrics import solved_within
 from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, as_text, attempts_of
-from ..scores.calibration import Calibration
+from ..trainer.method import Comparison, Method, Toolkit, Values
+from ..trainer.trainer import FeedbackTrainer
+from ..trl_compat.hub import Card
 from .calibrate import check_examples, measure
+from .calibration import Calibration
 from .config import NoiseCorrectedGRPOConfig
 from .debiasing import Audits, Debiasing, has_rate_columns
 from .examples import Source, read_examples
@@ -80,15 +80,15 @@ class NoiseCorrectedGRPOTrainer(FeedbackTrainer):
             self._require_threshold("is a reward model")
         self._debiasing.check_datasets([self.train_dataset, self.eval_dataset])
 
-    def method(self, kit: Toolkit) -> Method:
+    def method(self, toolkit: Toolkit) -> Method:
         def signal(trees: Sequence[Group]) -> Values:
             for attempt in attempts_of(trees):
                 if attempt.reward not in (0, 1, None):
                     self._require_threshold(f"gave {attempt.reward}")
-            return self._debiasing.signal(trees, kit)
+            return self._debiasing.signal(trees, toolkit)
 
         def advantages(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-            return self._debiasing.compare([tree.attempts for tree in trees], comparison, kit)
+            return self._debiasing.compare([tree.attempts for tree in trees], comparison, toolkit)
 
         return Method(
             signal=signal,

@@ -28,8 +28,8 @@ def retries_of(attempt: Attempt) -> list[Attempt]:
     """Its own children or, if it was not expanded, those of a sibling with the same reply and feedback."""
     if attempt.retry or not attempt.failed:
         return attempt.children
-    twins = (other for other in attempt.group.attempts if other.retry and _context(other) == _context(attempt))
-    return next(twins, attempt).children
+    repeats = (other for other in attempt.group.attempts if other.retry and _context(other) == _context(attempt))
+    return next(repeats, attempt).children
 
 
 def _context(failure: Attempt) -> tuple[Group, str, str]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..rollouts.tree import Attempt, Ids, Text
-from ..text.accounts import with_account
+from ..rollouts.tree import Attempt, Ids, Text, steps_of
 from ..text.prompts import Prompts
 from ..text.reasoning import as_earlier_turn
+from ..text.trimming import Trimmer
 
 FEEDBACK_TEMPLATE = "Your answer is not correct yet.\n\n{feedback}\n\nFix it, and reply with the whole answer."
 
@@ -73,3 +73,21 @@ class Contexts:
         sample = attempt.sample
         feedback = with_account(sample.completion, attempt.feedback, self.prompts.text, self.max_feedback_length)
         return Turn(as_earlier_turn(sample.completion, sample.truncated), feedback)
+
+
+_HEADING = "Tool calls in that attempt:"
+_LEAST_PER_STEP = 24  # tokens
+
+
+def with_account(completion: Text, feedback: str, text: Trimmer, max_tokens: int) -> str:
+    """The account, and then the feedback. Each may use half of the tokens, and what the other leaves.
+
+    Every step gets an equal share, so that one long result does not push the others out.
+    """
+    steps = steps_of(completion)
+    if not steps:
+        return feedback
+    room = max_tokens - min(text.length(text.shorten(feedback, max_tokens)), max_tokens // 2)
+    share = max(room // len(steps), _LEAST_PER_STEP)
+    account = text.shorten("\n".join([_HEADING, *(text.shorten(step, share) for step in steps)]), room)
+    return "\n\n".join(filter(None, [account, text.shorten(feedback, max_tokens - text.length(account))]))

@@ -11,15 +11,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
+from ..records import Record
 from ..rewards.calling import Timer, columns_of
 from ..rewards.leaks import Secrets
+from ..rollouts.awaiting import concurrency_of, is_async, resolve
 from ..rollouts.batching import Batcher
+from ..rollouts.ranks import ALONE, Ranks
 from ..rollouts.scheduling import gather, in_lockstep, on_caller, on_loop, result_of, start_thread
 from ..rollouts.tree import Attempt
-from ..support.awaiting import concurrency_of, is_async, resolve
-from ..support.peers import ALONE, Peers
-from ..support.records import Record
-from ..support.watchdog import watching
+from ..rollouts.watchdog import watching
 from ..text.quoting import Conversation, Replies
 from .providers import CriticFeedback, VerifierFeedback
 
@@ -96,7 +96,7 @@ class Critic:
     source: FeedbackSource
     ask_policy: AskPolicy
     max_failures: int
-    ranks: Peers = ALONE
+    ranks: Ranks = ALONE
     trainer_state: object = None
     timed: Timer = nullcontext
     metrics: Counter[str] = field(default_factory=lambda: Counter({"feedback/requested": 0}))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ..rewards.leaks import DEFAULT_COLUMN, withhold_gold
 from ..rollouts.loop import Scope
+from ..rollouts.ranks import ALONE, Ranks
 from ..rollouts.scheduling import in_lockstep, on_caller
 from ..rollouts.tree import Attempt, Group
-from ..support.peers import ALONE, Peers
 from .budget import most_distinct
 from .contexts import Context, Contexts
 from .critic import Critic, fault_in
@@ -34,7 +34,7 @@ class RetryFailures:
     max_turns: int
     retries: int | None = None
     budget: int | None = None
-    peers: Peers = ALONE
+    peers: Ranks = ALONE
     critic: Critic | None = None
     answer_column: str = DEFAULT_COLUMN
 

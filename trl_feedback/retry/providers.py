@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from ..rollouts.awaiting import concurrency_of, resolve
 from ..rollouts.tree import Text, as_text, question_of, with_steps
-from ..support.awaiting import concurrency_of, resolve
 from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import without_reasoning
 

@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import SupportsFloat, TypeAlias
 
+from ..records import Column
+from ..rollouts.awaiting import resolve
 from ..rollouts.tree import Grade, Task, Text
 from ..rollouts.verdict import Verdict
-from ..support.awaiting import resolve
-from ..support.records import Column
-from ..support.watchdog import watching
+from ..rollouts.watchdog import watching
 
 Rewards: TypeAlias = list[float | None]
 Output: TypeAlias = Iterable[SupportsFloat | None]

@@ -145,11 +145,6 @@ class CodeReward(PooledReward):
         self._sandbox = Sandbox(limits, workers, allow_unisolated)
         self._pool, self._memory = self._sandbox.pool, _Memory()
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """A pickle may be from before an option existed."""
-        defaults = {"_same_process": False, "_quote_tests": "some", "_has_warned": False, "_placements": {}}
-        vars(self).update(defaults | state)
-
     def __call__(
         self,
         prompts: Sequence[Text] | None = None,

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..options import require_count
 from ..rollouts.verdict import Verdict
-from ..support.counts import require_count
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
+from ..rollouts.awaiting import concurrency_of, is_async
 from ..rollouts.batching import BatchGrader
 from ..rollouts.scheduling import gather
 from ..rollouts.tree import Grade, Row
-from ..support.awaiting import concurrency_of, is_async
 from .calling import (
     Completions,
     Output,

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from ..records import Column
+from ..rollouts.awaiting import concurrency_of, resolve
 from ..rollouts.tree import Text, question_of
 from ..rollouts.verdict import Verdict
-from ..support.awaiting import concurrency_of, resolve
-from ..support.records import Column
 from ..text.quoting import Chat, Conversation, request
 from ..text.reasoning import finished, without_reasoning
 from .faults import Fault, FaultCounter

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from ..records import Column
+from ..rollouts.awaiting import concurrency_of
 from ..rollouts.tree import Task, Text
 from ..rollouts.verdict import Verdict
-from ..support.awaiting import concurrency_of
-from ..support.naming import load_named
-from ..support.records import Column
 from .calling import RewardFunction
 from .code import CodeReward
 from .countdown import CountdownReward
 from .maths import MathReward
+from .naming import load_named
 
 
 class Kind(NamedTuple):

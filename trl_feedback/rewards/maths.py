@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from ..records import Record
+from ..rollouts.awaiting import concurrency_of
 from ..rollouts.tree import Task, Text, question_of
 from ..rollouts.verdict import Verdict
 from ..sandbox.limits import Limits
 from ..sandbox.pool import Helper, Pool
-from ..support.awaiting import concurrency_of
-from ..support.records import Record
 from ..text.quoting import Chat, request
 from ..text.reasoning import finished, without_reasoning
 from .answers.choices import as_letter, chosen_letter
@@ -58,8 +58,6 @@ class MathReward(PooledReward):
             A `ChatEndpoint`, a `LocalChat`, or any function from conversations to replies. It is asked only about
             answers that the rules find and cannot show equal to the gold answer.
     """
-
-    _judge: Chat | None = None  # for a pickle that has no such option
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Lets coroutines, each with an attempt of its own, share the calls of a function that takes a list.
 
-This is also how lockstep fits the same contracts as streaming. All attempts of a turn ask in one pass of the event
-loop, in the order of their trees, and the batch runs in the next pass. No timer decides, so all ranks make the same
+This is also how lockstep fits the same contracts as streaming. All attempts of a turn ask in one iteration of the
+event loop, in the order of their trees, and the batch runs in the next. No timer decides, so all ranks make the same
 batches.
 """
 
@@ -12,7 +12,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from ..support import awaiting
+from . import awaiting
 from .scheduling import Run, current_run, in_lockstep, on_caller, result_of, start_thread
 from .tree import Group, Row
 
@@ -64,7 +64,7 @@ class Batcher(Generic[Item, Result]):
         if (self._concurrency or self._is_async) and not in_lockstep():
             return await self._call(lambda: items)
         batches = self._waiting.by_turn
-        if turn not in batches:  # its task starts in the loop's next pass, when all that are ready have joined
+        if turn not in batches:  # its task starts in the loop's next iteration, when all that are ready have joined
             batches[turn] = _Batch([], asyncio.create_task(self._call(lambda: batches.pop(turn).items)))
         batch = batches[turn]
         start = len(batch.items)

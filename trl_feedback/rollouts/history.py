@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..support.records import Record
+from ..records import Record
 
 NAME = "_metrics.jsonl"  # outside the rollout log's folder, which Parquet readers open whole
 VERSION = 1

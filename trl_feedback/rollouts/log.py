@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..support.records import Record
+from ..records import Record
 from .tree import Group, groups_of, with_steps
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Literal, Protocol, TypeAlias
 
-from ..support.awaiting import is_async
+from .awaiting import is_async
 from .scheduling import gather, on_caller, run
 from .tree import Attempt, Grade, Group, Row, Sample
 
@@ -65,7 +65,7 @@ async def growing(
     trees: Sequence[Group], sampler: Sampler, grader: Grader, expander: Expander | None, lockstep: bool = False
 ) -> None:
     """`grow` as a coroutine."""
-    waits_for: Scope = "turn" if lockstep else getattr(expander, "waits_for", "turn")
+    waits_for = "turn" if lockstep else getattr(expander, "waits_for", "turn")
 
     async def fill_turn(groups: Sequence[Group]) -> None:
         await gather(map(fill_group, groups))

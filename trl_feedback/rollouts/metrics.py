@@ -1,4 +1,4 @@
-"""Metrics of trees and of passes, under TRL's names where TRL has them. Pure."""
+"""Metrics of trees and of micro_batches, under TRL's names where TRL has them. Pure."""
 
 import math
 import re
@@ -126,10 +126,10 @@ def solved_within(trees: Sequence[Group], turns: int, retries_of: RetriesOf = ow
     return {f"solved_within/turn_{turn}": mean(is_solved(a, turn) for a in firsts) for turn in range(1, turns + 1)}
 
 
-def merge_passes(passes: Iterable[tuple[int, Mapping[str, float]]]) -> dict[str, float]:
-    """Merge the (size, metrics) of many passes: extremes stay extremes, and means are weighted by size."""
+def merge_micro_batches(micro_batches: Iterable[tuple[int, Mapping[str, float]]]) -> dict[str, float]:
+    """Merge the (size, metrics) of many micro_batches: extremes stay extremes, and means are weighted by size."""
     columns = defaultdict(list)
-    for size, metrics in passes:
+    for size, metrics in micro_batches:
         for name, value in metrics.items():
             if size and not math.isnan(value):
                 columns[name].append((size, value))

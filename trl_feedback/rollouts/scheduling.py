@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..support import devices
+from . import awaiting
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ def start_thread(function: Callable[[], T]) -> Future[T]:
     """Call a function on a daemon thread, so that one that never returns cannot keep the process from ending."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
-    adopt_device = devices.of_this_thread()
+    adopt_device = awaiting.current_device()
 
     def call() -> None:
         try:

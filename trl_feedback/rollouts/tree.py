@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..support.records import Column, Record
+from ..records import Column, Record
 
 T = TypeVar("T")
 Ids: TypeAlias = NDArray[np.int32]

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from ..support.records import Record
+from ..records import Record
 from .kernel import memory_file
 from .limits import Limits
 from .pool import ROOT, Helper, Pool

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ..support.counts import require_count
+from ..options import require_count
 
 ROOT = str(Path(__file__).resolve().parents[2])
 _LAUNCH = (  # the socket gets the lowest free descriptor, whatever its number in the trainer

@@ -13,7 +13,7 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ..support.records import Record
+from ..records import Record
 from . import kernel, script
 from .confine import Confinement
 from .limits import Limits

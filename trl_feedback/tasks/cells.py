@@ -11,7 +11,7 @@ import unicodedata
 import warnings
 from pathlib import Path
 
-from ..support.records import Column
+from ..records import Column
 from .files import Row, canonical
 
 # A number that its value gives back: `007` and `1.10` are names. An exponent has a sign, since `12e3` may be a hash.

@@ -7,8 +7,8 @@ import pickle
 import zlib
 from typing import NoReturn
 
+from ..records import Column, Json
 from ..rewards.programs.extraction import long_integers
-from ..support.records import Column, Json
 from .files import Row
 from .format import Format, NotGradable, chat, text
 from .function_sets import REPLY_IN_A_BLOCK, fenced, gradable

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from datasets import Dataset
 
-from ..support.records import Column
+from ..records import Column
 from . import own
 from .cells import SplitFilter, is_blank, split_cell
 from .files import Located, Row, canonical

@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..support.records import Column, Json
+from ..records import Column, Json
 
 Row = dict[str, Column]
 Located = tuple[str, Row]  # where a row is, in words, and the row

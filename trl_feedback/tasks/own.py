@@ -4,10 +4,10 @@ import json
 import re
 import unicodedata
 
+from ..records import Column, Json
 from ..rewards.code import read_suites
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Text, content_text
-from ..support.records import Column, Json
 from .cells import as_written, structured
 from .files import Row
 from .format import Format, text

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from datasets import Dataset, DatasetInfo, Features, Json
 
-from ..support.records import Column
+from ..records import Column
 
 
 @dataclass

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..records import Options
 from ..rollouts.tree import NO_IDS, Ids, Text
-from ..support.records import Options
 from .quoting import Conversation
-from .tools import CharacterTools, TextTools, Trimmer
+from .trimming import CharacterTools, TextTools, Trimmer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from .tools import defuse_common
+from .trimming import defuse_common
 
 Conversation = list[dict[str, str]]
 Replies = Sequence[str | None]

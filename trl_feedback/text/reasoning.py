@@ -7,8 +7,8 @@ its reasoning in a field of its own, or text in which the reasoning stands betwe
 import re
 from collections.abc import Mapping, Sequence
 
+from ..records import Column
 from ..rollouts.tree import Text, as_text
-from ..support.records import Column
 
 _START = re.compile(r"\s*<think(?:ing)?>")
 _END = re.compile(r"</think(?:ing)?>")

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 from transformers import PreTrainedTokenizerBase
 from trl.chat_template_utils import add_response_schema, get_chat_template_end_of_turn_token_id, parse_response
 
+from ..records import Options
 from ..rollouts.tree import Text, as_text
-from ..support.records import Options
 from .boxes import ANSWER_TAG
 from .reasoning import REASONING_FIELDS, is_unfinished, reasoning_of
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..engine.config import option
-from ..engine.refusals import refuse
-from ..engine.trees import CreditConfig
-from ..support.records import Options
+from ..config import option
+from ..options import refuse
+from ..records import Options
+from ..trainer.retry_config import CreditConfig
 
 REWARD_MODES = ("gated", "additive", "discriminator_only")
 

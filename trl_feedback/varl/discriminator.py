@@ -21,10 +21,10 @@ from transformers import (
 )
 from transformers.modeling_layers import GenericForSequenceClassification
 
-from ..backends.loading import unsharded
-from ..engine.bridge.ranks import Ranks
-from ..support.records import Options
-from ..text.tools import TextTools
+from ..generation.loading import unsharded
+from ..records import Options
+from ..text.trimming import TextTools
+from ..trl_compat.ranks import TorchRanks
 from .config import VARLConfig
 from .replay import Example
 
@@ -38,7 +38,7 @@ _FRAME_TOKENS = 8  # the separator, and what the tokenizer adds
 
 class Discriminator:
     def __init__(
-        self, model: str | PreTrainedModel, tokenizer: PreTrainedTokenizerBase, args: VARLConfig, ranks: Ranks
+        self, model: str | PreTrainedModel, tokenizer: PreTrainedTokenizerBase, args: VARLConfig, ranks: TorchRanks
     ) -> None:
         with torch.random.fork_rng(devices=[]), unsharded():  # a new head must not disturb the policy's sampling
             torch.default_generator.manual_seed(args.seed)

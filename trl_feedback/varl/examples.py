@@ -5,8 +5,8 @@ import random
 from collections.abc import Sequence
 from functools import partial
 
+from ..rollouts.ranks import Ranks
 from ..rollouts.tree import Task, Text, question_of
-from ..support.peers import Peers
 from . import features
 from .replay import Example
 
@@ -14,7 +14,7 @@ from .replay import Example
 class Examples:
     """`separate` is a dataset of demonstrations, if they are not a column of the tasks."""
 
-    def __init__(self, feature_map: features.FeatureMap | None, separate: Sequence[Task] | None, ranks: Peers) -> None:
+    def __init__(self, feature_map: features.FeatureMap | None, separate: Sequence[Task] | None, ranks: Ranks) -> None:
         self._feature_map, self._separate, self._ranks = feature_map, separate, ranks
         self._cache: dict[bytes, str] = {}
         if separate is not None and not (len(separate) and {"prompt", "demonstration"} <= set(separate[0])):

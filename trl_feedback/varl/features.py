@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..rollouts.awaiting import resolve
 from ..rollouts.tree import Task, Text, as_text
-from ..support.awaiting import resolve
 from ..text.quoting import Chat, request
 from ..text.reasoning import reasoning_of, without_reasoning
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from ..engine.method import State, Toolkit, Values
 from ..rollouts.metrics import mean, solve_rates, solved_within
 from ..rollouts.tree import Attempt, Group, attempts_of
+from ..trainer.method import State, Toolkit, Values
 from . import signal
 from .config import VARLConfig
 from .discriminator import Discriminator
@@ -21,12 +21,12 @@ class Gate:
         self._discriminator, self._examples, self._args = discriminator, examples, args
         self.replay = Replay(args.replay_recent_size, args.replay_reservoir_size, args.seed)
 
-    def signal(self, trees: Sequence[Group], kit: Toolkit) -> Values:
+    def signal(self, trees: Sequence[Group], toolkit: Toolkit) -> Values:
         mode = self._args.reward_mode
         scorable = [attempt for attempt in attempts_of(trees) if attempt.reward is not None]
         judged = [attempt for attempt in scorable if attempt.grade.solved or mode != "gated"]
-        with kit.timed("grading"):
-            own, human = self._demonstrations(trees, random.Random(kit.seed if kit.is_training else 0))
+        with toolkit.timed("grading"):
+            own, human = self._demonstrations(trees, random.Random(toolkit.seed if toolkit.is_training else 0))
             outputs = self._outputs(judged, own)
             scores = dict(zip(outputs, self._discriminator.score(list(outputs.values())), strict=True))
             human_scores = self._discriminator.score(human)
@@ -36,7 +36,7 @@ class Gate:
         policy_scores = [scores[attempt] for attempt in negatives]
         accuracy = signal.balanced_accuracy(human_scores, policy_scores)
         features = [output.features for output, _ in pairs]
-        kit.record(
+        toolkit.record(
             {
                 **solved_within(trees, 1),
                 "pass_rate": solve_rates(trees, 1)["solve_rate/turn_1"],
@@ -47,8 +47,8 @@ class Gate:
                 "features/distance": signal.feature_distance(features, [example.features for example in human]),
             }
         )
-        if kit.is_training:
-            kit.defer(partial(self.learn, pairs, human, accuracy, kit))
+        if toolkit.is_training:
+            toolkit.defer(partial(self.learn, pairs, human, accuracy, toolkit))
         return {attempt: signal.credit(mode, attempt.grade.solved, scores.get(attempt)) for attempt in scorable}
 
     def _demonstrations(
@@ -70,14 +70,14 @@ class Gate:
                 outputs[attempt] = example if own[attempt.group.root] else example.alone()
         return outputs
 
-    def learn(self, outputs: list[Pair], human: list[Example], accuracy: float, kit: Toolkit) -> None:
+    def learn(self, outputs: list[Pair], human: list[Example], accuracy: float, toolkit: Toolkit) -> None:
         self.replay.add(outputs, human)
         is_due = accuracy < self._args.discriminator_accuracy_threshold  # never, when the accuracy is NaN
         loss = math.nan
         if is_due:
-            with kit.timed("updating"):
+            with toolkit.timed("updating"):
                 loss = self._discriminator.update(*self.replay.draw(self._args.discriminator_batch_size // 2))
-        kit.record(
+        toolkit.record(
             {
                 "discriminator/loss": loss,
                 "discriminator/update_share": float(is_due),

@@ -4,7 +4,7 @@ import random
 from collections import deque
 from typing import Generic, NamedTuple, TypeVar
 
-from ..support.records import Record
+from ..records import Record
 
 T = TypeVar("T")
 

@@ -13,15 +13,15 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
-from ..engine.bridge.hub import Card
-from ..engine.bridge.trainer import Rows
-from ..engine.config import FeedbackConfig
-from ..engine.method import Comparison, Method, Toolkit, among_siblings
-from ..engine.run import memory
-from ..engine.run.checkpoints import STATE_NAME
-from ..engine.trainer import FeedbackTrainer
+from ..config import FeedbackConfig
 from ..retry.diagnosis import Diagnosis
 from ..rollouts.tree import Attempt, Group, Task, attempts_of
+from ..trainer import memory
+from ..trainer.checkpoints import STATE_NAME
+from ..trainer.method import Comparison, Method, Toolkit, among_siblings
+from ..trainer.trainer import FeedbackTrainer
+from ..trl_compat.hub import Card
+from ..trl_compat.trainer import Rows
 from .config import VARLConfig
 from .discriminator import Discriminator, count_weights, least_bytes
 from .examples import Examples
@@ -87,12 +87,12 @@ class VARLTrainer(FeedbackTrainer):
         weights = policy.weights if given is None else count_weights(given, args.trust_remote_code)
         return {"discriminator": memory.Item(least_bytes(weights, args.discriminator_lora_rank), remedy)}
 
-    def method(self, kit: Toolkit) -> Method:
+    def method(self, toolkit: Toolkit) -> Method:
         args = self.args
-        is_warming_up = kit.is_training and kit.state.global_step < args.discriminator_warmup_steps
+        is_warming_up = toolkit.is_training and toolkit.state.global_step < args.discriminator_warmup_steps
         return Method(
-            expander=args.expander(kit),
-            signal=partial(self._gate.signal, kit=kit),
+            expander=args.expander(toolkit),
+            signal=partial(self._gate.signal, toolkit=toolkit),
             credit=args.credit_rule(),
             advantages=_shown_and_not_trained if is_warming_up else among_siblings,
             measures=[args.tree_metrics] if args.max_turns > 1 else [],

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
-from ...support.records import Json, Record
+from ...records import Json, Record
 from .cases import Case, code_case, function_case
 from .extraction import bound_names, long_integers, parse
 from .instrument import compile_tests

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable
 from functools import partial
 
-from ...support.records import Record
+from ...records import Record
 from ..script import FILENAME, describe, execute, new_module
 from .handle import Handle, with_role
 from .libraries import Value

@@ -7,7 +7,7 @@ import os
 import sys
 from functools import partial
 
-from ...support.records import Json
+from ...records import Json
 from .placements import Apart, Together
 from .session import Session
 

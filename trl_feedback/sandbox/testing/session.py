@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...support.records import Record
+from ...records import Record
 from .handle import class_of, type_of
 from .libraries import Value
 from .peer import PeerGone

@@ -1,1 +1,0 @@
-"""The policy in training, through TRL's generators and loops."""

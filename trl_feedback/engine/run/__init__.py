@@ -1,1 +1,0 @@
-"""What surrounds training: checks, metrics, checkpoints and publishing."""

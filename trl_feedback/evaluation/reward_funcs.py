@@ -1,0 +1,73 @@
+"""A user's reward functions, outside training."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from ..generation.inference_config import InferenceConfig
+from ..rewards import CodeReward, MathReward, MixedReward
+from ..rewards.calling import RewardFunction, check_arguments, distinct_names, evident_verifier, name_of, verifier_index
+from ..rewards.grader import FunctionGrader
+from ..rewards.kinds import named_reward
+from ..rollouts.tree import Task, check_task
+
+Rewards: TypeAlias = RewardFunction | str | Sequence[RewardFunction | str]
+
+
+def listed(rewards: Rewards | None) -> list[RewardFunction | str]:
+    if rewards is None:
+        return []
+    return [rewards] if isinstance(rewards, str) or not isinstance(rewards, Sequence) else list(rewards)
+
+
+def functions_of(rewards: Rewards, option: str, named: dict[str, RewardFunction]) -> list[RewardFunction]:
+    """The functions that an option gives or names. `named` gathers them, so that one name is one function."""
+    functions = []
+    for reward in listed(rewards):
+        if isinstance(reward, str) and reward not in named:
+            named[reward] = named_reward(reward, option)
+        functions.append(named[reward] if isinstance(reward, str) else named_reward(reward, option))
+    if not functions:
+        raise ValueError(f"{option} is empty. Pass at least one function.")
+    return functions
+
+
+def grader_for(
+    functions: Sequence[RewardFunction],
+    inference: InferenceConfig,
+    verifier: str | int | None,
+    solved_threshold: float | None,
+) -> FunctionGrader:
+    """The verifier that the model was trained with, if it is among `functions`, keeps its part and its threshold."""
+    names = distinct_names(list(map(name_of, functions)))
+    # Releases that saved no prompt format took the first reward for the verifier, unasked.
+    is_chosen = inference.prompt_format is not None or inference.verifier != names[0]
+    if verifier is None and is_chosen and inference.verifier in names:
+        verifier = inference.verifier
+    if verifier is None and (verifier := evident_verifier(functions, [1.0] * len(functions))) is None:
+        raise ValueError(
+            f"There are several rewards, {names}, and nothing says which decides that a task is solved. Name it as "
+            f"verifier, such as verifier={names[-1]!r} or --verifier {names[-1]}."
+        )
+    place = verifier_index(verifier, names)
+    if solved_threshold is not None and isinstance(functions[place], CodeReward | MathReward | MixedReward):
+        raise ValueError(
+            f"solved_threshold has no effect on {names[place]}, which says what is solved. Leave it unset."
+        )
+    if solved_threshold is None:
+        solved_threshold = inference.solved_threshold if names[place] == inference.verifier else 1.0
+    return FunctionGrader(functions, names, place, solved_threshold)
+
+
+def check_tasks(tasks: Sequence[Task], functions: Sequence[RewardFunction], label: str) -> None:
+    columns = {column for task in tasks for column in task}
+    for row, task in enumerate(tasks, 1):
+        try:
+            if "prompt" not in task:
+                raise ValueError(f"it has no 'prompt', only {list(task)}.")
+            check_task(dict.fromkeys(columns) | task, functions)
+        except KeyError as error:
+            raise ValueError(f"{label} {row}: the column {error} is missing.") from error
+        except ValueError as error:
+            raise ValueError(f"{label} {row}: {error}") from error
+    for function in functions if tasks else ():
+        check_arguments(function, name_of(function), columns)

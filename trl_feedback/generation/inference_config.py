@@ -1,0 +1,131 @@
+"""How a model was prompted in training. It is saved beside the weights, so that it is prompted that way later."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+from weakref import WeakKeyDictionary
+
+from ..options import require_count
+from ..records import Options
+from ..retry.contexts import FEEDBACK_TEMPLATE
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+FILE = "trl_feedback_config.json"
+_FORMAT, _VERSION = "trl_feedback.config", 1
+_IN_MEMORY: "WeakKeyDictionary[Module, InferenceConfig]" = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class InferenceConfig:
+    """The defaults are for a model that this package did not train."""
+
+    system_prompt: str | None = None
+    chat_template_kwargs: Options = field(default_factory=dict)
+    max_completion_length: int | None = None  # with `None`, the room that the model has
+    max_turns: int = 3
+    max_feedback_length: int = 1024
+    feedback_template: str = FEEDBACK_TEMPLATE
+    feedback_placement: str = "turn"  # a new turn of the chat; or MulFeRL's "slot" or "prompt"
+    thinking_tag: str = "thinking"
+    feedback_tag: str = "feedback"
+    verifier: str | None = None  # the name of the reward function to which `solved_threshold` belongs
+    solved_threshold: float = 1.0
+    max_context_length: int | None = None
+    prompt_format: str | None = None  # whether a plain-text prompt was put as a "chat", or as bare "text"
+    slot_prompt: str = "none"  # with "base", `SlotTemplate.for_base_model` wrapped each prompt
+    tools: list[str] = field(default_factory=list)  # the names of its tools and environments
+    answer_column: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("max_completion_length", "max_context_length"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        if self.prompt_format not in (None, "chat", "text"):
+            raise ValueError(f'prompt_format must be "chat" or "text", but got {self.prompt_format!r}.')
+        require_count("max_turns", self.max_turns)
+        require_count("max_feedback_length", self.max_feedback_length, 0)
+        if "{feedback}" not in self.feedback_template:
+            raise ValueError("feedback_template must contain {feedback}.")
+
+    @classmethod
+    def among(cls, options: Options) -> Self:
+        """From those of `options` that are fields, and are set."""
+        return cls(**{one.name: options[one.name] for one in fields(cls) if options.get(one.name) is not None})
+
+    def changed(self, **given: object) -> Self:
+        """With each option that is not `None`. A feedback template needs a turn of its own."""
+        options: Options = {name: value for name, value in given.items() if value is not None}
+        if "feedback_template" in options:
+            options["feedback_placement"] = "turn"
+        return replace(self, **options)
+
+    def save(self, folder: Path) -> None:
+        content = {"format": _FORMAT, "version": _VERSION, **asdict(self)}
+        (folder / FILE).write_text(json.dumps(content, indent=2, default=str) + "\n")
+
+    def attach(self, model: "Module") -> None:
+        _IN_MEMORY[model] = self
+
+
+def inference_config_of(model: "str | Module", loading: Options) -> InferenceConfig | None:
+    """Of a folder, a Hub id or a loaded model. `None` if this package did not train it."""
+    if not isinstance(model, str):
+        source = str(getattr(model, "name_or_path", ""))
+        return _IN_MEMORY.get(model) or (inference_config_of(source, loading) if source else None)
+    if path := find_file(model, FILE, loading):
+        return _read(path)
+    return _from_pickled_config(path) if (path := find_file(model, "training_args.bin", loading)) else None
+
+
+def find_file(model: str, name: str, loading: Options) -> Path | None:
+    """One of a saved or published model's files, if it has it."""
+    if Path(model).is_dir():
+        return Path(model, name) if Path(model, name).is_file() else None
+    from transformers.utils import cached_file
+
+    access = {key: loading[key] for key in ("revision", "token") if key in loading}
+    try:
+        path = cached_file(model, name, _raise_exceptions_for_missing_entries=False, **access)
+    except (OSError, ValueError):  # loading the model will say what is wrong with its name
+        return None
+    return Path(path) if path else None
+
+
+def _read(path: Path) -> InferenceConfig:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["version"]
+        if version == _VERSION:
+            return InferenceConfig.among(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    raise ValueError(f"{path} has format {version}, but this release reads {_VERSION}. Upgrade it.")
+
+
+class _Inert:
+    """Stands in for every class and function in a pickle, so that reading one runs none of them."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+
+def _from_pickled_config(path: Path) -> InferenceConfig | None:
+    """Where a model has no file of its own, as with the first release, its config says the same."""
+    if b"trl_feedback." not in path.read_bytes():  # another trainer wrote it
+        return None
+    import torch
+
+    try:
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        if not any(name.startswith("trl_feedback.") for name in names):
+            return None
+        with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in names]):
+            return InferenceConfig.among(vars(torch.load(path, weights_only=True)))
+    except Exception as error:
+        raise FileNotFoundError(
+            f"The model has no {FILE}, and {path} cannot be read, so how it was trained is unknown: {error!r:.200}. "
+            "Name another checkpoint of its run in settings_from or, to use the defaults, delete that file."
+        ) from error

@@ -1,0 +1,101 @@
+"""Feeds a vLLM engine one request at a time, while a thread of its own keeps it decoding."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from importlib.util import find_spec
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from packaging.version import Version
+
+from ..records import Options
+from ..rollouts import awaiting
+from ..rollouts.tree import Ids
+
+if TYPE_CHECKING:
+    from vllm import LLM, RequestOutput, SamplingParams
+    from vllm.lora.request import LoRARequest
+
+_NUMBERS = count()
+
+
+def options_for_seeds() -> Options:
+    """What `LLM` needs to take requests that have seeds of their own.
+
+    Before 0.35, vLLM on a CPU dies when it prefills such a request in several parts.
+    """
+    if find_spec("vllm") is None or Version(version("vllm")).release >= (0, 35):
+        return {}
+    from vllm.platforms import current_platform
+
+    return {"enable_chunked_prefill": False, "max_num_batched_tokens": None} if current_platform.is_cpu() else {}
+
+
+class _Request(NamedTuple):
+    ids: Ids
+    params: "SamplingParams"
+    output: "Future[RequestOutput]"
+
+
+class RunningEngine:
+    """A vLLM engine that decodes on its own thread. The caller's stays free for reward functions."""
+
+    def __init__(self, llm: "LLM", adapter: "LoRARequest | None" = None) -> None:
+        self._engine, self._adapter = llm.llm_engine, adapter
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The block inside which it takes requests. What is unfinished at the end is aborted."""
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._outputs: dict[str, Future[RequestOutput]] = {}
+        self._is_stopped = False
+        thread = threading.Thread(target=self._serve, args=(awaiting.current_device(),), name="vLLM", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._is_stopped = True
+            self._requests.put(None)
+            thread.join()
+
+    def start(self, ids: Ids, params: "SamplingParams") -> "Future[RequestOutput]":
+        request = _Request(ids, params, Future())
+        self._requests.put(request)
+        return request.output
+
+    def _serve(self, adopt_device: Callable[[], None]) -> None:
+        try:
+            adopt_device()  # on another stream, vLLM could read weights that are still being copied in
+            while self._admit():
+                for output in self._engine.step():
+                    if output.finished:
+                        with suppress(InvalidStateError):  # it was cancelled
+                            self._outputs.pop(output.request_id).set_result(output)
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            if self._outputs:
+                self._engine.abort_request(list(self._outputs))
+
+    def _admit(self) -> bool:
+        """Add the requests that have come. If the engine is empty, wait for one."""
+        from vllm.sampling_params import RequestOutputKind
+
+        while not self._is_stopped and not (self._outputs and self._requests.empty()):
+            if request := self._requests.get():
+                name, prompt = f"attempt-{next(_NUMBERS)}", {"prompt_token_ids": request.ids.tolist()}
+                self._outputs[name], request.params.output_kind = request.output, RequestOutputKind.FINAL_ONLY
+                self._engine.add_request(name, prompt, request.params, lora_request=self._adapter)
+        return not self._is_stopped
+
+    def _fail(self, error: BaseException) -> None:
+        outputs = list(self._outputs.values())
+        if not outputs and (request := self._requests.get()):
+            outputs = [request.output]
+        for output in outputs:
+            with suppress(InvalidStateError):
+                output.set_exception(error)

@@ -1,0 +1,24 @@
+"""Checks options, refuses those that cannot work, and takes the secrets out of those that are saved."""
+
+import re
+from typing import Any
+
+
+def require_count(name: str, value: int | None, least: int = 1) -> None:
+    if type(value) is not int or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but got {value!r}.")
+
+
+def refuse(option: str, reason: str, fix: str) -> ValueError:
+    return ValueError(f"trl_feedback does not support {option}: {reason}. {fix}.")
+
+
+_NAMES = ("token", "hub_token", "hf_token", "use_auth_token", "api_key")
+
+
+def without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: None if key in _NAMES else without_credentials(item) for key, item in value.items()}
+    if type(value) is str:
+        return re.sub(r"^(https?://)[^/@\s]*@", r"\1", value)
+    return value

@@ -1,0 +1,1 @@
+"""Saved evaluations: their file, their estimators and their table."""

@@ -1,1 +1,0 @@
-"""A saved evaluation, and the scores that follow from it."""

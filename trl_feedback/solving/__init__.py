@@ -1,1 +1,0 @@
-"""Runs a model with feedback outside training: one chain of retries for each task."""

@@ -1,0 +1,113 @@
+"""Grows a batch's trees: each rank streams its own where it can, and otherwise all ranks go in lockstep."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from ..config import FeedbackConfig
+from ..rollouts.batching import BatchGrader
+from ..rollouts.loop import Expander, grow
+from ..rollouts.tree import Grade, Group, Row, Task
+from ..trl_compat.abort_signal import NoCollectives, working_apart
+from ..trl_compat.episodes import EpisodeSampler
+from ..trl_compat.ranks import TorchRanks
+from ..trl_compat.rewards import TrlRewards
+from ..trl_compat.sampler import TransformersSampler, TrlSampler
+from ..trl_compat.trainer import TrlTrainer
+from ..trl_compat.vllm import ColocatedSampler, ServerSampler, StreamingSampler
+from .reporting import Reporter
+
+logger = logging.getLogger(__name__)
+
+
+def sampler_for(trainer: TrlTrainer) -> TrlSampler:
+    if not trainer.use_vllm:
+        return TransformersSampler(trainer)
+    return ColocatedSampler(trainer) if trainer.vllm_mode == "colocate" else ServerSampler(trainer)
+
+
+@dataclass
+class RolloutWorker:
+    """One rank's part in sampling and grading. `episodes` takes the sampler's place where there are tools."""
+
+    args: FeedbackConfig
+    ranks: TorchRanks
+    sampler: TrlSampler
+    episodes: EpisodeSampler | None
+    rewards: TrlRewards
+    reporter: Reporter
+    _explained: set[str | None] = field(default_factory=set)
+
+    def grow(self, trees: Sequence[Group], expander: Expander | None) -> Sequence[Group]:
+        """The grown trees, on every rank. A collective."""
+        sampler, reporter = self.sampler, self.reporter
+        reason = self._reason_for_lockstep(len(trees))
+        is_first = self._explain(reason)
+        with reporter.timed("sampling"), sampler.awake():
+            if reason is None and isinstance(sampler, StreamingSampler):
+                trees = self._stream(trees, sampler, expander, is_first)
+            else:
+                grow(trees, self.episodes or sampler, BatchGrader(self._grade_turn), expander, lockstep=True)
+        if isinstance(sampler, StreamingSampler):
+            reporter.record({"sampling/streamed": float(reason is None), **sampler.metrics()})
+        return trees
+
+    def _reason_for_lockstep(self, trees: int) -> str | None:
+        if not isinstance(self.sampler, StreamingSampler):
+            return "transformers decodes in batches"
+        if self.args.lockstep:
+            return "lockstep is set"
+        if self.episodes:
+            return "TRL's loop for tools and environments does"
+        return self.rewards.obstacle or self.sampler.obstacle(trees)
+
+    def _explain(self, reason: str | None) -> bool:
+        """Say how attempts are sampled, the first time that it is so. Returns whether this is that time."""
+        if reason in self._explained:
+            return False
+        self._explained.add(reason)
+        if self.ranks.index == 0:
+            is_unexpected = reason and isinstance(self.sampler, StreamingSampler) and not self.args.lockstep
+            message = f"Sampling turn by turn, since {reason}." if reason else "Streaming each attempt."
+            logger.log(logging.WARNING if is_unexpected else logging.INFO, message)
+        return True
+
+    def _grade_turn(self, rows: Sequence[Row]) -> list[Grade]:
+        with self.reporter.timed("grading"):
+            return self.rewards.grade_turn(rows)
+
+    def _stream(
+        self, trees: Sequence[Group], sampler: StreamingSampler, expander: Expander | None, is_first: bool
+    ) -> list[Group]:
+        mine, busy_before = self.ranks.share(trees), sampler.busy.seconds
+        guard = NoCollectives() if is_first and self.ranks.count > 1 else nullcontext()  # it slows every torch call
+        with (
+            working_apart(self.ranks, self.args.ddp_timeout) as check,
+            sampler.streaming(),
+            self.reporter.timed("grading"),
+            guard,
+        ):
+            grow(mine, sampler, self.rewards.streaming_grader(), expander, watch=check)
+            self.reporter.count("sampling", sampler.busy.seconds - busy_before)
+        return list(map(with_task_of, trees, self.ranks.concatenate(without_tasks(mine))))
+
+
+def without_tasks(trees: Sequence[Group]) -> list[Group]:
+    """Copies that share their samples and grades with the originals."""
+    return [_with_task(copy.copy(tree), {}) for tree in trees]
+
+
+def with_task_of(own: Group, grown: Group) -> Group:
+    return _with_task(grown, own.task)
+
+
+def _with_task(group: Group, task: Task) -> Group:
+    group.task, group.attempts = task, [copy.copy(attempt) for attempt in group.attempts]
+    for attempt in group.attempts:
+        attempt.group = group
+        if attempt.retry:
+            attempt.retry = _with_task(copy.copy(attempt.retry), task)
+            attempt.retry.parent = attempt
+    return group

@@ -1,0 +1,419 @@
+"""The base of all methods: grow trees, let the method's parts value them, and train on them through TRL's loss."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
+
+from accelerate.utils import is_peft_model
+from datasets import Dataset, IterableDataset
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
+from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin, TrainerCallback
+from transformers.trainer_jit_checkpoint import JITCheckpointCallback
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
+from trl import GRPOConfig
+from trl.trainer.grpo_trainer import EnvironmentFactory, RolloutFunc
+from trl.trainer.utils import get_config_model_id
+
+from ..chat.sampled import SamplerChat
+from ..config import FeedbackConfig
+from ..generation import seen
+from ..generation.inference_config import InferenceConfig
+from ..generation.loading import adapter_config, load_tokenizer
+from ..options import refuse
+from ..packing.sharing import Sharing
+from ..records import Record
+from ..retry.metrics import critic_metrics
+from ..rewards.calling import RewardFunction, name_of
+from ..rollouts.tree import Group, Task
+from ..text.replies import Tool
+from ..trl_compat import adapters, rendering
+from ..trl_compat.construction import constructing
+from ..trl_compat.episodes import EpisodeSampler
+from ..trl_compat.hub import PublishingTrainer
+from ..trl_compat.logs import TrlLogs
+from ..trl_compat.loss import TrlLoss
+from ..trl_compat.ranks import TorchRanks
+from ..trl_compat.rewards import TrlRewards
+from ..trl_compat.trainer import Position, Rows
+from . import checks, memory, model_card, resuming
+from .folder import locked, set_aside
+from .method import Comparison, Method, State, Stateful, Toolkit
+from .precision import keep_master_weights
+from .publishing import Uploads
+from .reporting import Reporter, expected_cost
+from .resuming import Checkpointer
+from .rollout import RolloutWorker, sampler_for
+from .steps import SaveBetweenSteps, StepEdges
+from .task_loader import TaskLoader
+from .update.budget import MicroBatchBudget
+from .update.generation import Generation
+from .update.scoring import Scorer
+from .update.sharing_check import SharingCheck
+
+if TYPE_CHECKING:
+    from peft import PeftConfig, PeftModel
+
+Reward: TypeAlias = RewardFunction | PreTrainedModel | str
+Tasks: TypeAlias = Dataset | IterableDataset
+
+
+class FeedbackTrainer(PublishingTrainer):
+    """A method subclasses this, sets `config_class` and `card`, and names its parts in `method`.
+
+    The arguments are those of [`~trl.GRPOTrainer`].
+    """
+
+    config_class: ClassVar[type[FeedbackConfig]] = FeedbackConfig
+    takes_episodes: ClassVar[bool] = False  # whether tools, environments and a `rollout_func` may do the sampling
+    private_files: ClassVar[tuple[str, ...]] = ()  # of a checkpoint, which must not be uploaded
+    stateful_parts: Sequence[Stateful] = ()  # saved in each checkpoint, and restored from it
+
+    def __init__(
+        self,
+        model: "str | PreTrainedModel | PeftModel",
+        reward_funcs: Reward | Sequence[Reward] | None = None,
+        args: GRPOConfig | None = None,
+        train_dataset: Tasks | None = None,
+        eval_dataset: Tasks | dict[str, Tasks] | None = None,
+        processing_class: PreTrainedTokenizerBase | ProcessorMixin | None = None,
+        reward_processing_classes: PreTrainedTokenizerBase | list[PreTrainedTokenizerBase] | None = None,
+        callbacks: list[TrainerCallback] | None = None,
+        optimizers: tuple[Optimizer | None, LambdaLR | None] = (None, None),
+        quantization_config: BitsAndBytesConfig | None = None,
+        peft_config: "PeftConfig | None" = None,
+        tools: list[Tool] | None = None,
+        rollout_func: RolloutFunc | None = None,
+        environment_factory: EnvironmentFactory | dict[str, EnvironmentFactory] | None = None,
+    ) -> None:
+        if args is None:
+            model_id = model if isinstance(model, str) else get_config_model_id(model.config)
+            args = self.config_class(f"{model_id.split('/')[-1]}-{self.card.name}")
+        args = self.config_class._adopt(args)
+        checks.check_options(args)
+        loops = {"tools": tools or None, "rollout_func": rollout_func, "environment_factory": environment_factory}
+        given = [name for name, value in loops.items() if value is not None]
+        if given and not self.takes_episodes:
+            raise refuse(f"{given[0]} in {type(self).__name__}", "its attempts are single replies", "Leave it unset")
+        if rollout_func is not None and len(args.turn_widths(1)) > 1:
+            reason = "it builds its own contexts, so it cannot be given a retry's"
+            raise refuse("rollout_func with retries", reason, "Use tools or environment_factory, or set max_turns=1")
+        rewards: list[Any] = _listed(reward_funcs)
+        if not rewards and environment_factory is None:
+            raise ValueError("reward_funcs is empty. Pass at least one reward function.")
+        if isinstance(model, nn.Module) and peft_config is None:
+            checks.check_trainable(model, None)
+        source = model
+        is_adapter_folder = isinstance(model, str) and adapter_config(model, args.model_init_kwargs) is not None
+        if is_adapter_folder and peft_config is not None:
+            raise ValueError(f"{model} is an adapter, which is trained further as it is. Leave peft_config unset.")
+        memory.check(cast("str | PreTrainedModel", model), args, peft_config, quantization_config, self._extra_memory)
+        if is_adapter_folder:
+            processing_class = processing_class or _tokenizer_of_adapter(str(source), args)
+            model, quantization_config = adapters.load_to_continue(str(source), args, quantization_config), None
+        for config in [peft_config] if peft_config else getattr(model, "peft_config", {}).values():
+            adapters.check_adapter(config, args)
+        with constructing(args), adapters.keeping_adapter_intact(model):
+            super().__init__(
+                model,
+                rewards,
+                args,
+                train_dataset,
+                eval_dataset,
+                processing_class,
+                reward_processing_classes,
+                callbacks,
+                optimizers,
+                quantization_config,
+                peft_config,
+                tools or None,
+                rollout_func,
+                environment_factory,
+            )
+        self.beta = args.beta
+        checks.check_built_trainer(self)
+        adapters.keep_differentiable(self.model)
+        if is_peft_model(self.model) and (args.beta or args._needs_reference()):
+            adapters.settle_reference(cast("PeftModel", self.model))
+        if not self.is_deepspeed_enabled:
+            keep_master_weights(self.model, self.ref_model, args)
+        self._assemble(plays_episodes=bool(given))
+        self._task_loader.trained_prompts |= seen.seen_by(source)
+
+    def _extra_memory(self, args: FeedbackConfig, policy: memory.Size) -> dict[str, memory.Item]:
+        """What the method keeps on each device beside the policy. It is asked before anything is loaded."""
+        return {}
+
+    def _assemble(self, plays_episodes: bool) -> None:
+        args, tokenizer = self.args, self.text_tokenizer
+        self.ranks = TorchRanks(self.accelerator.process_index, self.accelerator.num_processes)
+        self.rewards, self._trl_loss, self._trl_logs = TrlRewards(self), TrlLoss(self), TrlLogs(self)
+        if args._needs_verifier() and not self.rewards.has_verifier:
+            checks.refuse_unclear_verifier(self.reward_func_names)
+        self._reporter = Reporter(args, self._trl_logs, self.rewards, self.ranks)
+        self.sharing = Sharing(multiple=self._trl_loss.settings.pad_multiple)
+        self._sharing_check = SharingCheck(self.sharing, self.model, tokenizer, args, self._trl_loss, self.ranks)
+        self._prompts = rendering.prompts_for(self, checks.context_limit(args, self.model.config))
+        sampler = sampler_for(self)
+        episodes = EpisodeSampler(self, sampler, self._prompts, self._reporter.record) if plays_episodes else None
+        self._rollouts = RolloutWorker(args, self.ranks, sampler, episodes, self.rewards, self._reporter)
+        self._task_loader = TaskLoader(args, self._prompts, self.reward_funcs, self.reward_func_names, self.ranks)
+        self._budget, self._uploads = MicroBatchBudget(args), Uploads(self.private_files)
+        self._step_edges = StepEdges(self._reporter.end_step)
+        self.callback_handler.callbacks.insert(0, self._step_edges)
+        if isinstance(on_sigterm := self.pop_callback(JITCheckpointCallback), JITCheckpointCallback):
+            self.add_callback(SaveBetweenSteps(on_sigterm, self.ranks))
+        self._plays_episodes, self._has_trained, self._has_saved = plays_episodes, False, False
+        self._start_at(Position())
+        self._first_task: Task = next(iter(self.train_dataset))
+        self._choose({})
+        if self._task_loader.is_chat(self._first_task):
+            rendering.stop_at_end_of_turn(self)
+        checks.check_answer_column(getattr(args, "answer_column", ""), self.train_dataset)
+        if not plays_episodes:
+            self._check_datasets()
+        if isinstance(self.train_dataset, Dataset) and "prompt" in self._first_task:
+            for batch in self.train_dataset.select_columns("prompt").iter(1000):
+                self._task_loader.note_trained([{"prompt": prompt} for prompt in batch["prompt"]])
+
+    def _check_datasets(self) -> None:
+        checked = self._task_loader.checked
+        self.train_dataset = checked(self.train_dataset)
+        if isinstance(self.eval_dataset, dict):
+            self.eval_dataset = {name: checked(tasks) for name, tasks in self.eval_dataset.items()}
+        elif self.eval_dataset is not None:
+            self.eval_dataset = checked(self.eval_dataset)
+        if isinstance(self.train_dataset, Dataset):
+            checks.check_size(len(self.train_dataset), self.args)
+
+    def _choose(self, recorded: State | None) -> None:
+        """Settle the options that are "auto". A resumed run keeps what its checkpoint has `recorded`."""
+        if self.args.prompt_format == "auto":
+            self._task_loader.as_chat = (
+                False if recorded is None else recorded.get("as_chat", self._task_loader.as_chat)
+            )
+        self._chosen: State = {"as_chat": self._task_loader.as_chat}
+
+    def __init_subclass__(cls) -> None:
+        """A subclass's `__init__(*args, option=..., **kwargs)` shows TRL's arguments, and then its own."""
+        super().__init_subclass__()
+        parameters = inspect.signature(cls.__init__).parameters.values()
+        if "__init__" in vars(cls) and any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+            own = [parameter for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+            shared = inspect.signature(super(cls, cls).__init__)
+            vars(cls.__init__)["__signature__"] = shared.replace(parameters=[*shared.parameters.values(), *own])
+
+    def method(self, toolkit: Toolkit) -> Method:
+        """The method's parts. It is called for every batch, so it may depend on the step."""
+        raise NotImplementedError
+
+    def check_training_task(self, task: Task) -> None:
+        """Raise if the method cannot train on a task. It is called on one task of each batch, before sampling."""
+
+    # One batch
+
+    def _roll_out(self, rows: list[Task]) -> Generation:
+        self._sharing_check.decide()
+        toolkit, reporter = self._toolkit(), self._reporter
+        method = self.method(toolkit)
+        trees = self._grow(rows, method)
+        for critic in toolkit.critics:
+            critic.settle()
+            reporter.record(critic_metrics(trees, critic))
+        method.assign(trees, Comparison(self.rewards.weights, self.scale_rewards, self.multi_objective_aggregation))
+        for measure in method.measures:
+            reporter.record(measure(trees))
+        reporter.report(trees, method.diagnosis)
+        budget = self._budget.tokens(trees, self._trl_loss.settings, self.sharing.packed)
+        scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
+        return Generation(trees, method.objectives, scorer, reporter.record)
+
+    def _grow(self, rows: list[Task], method: Method) -> list[Group]:
+        is_training = self.model.training
+        size = self.args.group_size(is_training)
+        tasks = self._task_loader.tasks(rows, size)
+        count = self._task_loader.real_count(tasks, is_training)
+        self._reporter.start_batch(count)
+        if is_training:
+            self.check_training_task(tasks[0])
+            self._task_loader.note_trained(tasks)
+        if self._plays_episodes:  # a rollout_func needs as many rows on every rank, so the padding is played too
+            trees = self._task_loader.build_unrendered_groups(tasks, size)
+        else:
+            trees = self._task_loader.build_groups(tasks[:count], size)
+        for index, tree in enumerate(trees):
+            tree.name = f"{self._batch_seed} {index}"
+        return list(self._rollouts.grow(trees, method.expander)[:count])
+
+    @property
+    def _batch_seed(self) -> str:
+        return f"{self.args.seed}-{self._position.batches}"
+
+    def _toolkit(self) -> Toolkit:
+        critique_length = min(self.args.max_critique_length, self.args.max_completion_length or sys.maxsize)
+        critic_prompts = rendering.critic_prompts_for(self, self._prompts)
+        return Toolkit(
+            prompts=self._prompts,
+            tokenizer=self.text_tokenizer,
+            ask_policy=SamplerChat(self._rollouts.sampler, critic_prompts, critique_length),
+            ranks=self.ranks,
+            state=self.state,
+            is_training=self.model.training,
+            seed=self._batch_seed,
+            record=self._reporter.record,
+            defer=self._step_edges.defer,
+            timed=self._reporter.timed,
+        )
+
+    # Training
+
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
+        """As [`~transformers.Trainer.train`]. `resume_from_checkpoint=True` picks the last whole checkpoint.
+
+        With `"auto"` it does so if there is one, and starts anew if not. If it is `None`, the config's counts.
+        """
+        if self._has_trained and self.is_deepspeed_enabled:
+            raise RuntimeError("DeepSpeed's engine cannot be started twice. Build a new trainer, and resume with it.")
+        with ExitStack() as lock:
+            checkpoint = self.ranks.from_first(lambda: self._claim_folder(lock, resume_from_checkpoint))
+            self._begin(checkpoint)
+            try:
+                return super().train(str(checkpoint) if checkpoint else None, *args, **kwargs)
+            finally:
+                self.is_in_train = False
+                self._forget_step()
+
+    def _claim_folder(self, lock: ExitStack, given: str | Path | bool | None) -> Path | None:
+        lock.enter_context(locked(self.args.folder))
+        checkpoint = resuming.find_checkpoint(self.args, given)
+        resuming.check_folder(self.args, checkpoint, self._has_saved)
+        return checkpoint
+
+    def _begin(self, checkpoint: Path | None) -> None:
+        """Restore what the checkpoint holds, and only then change anything in the folder."""
+        start = resuming.Resumed(0, Position(), self._chosen)
+        if checkpoint:
+            start = self._checkpointer.load(checkpoint, isinstance(self.train_dataset, IterableDataset))
+            self._task_loader.trained_prompts |= seen.seen_by(checkpoint)
+            self._choose(start.chosen)
+        self._has_trained = True
+        self._inference_config.attach(self.model)
+        seen.attach(self.model, self._task_loader.trained_prompts)
+        self._start_at(start.position)
+
+        def open_folder() -> None:
+            resuming.prepare_folder(self.args, checkpoint, start.step, str(self.model.config.name_or_path))
+            self._reporter.start_training(start.step, self.card.name)
+
+        self.ranks.from_first(open_folder)
+        if self.is_world_process_zero() and self.args.logging_strategy != "no":
+            print(expected_cost(self.args), flush=True)
+
+    def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+        with self._reporter.timed("updating"):
+            return super().training_step(model, inputs, num_items_in_batch)
+
+    def _forget_step(self) -> None:
+        super()._forget_step()
+        self._reporter.forget()
+        self._step_edges.abandon()
+
+    @property
+    def _checkpointer(self) -> Checkpointer:
+        moving = self.accelerator.unwrap_model(self.ref_model) if self.args.sync_ref_model else None
+        return Checkpointer(self.args, self.ranks, self.card.name, self.stateful_parts, moving)
+
+    def _save_own_state(self, checkpoint: Path) -> None:
+        self._checkpointer.save(checkpoint, self.state.global_step, self._position, self._chosen)
+
+    # Evaluation
+
+    def get_eval_dataloader(self, eval_dataset: str | Tasks | None = None) -> DataLoader[Task]:
+        """A streamed set is read whole, since only its length tells its last tasks from the padding after them."""
+        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict):
+            dataset = self.eval_dataset[eval_dataset]
+        if isinstance(dataset, IterableDataset):
+            eval_dataset = Dataset.from_list(list(dataset))
+        return super().get_eval_dataloader(eval_dataset)
+
+    def evaluation_loop(
+        self,
+        dataloader: DataLoader[Task],
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> EvalLoopOutput:
+        self._reporter.forget()
+        self._task_loader.evaluation_tasks_left = self.num_examples(dataloader)
+        output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
+        metrics: Record = {**(output.metrics or {}), **self._reporter.evaluation(metric_key_prefix)}
+        return output._replace(metrics=metrics)
+
+    def prediction_step(
+        self, model: nn.Module, inputs: Rows, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+    ) -> tuple[Tensor, None, None]:
+        with self._reporter.timed("updating"):
+            result = super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
+        self._reporter.record_seconds()
+        return result
+
+    # Logs and publishing
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        """A metric that has no value at this step is `None` in `log_history`, and is kept from the trackers."""
+        is_kept = self.is_in_train and self.is_world_process_zero()
+        with self._trl_logs.watching(self._reporter.keep if is_kept else None):
+            super().log(logs, start_time)
+
+    def create_model_card(  # type: ignore[override]
+        self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None
+    ) -> None:
+        """TRL's card, with the method's settings and any evaluation results."""
+        super().create_model_card(model_name, dataset_name, tags)
+        if self.is_world_process_zero():
+            model_card.extend(self.args, self.card.name, self.reward_func_names, self.state, not self.is_in_train)
+            model_card.add_usage(self.args.folder, getattr(self, "hub_model_id", None))
+
+    @property
+    def _inference_config(self) -> InferenceConfig:
+        rewards, loader = self.rewards, self._task_loader
+        own = {
+            "verifier": Path(rewards.names[0]).name if rewards.has_verifier else None,
+            "solved_threshold": rewards.threshold,
+            "system_prompt": loader.system_prompt,
+            "prompt_format": "chat" if loader.is_chat(self._first_task) else "text",
+            "tools": sorted({name_of(tool) for tool in self.tools}),
+        }
+        shared = ("chat_template_kwargs", "max_completion_length", "max_context_length")
+        settings = {name: getattr(self.args, name) for name in shared}
+        return InferenceConfig.among(settings | self.args.retry_settings() | self._chosen | own)
+
+    def _save_beside_weights(self, folder: Path) -> None:
+        if not hasattr(self.model, "peft_config"):  # transformers would load an earlier adapter on top of these weights
+            set_aside(folder, folder.glob("adapter_*"))
+        self._inference_config.save(folder)
+        seen.save(folder, self._task_loader.trained_prompts)
+        self._has_saved |= folder.resolve() == self.args.folder.resolve()
+
+    def _files_to_upload(self, folder: Path, is_checkpoint: bool) -> set[str]:
+        return self._uploads.choose(folder, is_checkpoint)
+
+
+def _tokenizer_of_adapter(folder: str, args: FeedbackConfig) -> PreTrainedTokenizerBase:
+    """It may have tokens that its base model's lacks."""
+    tokenizer = load_tokenizer(folder, {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})})
+    tokenizer.padding_side = tokenizer.truncation_side = "left"
+    return tokenizer
+
+
+def _listed(rewards: Reward | Sequence[Reward] | None) -> list[Reward]:
+    if rewards is None:
+        return []
+    return list(rewards) if isinstance(rewards, list | tuple) else [rewards]  # type: ignore[list-item]

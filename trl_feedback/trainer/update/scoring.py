@@ -1,0 +1,76 @@
+"""Runs rows through a model without a gradient: the old policy and the reference."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor, nn
+
+from ...config import FeedbackConfig
+from ...packing.sharing import Sharing
+from ...rollouts.tree import Attempt, Floats
+from ...trl_compat.loss import Batch, TrlLoss, whole_rows
+from ...trl_compat.ranks import TorchRanks
+from .batches import collate, filler
+from .planning import MicroBatch, Unit, plan_micro_batches
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`budget` is the most tokens in a pass."""
+
+    trl: TrlLoss
+    args: FeedbackConfig
+    sharing: Sharing
+    ranks: TorchRanks
+    budget: int
+
+    def batch(self, rows: Sequence[Attempt]) -> Batch:
+        """TRL's loss inputs for these rows, or for a filler row if there are none."""
+        settings = self.trl.settings
+        batch = collate(
+            rows or [filler(settings.pad_id)], settings.pad_id, settings.pad_multiple, settings.mask_truncated
+        )
+        return {key: tensor.to(self.trl.device) for key, tensor in batch.items()}
+
+    def logps(self, model: nn.Module, batch: Batch) -> Tensor:
+        """(rows, completion tokens)."""
+        return self.trl.logps(model, batch, self.sharing.packed)
+
+    def places(self, batch: Batch) -> Tensor:
+        """(rows, completion tokens): where each is predicted, among the pass's last hidden states."""
+        return self.sharing.places(*whole_rows(batch))
+
+    def tokens(self, units: Sequence[Unit]) -> int:
+        """How many of their tokens are trained on."""
+        mask_truncated = self.trl.settings.mask_truncated
+        return sum(row.sample.trained_tokens(mask_truncated) for unit in units for row in unit)
+
+    def plan(self, kinds: Sequence[Sequence[Unit]], at_least: int = 1) -> list[list[MicroBatch]]:
+        return plan_micro_batches(
+            kinds, self.budget, self.sharing.packed, self.ranks.count, at_least, self.sharing.multiple
+        )
+
+    def store_old(self, rows: Sequence[Attempt]) -> None:
+        """Only where the policy will have moved before its rows are trained on."""
+        uses = self.args.batches_per_generation * self.args.num_iterations
+        if rows and self.trl.settings.is_training and self.args.gradient_accumulation_steps % uses != 0:
+            with self.trl.policy() as model:
+                self.store("old_per_token_logps", partial(self.logps, model), rows)
+
+    def store_reference(self, rows: Sequence[Attempt]) -> None:
+        if rows:
+            with self.trl.reference() as model:
+                self.store("ref_per_token_logps", partial(self.logps, model), rows)
+
+    def store(self, key: str, score: Callable[[Batch], Tensor], rows: Sequence[Attempt]) -> None:
+        """Score `rows` and keep the result on each, on all ranks, since any rank may train any row. A collective."""
+        plan = self.plan([[(row,) for row in rows]])
+        scores: list[Floats] = []
+        for micro_batch in plan[self.ranks.index]:
+            mine = [row for (row,) in micro_batch.units]
+            logps = score(self.batch(mine)).float().cpu().numpy()
+            scores += [logps[index, : len(row.sample.ids)].copy() for index, row in enumerate(mine)]
+        in_order = [row for micro_batches in plan for micro_batch in micro_batches for (row,) in micro_batch.units]
+        for row, values in zip(in_order, self.ranks.concatenate(scores), strict=True):
+            row.scores[key] = values

@@ -1,0 +1,106 @@
+"""Lets ranks that work apart stop each other, through the store of their process group."""
+
+import gc
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+from torch import distributed, nn
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..records import Column, Options
+from ..rollouts.ranks import Ranks
+
+_BATCHES = count()
+_POLL_SECONDS = 0.02
+_CLAIMED = "trl_feedback_trains_with_it"
+_INTERRUPTED = "interrupted"
+
+
+@contextmanager
+def working_apart(ranks: Ranks, timeout: float) -> Iterator[Callable[[], None]]:
+    """Ranks leave the block together, or all raise. It gives a check that raises if another rank has failed.
+
+    Args:
+        timeout: Seconds that a rank waits for the others, once it is done.
+    """
+    if ranks.count == 1:
+        yield lambda: None
+        return
+    signal = _AbortSignal(ranks)
+    try:
+        yield signal.check
+        signal.wait_for_the_others(timeout)
+    except BaseException as error:
+        signal.send(_INTERRUPTED if isinstance(error, KeyboardInterrupt) else traceback.format_exc())
+        raise
+
+
+class _AbortSignal:
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks, self._checked = ranks, 0.0
+        store = distributed.distributed_c10d._get_default_store()
+        self._store = distributed.PrefixStore(f"trl_feedback/{next(_BATCHES)}", store)
+
+    def send(self, cause: str) -> None:
+        self._store.compare_set("failure", "", f"{self._ranks.index}\n{cause}")  # the first stays
+
+    def check(self) -> None:
+        if time.monotonic() < self._checked + _POLL_SECONDS:
+            return
+        self._checked = time.monotonic()
+        if self._store.check(["failure"]):
+            rank, _, cause = self._store.get("failure").decode().partition("\n")
+            if cause == _INTERRUPTED:
+                raise KeyboardInterrupt
+            raise RuntimeError(f"Stopping because rank {rank} failed:\n{cause}")
+
+    def wait_for_the_others(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        done = self._store.add("done", 1)
+        while done < self._ranks.count:
+            self.check()
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"Other ranks were still sampling {timeout:g} s after this one. Raise ddp_timeout.")
+            time.sleep(_POLL_SECONDS)
+            done = self._store.add("done", 0)
+
+
+class NoCollectives(TorchDispatchMode):
+    """On this thread, a collective raises. Ranks call reward functions at their own pace, so it would hang."""
+
+    def __torch_dispatch__(
+        self, func: OpOverload, types: Column, args: Sequence[Column] = (), kwargs: Options | None = None
+    ) -> Column:
+        if "c10d" in func.namespace:
+            raise RuntimeError("A reward function exchanges data between ranks. Set lockstep=True in the config.")
+        return func(*args, **kwargs or {})
+
+
+def claim_weights(*models: nn.Module | None) -> None:
+    """As those of a policy or a reference. They stay claimed, since DeepSpeed keeps them past their trainer."""
+    for model in filter(None, models):
+        for parameter in model.parameters():
+            vars(parameter)[_CLAIMED] = True
+
+
+def has_other_sharded_weights() -> bool:
+    """ZeRO-3 shards any model that is loaded after its config, such as one that a reward function uses."""
+    was_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()  # `gc.freeze` hides objects from `get_objects`
+    try:
+        if not _sees_unclaimed_shards():
+            return False
+        gc.collect()  # they may be garbage
+        return _sees_unclaimed_shards()
+    finally:
+        if was_frozen:
+            gc.freeze()
+
+
+def _sees_unclaimed_shards() -> bool:
+    parameters = (thing for thing in gc.get_objects() if issubclass(type(thing), nn.Parameter))
+    return any(hasattr(parameter, "ds_id") and not hasattr(parameter, _CLAIMED) for parameter in parameters)

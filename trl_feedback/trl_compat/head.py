@@ -1,0 +1,74 @@
+"""Reaches into TRL's fused head, for losses over the whole vocabulary that never hold its logits."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from trl.kernels.chunked_divergence import ChunkedDivergenceFunction
+from trl.trainer import utils
+
+from ..records import Column
+from .patching import backbone_of, swapped
+
+T = TypeVar("T")
+_LOG_PROBS = utils._ChunkedLogProbFunction
+_OPTIONAL_OUTPUTS = 5  # of that function, after the log-probabilities
+
+
+class Head(NamedTuple):
+    """The distributions of some tokens, as what the logits would be computed from."""
+
+    hidden: Tensor  # (tokens, features)
+    weight: Tensor
+    bias: Tensor | None
+    temperature: float
+    tile: int
+    softcap: float | None
+    scale: float
+
+    def entropy(self) -> Tensor:
+        """Only inside `at_head`, where ZeRO-3 has gathered the weight."""
+        labels = torch.zeros(len(self.hidden), dtype=torch.long, device=self.hidden.device)
+        return _LOG_PROBS.apply(*self[:3], labels, *self[3:], ("log_probs", "entropy"), None, None)[1]
+
+    def divergence_from(self, teacher: "Head", mixture: float) -> Tensor:
+        """(tokens,). `mixture` is 1 for KL(self || teacher), and 0.5 for the Jensen-Shannon divergence."""
+        transforms = (self.scale, self.softcap, teacher.scale, teacher.softcap)
+        return ChunkedDivergenceFunction.apply(*self[:3], *teacher[:3], mixture, self.temperature, *transforms)[0]
+
+
+class Reading(Generic[T]):
+    value: T
+
+
+@contextmanager
+def at_head(
+    model: PreTrainedModel, places: Tensor, read: Callable[[Head], T], scores: bool = True
+) -> Iterator[Reading[T]]:
+    """Calls `read` during the one forward pass inside the block, which is where ZeRO-3 can follow its gradient.
+
+    Args:
+        places: (tokens,), among the last hidden states, flattened.
+        scores: Whether the pass's own log-probabilities are needed. If not, they are 0.
+    """
+    reading, states = Reading[T](), []
+
+    def keep(module: nn.Module, args: Column, output: Column) -> None:
+        states.append(output.last_hidden_state)
+
+    def apply(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, *options: Column) -> object:
+        chosen = states.pop().flatten(0, 1)[places].to(hidden)
+        reading.value = read(Head(chosen, weight, bias, *options[:4]))
+        if scores:
+            return _LOG_PROBS.apply(hidden, weight, bias, labels, *options)
+        return hidden.new_zeros(len(hidden), dtype=torch.float32), *[None] * _OPTIONAL_OUTPUTS
+
+    with (
+        backbone_of(model).register_forward_hook(keep),
+        swapped(utils, _ChunkedLogProbFunction=SimpleNamespace(apply=apply)),
+    ):
+        yield reading

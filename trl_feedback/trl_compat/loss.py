@@ -1,0 +1,126 @@
+"""TRL's loss and its scoring of rows, for passes that differ in size from rank to rank."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from trl.models.utils import disable_gradient_checkpointing
+from trl.trainer.utils import use_adapter
+
+from ..records import Column
+from .patching import LocalAccelerator, swapped, without_dropout
+from .trainer import Scores, TrlTrainer
+
+Batch = dict[str, Tensor]
+
+
+def whole_rows(batch: Batch) -> tuple[Tensor, Tensor, int]:
+    """The ids and the mask of prompts with their completions, and the completions' width."""
+    ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
+    mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
+    return ids, mask, batch["completion_ids"].size(1)
+
+
+class LossSettings(NamedTuple):
+    """As they stand now, since a callback may change them on the trainer."""
+
+    loss_type: str
+    beta: float
+    entropy_coef: float
+    router_coef: float
+    mask_truncated: bool
+    pad_id: int
+    pad_multiple: int
+    is_training: bool
+    batches_seen: int
+
+
+class TrlLoss:
+    def __init__(self, trainer: TrlTrainer) -> None:
+        self._trainer = trainer
+        self.device: torch.device = trainer.accelerator.device
+
+    @property
+    def settings(self) -> LossSettings:
+        trainer = self._trainer
+        return LossSettings(
+            loss_type=trainer.loss_type,
+            beta=trainer.beta,
+            entropy_coef=trainer.entropy_coef,
+            router_coef=trainer.router_aux_loss_coef if trainer.aux_loss_enabled else 0.0,
+            mask_truncated=trainer.mask_truncated_completions,
+            pad_id=trainer.text_tokenizer.pad_token_id,
+            pad_multiple=int(trainer.pad_to_multiple_of or 1),
+            is_training=trainer.model.training,
+            batches_seen=trainer._step,
+        )
+
+    @property
+    def accumulation(self) -> int:
+        """What a batch's loss is divided by."""
+        return self._trainer.current_gradient_accumulation_steps if self._trainer.model.training else 1
+
+    def logps(self, model: nn.Module, batch: Batch, packed: bool) -> Tensor:
+        """(rows, completion tokens)."""
+        return self._trainer._score(model, *whole_rows(batch), packed, sampling_mask=batch.get("sampling_mask"))[0]
+
+    @contextmanager
+    def keeping_logps(self) -> Iterator[list[Tensor]]:
+        """Collects the log-probabilities of each forward pass inside the block, which TRL's loss keeps to itself."""
+        score, kept = self._trainer._score, []
+
+        def keeping(*args: Column, **kwargs: object) -> Scores:
+            scores = score(*args, **kwargs)
+            kept.append(scores[0].detach())
+            return scores
+
+        with swapped(self._trainer, _score=keeping):
+            yield kept
+
+    def loss(
+        self, model: nn.Module, batch: Batch, entropy_coef: float, router_coef: float
+    ) -> tuple[Tensor, dict[str, float]]:
+        """TRL's loss of this rank's batch alone, and the metrics that it logs."""
+        trainer = self._trainer
+        logged: dict[str, list[float]] = defaultdict(list)
+        local = LocalAccelerator(trainer.accelerator)
+        coefficients = {"entropy_coef": entropy_coef, "router_aux_loss_coef": router_coef}
+        with swapped(trainer, accelerator=local, _metrics={"train": logged, "eval": logged}, **coefficients):
+            loss = trainer._compute_loss(model, batch)
+        return loss, {name: values[-1] for name, values in logged.items()}
+
+    @contextmanager
+    def policy(self) -> Iterator[nn.Module]:
+        """The policy, to score with and not to train."""
+        trainer = self._trainer
+        with torch.no_grad(), disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs):
+            yield trainer.model
+
+    @contextmanager
+    def reference(self) -> Iterator[nn.Module]:
+        trainer = self._trainer
+        with self.policy() as policy:
+            if trainer.ref_model is not None:
+                yield trainer.ref_model
+                return
+            adapted = trainer.accelerator.unwrap_model(policy)
+            with use_adapter(adapted, "ref" if "ref" in adapted.peft_config else None), without_dropout(adapted):
+                yield policy
+
+    @contextmanager
+    def accumulating(self, model: nn.Module) -> Iterator[None]:
+        """Around a pass that is not a step's last. Under DeepSpeed, `sync_gradients` would step the optimizer."""
+        accelerator = self._trainer.accelerator
+        unsynchronised = nullcontext() if self._trainer.is_deepspeed_enabled else accelerator.no_sync(model)
+        with swapped(accelerator, sync_gradients=False), unsynchronised:
+            yield
+
+    def backward(self, loss: Tensor) -> None:
+        options = {"scale_wrt_gas": False} if self._trainer.is_deepspeed_enabled else {}
+        self._trainer.accelerator.backward(loss, **options)
+
+    def mean_over_ranks(self, loss: Tensor) -> Tensor:
+        return self._trainer.accelerator.reduce(loss, "mean")

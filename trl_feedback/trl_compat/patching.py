@@ -1,0 +1,91 @@
+"""Temporary changes to TRL's objects, which let the engine call TRL's methods instead of copying them."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import torch
+from accelerate.accelerator import Accelerator
+from accelerate.utils import is_peft_model
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from trl.trainer import utils
+
+from ..records import Column, Options
+
+_CPU_TILE = 1024  # entries of the vocabulary
+
+
+@contextmanager
+def swapped(target: object, **attributes: object) -> Iterator[None]:
+    """Give `target` other attribute values inside the block."""
+    saved = {name: getattr(target, name) for name in attributes}
+    methods = [name for name in saved if inspect.ismethod(saved[name]) and name not in vars(target)]
+    try:
+        for name, value in attributes.items():
+            setattr(target, name, value)
+        yield
+    finally:
+        for name, value in saved.items():
+            setattr(target, name, value)
+        for name in methods:  # leave no bound method on the instance, where it would hide the class's
+            delattr(target, name)
+
+
+class LocalAccelerator:
+    """Keeps TRL's metrics on this rank. Its gathers need equal rows on all ranks, which passes and retries lack."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._accelerator, name)
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    gather_for_metrics = gather
+
+    def reduce(self, tensor: Tensor, reduction: str) -> Tensor:
+        return tensor
+
+
+def head_tiles_for(device: torch.device) -> AbstractContextManager[None]:
+    """TRL's head scores the vocabulary in tiles sized for a GPU. A CPU would map fresh memory for each of those."""
+    return swapped(utils, _CHUNKED_LOGPROB_CHUNK_SIZE=_CPU_TILE) if device.type == "cpu" else nullcontext()
+
+
+def unwrapped(model: PreTrainedModel) -> PreTrainedModel:
+    """The model itself, or the one inside a PEFT wrapper."""
+    return model.get_base_model() if is_peft_model(model) else model  # type: ignore[operator]
+
+
+def backbone_of(model: PreTrainedModel) -> nn.Module:
+    return unwrapped(model).base_model
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+@contextmanager
+def router_logits_of(model: PreTrainedModel) -> Iterator[list[Tensor]]:
+    """Collects each layer's, in the forward pass inside the block. TRL's head would keep them to itself."""
+    backbone = backbone_of(model)
+    logits: list[Tensor] = []
+
+    def ask(module: nn.Module, args: Column, kwargs: Options) -> tuple[Column, Options]:
+        return args, kwargs | {"output_router_logits": True}
+
+    def keep(module: nn.Module, args: Column, output: Column) -> None:
+        logits.extend(output.router_logits or ())
+
+    with backbone.register_forward_pre_hook(ask, with_kwargs=True), backbone.register_forward_hook(keep):
+        yield logits

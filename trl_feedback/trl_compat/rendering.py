@@ -1,0 +1,52 @@
+"""The trainer's prompts, as TRL renders them, and the tokens at which its replies end."""
+
+import numpy as np
+
+from ..options import refuse
+from ..records import Options
+from ..rollouts.tree import Ids, Text
+from ..text.prompts import Prompts
+from ..text.replies import end_of_turn
+from ..text.trimming import TextTools
+from .patching import swapped
+from .trainer import TrlTrainer
+
+
+def stop_at_end_of_turn(trainer: TrlTrainer) -> None:
+    """TRL sees to this only where the dataset's own prompts are chats. Its generators all hold this one list."""
+    token = end_of_turn(trainer.text_tokenizer)
+    if token is not None and token not in trainer.eos_token_ids:
+        trainer.eos_token_ids.append(token)
+        trainer.model.generation_config.eos_token_id = trainer.eos_token_ids
+
+
+def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
+    """Contexts are rendered by TRL, which is how the model will see them in deployment."""
+
+    def render_in(environment: str | None, prompt: Text) -> Ids:
+        with swapped(trainer, _batch_environments=[environment]):
+            (ids,), images, _ = trainer._tokenize_prompts([prompt])
+        if images:
+            raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
+        return np.asarray(ids, dtype=np.int32)
+
+    def render(prompt: Text) -> Ids:
+        """Of several environments, the one with the longest list of tools decides what fits."""
+        names = getattr(trainer, "_env_tools", [None])
+        return max((render_in(name, prompt) for name in names), key=len)
+
+    return Prompts(render, TextTools(trainer.text_tokenizer), limit, bool(trainer.text_tokenizer.chat_template))
+
+
+def critic_prompts_for(trainer: TrlTrainer, prompts: Prompts) -> Prompts:
+    """The policy as its own critic does not think aloud, and is asked in a form at whose end it stops."""
+
+    def render(prompt: Text) -> Ids:
+        options: Options = {**trainer.chat_template_kwargs, "enable_thinking": False}
+        with swapped(trainer, chat_template_kwargs=options):
+            return prompts.render(prompt)
+
+    # A base model that trains on plain text does not stop at the end of its chat template's turn.
+    tokenizer = trainer.text_tokenizer
+    is_chat = bool(tokenizer.chat_template) and end_of_turn(tokenizer) in (None, *trainer.eos_token_ids)
+    return Prompts(render, prompts.text, prompts.limit, is_chat)

@@ -1,0 +1,148 @@
+"""The trainer's rewards as the loop's grader. Functions are called directly, and reward models through TRL."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import nn
+from transformers.integrations import is_deepspeed_zero3_enabled
+from trl import GRPOTrainer
+from trl.extras.profiling import profiling_context
+
+from ..rewards.calling import RewardFunction, call_all, distinct_names, evident_verifier, name_of, verifier_index
+from ..rewards.grader import FunctionGrader
+from ..rollouts.advantages import Array
+from ..rollouts.awaiting import concurrency_of, loop
+from ..rollouts.tree import Grade, Row, verifier_first
+from .abort_signal import claim_weights, has_other_sharded_weights
+from .patching import swapped
+from .trainer import TrlTrainer
+
+_LISTS = ("reward_funcs", "reward_func_names", "reward_processing_classes")
+
+
+class TrlRewards:
+    def __init__(self, trainer: TrlTrainer) -> None:
+        self._trainer, self._ranks = trainer, trainer.ranks
+        _join_environments(trainer)
+        names = trainer.reward_func_names = distinct_names(trainer.reward_func_names)
+        evident = evident_verifier(trainer.reward_funcs, trainer.reward_weights.tolist())
+        self.has_verifier = trainer.args.verifier is not None or evident is not None
+        self.verifier = verifier_index(evident if trainer.args.verifier is None else trainer.args.verifier, names)
+        self.pass_mark: float | None = None  # if set, it decides in place of `solved_threshold` and of a `Verdict`
+        if is_deepspeed_zero3_enabled():
+            claim_weights(trainer.model, trainer.ref_model)
+        trainer.async_loop = loop()  # for tools. TRL starts one for each trainer, and rewards would run on another
+
+    @property
+    def names(self) -> list[str]:
+        """With the verifier's first, as `weights` has."""
+        return verifier_first(self._trainer.reward_func_names, self.verifier)
+
+    @property
+    def weights(self) -> Array:
+        return np.array(verifier_first(self._trainer.reward_weights.tolist(), self.verifier))
+
+    @property
+    def threshold(self) -> float:
+        return self._trainer.args.solved_threshold if self.pass_mark is None else self.pass_mark
+
+    def add(self, function: RewardFunction, weight: float) -> None:
+        """One more shaping reward."""
+        trainer = self._trainer
+        trainer.reward_funcs.append(function)
+        trainer.reward_func_names[:] = distinct_names([*trainer.reward_func_names, name_of(function)])
+        trainer.reward_processing_classes = [*trainer.reward_processing_classes, None]
+        trainer.reward_weights = torch.tensor([*trainer.reward_weights.tolist(), weight])
+
+    def remove_last(self) -> None:
+        for name in _LISTS:
+            getattr(self._trainer, name).pop()
+        self._trainer.reward_weights = self._trainer.reward_weights[:-1]
+
+    @property
+    def verifier_is_model(self) -> bool:
+        return isinstance(self._trainer.reward_funcs[self.verifier], nn.Module)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why ranks cannot call the rewards at their own pace, if they cannot. A collective."""
+        functions = self._trainer.reward_funcs
+        if any(isinstance(function, nn.Module) for function in functions):
+            return "all ranks run a reward model together"
+        if self._ranks.count == 1 or not is_deepspeed_zero3_enabled() or all(map(concurrency_of, functions)):
+            return None
+        is_sharded = any(self._ranks.concatenate([has_other_sharded_weights()]))
+        return "ZeRO-3 shards another model, which a reward function may run" if is_sharded else None
+
+    def streaming_grader(self) -> FunctionGrader:
+        """The grader of this rank's own attempts, where there is no `obstacle`."""
+        return self._grader(self._trainer.reward_funcs, self._trainer.reward_func_names, self.verifier)
+
+    def _grader(
+        self, functions: Sequence[RewardFunction], names: Sequence[str], verifier: int, **arguments: object
+    ) -> FunctionGrader:
+        arguments |= {"trainer_state": self._trainer.state, "log_metric": self._trainer._log_metric}
+        return FunctionGrader(functions, names, verifier, self.threshold, arguments, self.pass_mark is not None)
+
+    def grade_turn(self, rows: Sequence[Row]) -> list[Grade]:
+        """Grade rows that all ranks hold, and give all the grades to all. A collective."""
+        return self._grade(rows, range(len(self._trainer.reward_funcs)), self.verifier)
+
+    def verifier_scores(self, rows: Sequence[Row]) -> list[float | None]:
+        """The verifier's reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""
+        with swapped(self._trainer, _pending_metrics=defaultdict(list)):
+            return [grade.reward for grade in self._grade(rows, [self.verifier], verifier=0)]
+
+    def _grade(self, rows: Sequence[Row], places: Sequence[int], verifier: int) -> list[Grade]:
+        trainer, mine = self._trainer, self._ranks.share(rows)
+        graded = mine or rows[:1]  # a function may run a sharded model, so every rank calls it
+        functions: list[RewardFunction] = []
+        for place in places:
+            function = trainer.reward_funcs[place]
+            if isinstance(function, nn.Module | str):
+                scores = self._model_scores(place, graded, self._ranks.largest_share(rows))
+                functions.append(partial(_given, scores))
+            else:
+                functions.append(function)
+        arguments = {} if trainer.environments is None else {"environments": trainer.environments[: len(graded)]}
+        grader = self._grader(functions, [trainer.reward_func_names[place] for place in places], verifier, **arguments)
+        return self._ranks.join(lambda: grader.grade_batch(graded, partial(profiling_context, trainer))[: len(mine)])
+
+    def _model_scores(self, place: int, rows: Sequence[Row], width: int) -> list[float]:
+        """TRL gathers equal tensors, so every rank scores `width` rows, in batches no larger than TRL's own."""
+        trainer = self._trainer
+        padded = [*rows, *[rows[0]] * (width - len(rows))]
+        size = trainer.args.attempts_per_generation // self._ranks.count
+        alone = {name: [getattr(trainer, name)[place]] for name in _LISTS}
+        scores: list[float] = []
+        with swapped(trainer, **alone, environments=None):
+            for start in range(0, width, size):
+                batch = padded[start : start + size]
+                prompts = [copy.deepcopy(row.columns["prompt"]) for row in batch]
+                completions = [copy.deepcopy(row.completion) for row in batch]
+                gathered = trainer._calculate_rewards([{} for _ in batch], prompts, completions, [[] for _ in batch])
+                scores += gathered.view(self._ranks.count, -1)[self._ranks.index].tolist()
+        return scores[: len(rows)]
+
+
+def _join_environments(trainer: TrlTrainer) -> None:
+    """TRL gives each class of environment a reward that is `None` for the others' tasks. Together they are one."""
+    functions, names = trainer.reward_funcs, trainer.reward_func_names
+    is_trls = [getattr(function, "__module__", None) == GRPOTrainer.__module__ for function in functions]
+    if len(functions) < 2 or not all(is_trls) or trainer.args.verifier is not None:
+        return
+
+    def environment(**columns: object) -> list[float | None]:
+        by_attempt = zip(*call_all(functions, names, columns), strict=True)
+        return [next((value for value in values if value is not None), None) for values in by_attempt]
+
+    trainer.reward_funcs, trainer.reward_func_names = [environment], ["environment"]
+    trainer.reward_processing_classes, trainer.reward_weights = [None], torch.ones(1)
+
+
+def _given(scores: list[float], **columns: object) -> list[float]:
+    return scores

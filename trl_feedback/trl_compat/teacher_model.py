@@ -1,0 +1,67 @@
+"""A second set of the policy's trained weights, which is run and never trained: a model, or with PEFT an adapter."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from accelerate.utils import is_peft_model
+from torch import nn
+from transformers import PreTrainedModel
+from transformers.integrations import is_deepspeed_zero3_enabled
+from trl.models import prepare_deepspeed
+from trl.trainer.utils import add_fused_lm_head, use_adapter
+
+from ..records import Column
+from .abort_signal import claim_weights
+from .adapters import add_frozen_copy, paired_weights
+from .patching import without_dropout
+from .trainer import TrlTrainer
+
+_ADAPTER = "teacher"
+
+
+class TeacherModel:
+    """Its weights mean nothing until they are set. Building it is a collective."""
+
+    model: PreTrainedModel
+    _runner: nn.Module
+
+    def __init__(self, trainer: TrlTrainer) -> None:
+        self._policy: Column = trainer.model
+        self._is_adapter = is_peft_model(trainer.model)
+        with torch.random.fork_rng(devices=[]):
+            if self._is_adapter:
+                add_frozen_copy(self._policy, _ADAPTER)
+                self.model = self._runner = self._policy
+            else:
+                self.model, self._runner = _second_model(trainer)
+        if is_deepspeed_zero3_enabled():
+            claim_weights(self.model)
+
+    def pairs(self) -> dict[str, tuple[nn.Parameter, nn.Parameter]]:
+        """The policy's weight and the teacher's, by the name of the former."""
+        if self._is_adapter:
+            return paired_weights(self._policy, _ADAPTER)
+        ours = dict(self.model.named_parameters())
+        return {name: (parameter, ours[name]) for name, parameter in self._policy.named_parameters()}
+
+    def copy_buffers(self) -> None:
+        for name, buffer in () if self._is_adapter else self._policy.named_buffers():
+            self.model.get_buffer(name).data = buffer.detach().clone()
+
+    @contextmanager
+    def running(self) -> Iterator[nn.Module]:
+        adapter = use_adapter(self._policy, _ADAPTER) if self._is_adapter else nullcontext()
+        with torch.no_grad(), adapter, without_dropout(self.model):
+            yield self._runner
+
+
+def _second_model(trainer: TrlTrainer) -> tuple[PreTrainedModel, nn.Module]:
+    """The model, and what to call. It is prepared as TRL prepares a reference policy."""
+    policy = trainer.model
+    model = type(policy)._from_config(copy.deepcopy(policy.config), dtype=policy.dtype).eval()
+    add_fused_lm_head(model, trainer.temperature, trainer.args.cast_lm_head_to_fp32)
+    if not trainer.is_deepspeed_enabled:
+        return model, trainer.accelerator.prepare_model(model.requires_grad_(False), evaluation_mode=True)
+    return model, prepare_deepspeed(model, trainer.accelerator)
