@@ -21,12 +21,13 @@ from trl_feedback import trl_compat
 
 RECORD = Path(__file__).with_name("contract.json")
 CLASSES = (GRPOTrainer, vllm_generation.VLLMGeneration, vllm_client.VLLMClient)
-MODULES = (utils, vllm_generation, chunked_divergence)
+HEAD = utils._ChunkedLogProbFunction
+MODULES = (utils, vllm_generation, chunked_divergence, inspect.getmodule(HEAD))
 
 
 def names_we_use():
     """Every attribute that we read, set or swap, and every method that we define."""
-    names = {"__init__"}
+    names = {"__init__", "_tool_call_loop", HEAD.__name__}  # which we reach through other names
     for path in Path(trl_compat.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             for field in ("attr", "arg", "name", "value"):
