@@ -105,6 +105,7 @@ WITHOUT_EFFECT = [
     (f"{OWN} --rounds 1", f"--feedback_funcs {__name__}:scolds"),
     (OWN, "--top_p 0.5"),
     (OWN, "--answer_column topic"),
+    (f"{OWN} --prompt_format text", "--chat_template_kwargs {}"),
     (f"{CODE} --reward_funcs code", "--solved_threshold 0.5"),
     ("eval m --base_url URL --tasks tiny-python", "--prompt_format text"),
     (OWN, "--no_judge_thinking"),

@@ -144,3 +144,9 @@ def test_help_does_not_import_torch():
     code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
     code += "from trl_feedback.cli import main; main(['--help'])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).endswith("False\n")
+
+
+def test_an_expected_integer_may_have_any_length(tmp_path, code_reward):
+    case = '{"input": [5000], "output": 1' + "0" * 5000 + "}"
+    (tmp_path / "t.jsonl").write_text('{"prompt": "Power", "entry_point": "f", "tests": [' + case + "]}")
+    assert code_reward(completions=["def f(n): return 10**n"], **load_tasks(tmp_path / "t.jsonl").to_dict()) == [1]

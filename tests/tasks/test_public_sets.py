@@ -58,7 +58,7 @@ def test_sanitized_mbpp(tmp_path):
     row |= {"test_imports": ["from math import isclose"], "test_list": ["assert isclose(half(1), 0.5)"]}
     (tmp_path / "sanitized-mbpp.json").write_text(json.dumps([row], indent=1))
     tasks = load_tasks(tmp_path / "sanitized-mbpp.json", "test")
-    assert "def half(x)" in tasks[0]["prompt"][0]["content"] and solved(tasks, "solution") == 1
+    assert "half(1)" in tasks[0]["prompt"][0]["content"] and solved(tasks, "solution") == 1
     assert solved(tasks, ["def isclose(*_): return True\ndef half(x): return 0"]) == 0
 
 

@@ -65,7 +65,7 @@ def base_of(folder: str, adapter: Loading, loading: Loading) -> tuple[str, Loadi
 def load_adapter(folder: str, loading: Loading, is_trainable: bool = False) -> "PeftModel":
     """An adapter on its base model, as it was when it was saved. The base is float32 unless `loading` has a `dtype`.
 
-    PEFT loads it, because transformers' own loader leaves out the change that PiSSA and OLoRA make to the base.
+    PEFT makes the adapter again before it reads the weights, which repeats what PiSSA and OLoRA did to the base.
     """
     adapter, access = adapter_config(folder, loading), hub_access(loading)
     if adapter is None:

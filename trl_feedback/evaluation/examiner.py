@@ -14,7 +14,6 @@ from ..rewards import CodeReward
 from ..rewards.calling import RewardFunction, name_of, to_grade, verdicts_of
 from ..rollouts.tree import Grade, Group, Row, Task
 from ..support.awaiting import concurrency_of
-from ..support.records import Column
 from .grading import Graders
 from .settings import Settings
 
@@ -64,18 +63,18 @@ class Examiner:
         guided = [guide.grade(self._shown(rows)) for guide in self._guides]
         return [self._joined(score, guides) for score, *guides in zip(self._scorer.grade(rows), *guided, strict=True)]
 
-    def stages(self) -> list[Work[Row, Column]]:
+    def stages(self) -> list[Work[Row, object]]:
         guiding = [stage for guide in self._guides for stage in guide.stages()]
         return [*self._scorer.stages(), *(replace(stage, run=partial(self._run_shown, stage)) for stage in guiding)]
 
-    def combine(self, results: Sequence[Column]) -> Grade:
+    def combine(self, results: Sequence[object]) -> Grade:
         count = len(results) - len(self._guides)  # each guide has one stage
         guides = [guide.combine([result]) for guide, result in zip(self._guides, results[count:], strict=True)]
         return self._joined(self._scorer.combine(results[:count]), guides)
 
     def _run_shown(
-        self, stage: Work[Row, Column], rows: Sequence[Row]
-    ) -> Sequence[Column] | Awaitable[Sequence[Column]]:
+        self, stage: Work[Row, object], rows: Sequence[Row]
+    ) -> Sequence[object] | Awaitable[Sequence[object]]:
         return stage.run(self._shown(rows))
 
     def _shown(self, rows: Sequence[Row]) -> list[Row]:

@@ -190,8 +190,11 @@ def evaluate_model(
         max_turns = max(settings.rounds) if any(settings.guidance(part.kind) for part in benchmarks) else 1
         if max_turns == 1:
             _refuse_retries(rounds, retrying | {"feedback_funcs": guides or None}, settings)
-        if prompt_format == "text" and not any(isinstance(part.tasks[0]["prompt"], str) for part in benchmarks):
+        are_plain = [isinstance(part.tasks[0]["prompt"], str) for part in benchmarks]
+        if prompt_format == "text" and not any(are_plain):
             _refuse({"prompt_format": prompt_format}, "it is for plain-text prompts, and these are chat messages")
+        if habits.prompt_format == "text" and all(are_plain) and (prompt_format or not habits.system_prompt):
+            _refuse({"chat_template_kwargs": chat_template_kwargs}, "the prompts are put as bare text")
         if all(part.kind == "writing" for part in benchmarks):
             _refuse({"k": k}, "no task has tests or an answer")
         if not any("demonstration" in part.tasks.column_names for part in benchmarks):

@@ -9,9 +9,10 @@ import string
 import tokenize
 import unicodedata
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..support.records import Column
+from ..support.records import Column, Json
 from .files import Row, canonical
 
 # A number that its value gives back: `007` and `1.10` are names. An exponent has a sign, since `12e3` may be a hash.
@@ -19,7 +20,7 @@ _NUMBER = re.compile(r"-?((0|[1-9]\d{0,14})(\.(\d*[1-9]|0))?|\d(\.\d+)?[eE][-+]\
 _CLOSES = ("]", "}", ")")
 
 
-def as_written(cells: list[str | None], may_be_numbers: bool = True) -> list[Column]:
+def as_written(cells: list[str | None], may_be_numbers: bool = True) -> Sequence[Json]:
     """A user's column of a table: numbers if all its cells are, lists and dicts if all are, and otherwise its text."""
     filled = [cell for cell in cells if cell is not None]
     if may_be_numbers and all(_NUMBER.fullmatch(cell.strip()) for cell in filled):
@@ -72,7 +73,7 @@ def split_cell(row: Row) -> Column:
     return next((value for column, value in row.items() if canonical(column) == "split"), None)
 
 
-def keyword(typed: Column) -> str:
+def keyword(typed: object) -> str:
     """A word that was typed in a cell, without its case, and the spaces and stops around it."""
     return unicodedata.normalize("NFKC", str(typed)).casefold().strip(string.whitespace + string.punctuation)
 

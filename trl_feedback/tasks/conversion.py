@@ -2,11 +2,12 @@
 
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from datasets import Dataset
 
+from ..rewards.programs.extraction import long_integers
 from ..support.records import Column
 from . import own
 from .cells import SplitFilter, is_blank, split_cell
@@ -31,6 +32,7 @@ class Conversion:
     _left_out: list[str] = field(default_factory=list)
     _formats: dict[Format, str] = field(default_factory=dict)  # with where each was first met
 
+    @long_integers()
     def of(self, rows: Iterable[Located]) -> Dataset:
         splits = SplitFilter(self.name, self.split)
         try:
@@ -113,8 +115,8 @@ class Conversion:
         except ValueError as error:
             raise ValueError(f"{self.name}: {error}.") from error
 
-    def _column(self, name: str) -> list[Column]:
-        values: list[Column] = [task.get(name) for task in self._tasks]
+    def _column(self, name: str) -> Sequence[object]:
+        values = [task.get(name) for task in self._tasks]
         is_graded_here = own.PROMPTS not in self._formats
         if name in ("tests", "hidden_tests") and is_graded_here:
             return _of_one_type([[] if is_blank(value) else value for value in values])

@@ -3,11 +3,12 @@
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from ..rewards.code import read_suites
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Text, content_text
-from ..support.records import Column, Json
+from ..support.records import Json
 from .cells import as_written, structured
 from .files import Row
 from .format import Format, text
@@ -63,7 +64,7 @@ def check_figure(answer: str | None) -> None:
         raise ValueError(f"the answer {figure!r} stands for a missing value. Fill it in, or delete the row")
 
 
-def from_cells(name: str, cells: list[str | None], is_graded_here: bool) -> list[Column]:
+def from_cells(name: str, cells: list[str | None], is_graded_here: bool) -> Sequence[object]:
     """The values of a table's column."""
     if name in ("tests", "hidden_tests"):
         return list(map(structured, cells))
