@@ -3,8 +3,9 @@
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 
-from ..records import Column, Json
+from ..records import Json
 from ..rewards.code import read_suites
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Text, content_text
@@ -63,7 +64,7 @@ def check_figure(answer: str | None) -> None:
         raise ValueError(f"the answer {figure!r} stands for a missing value. Fill it in, or delete the row")
 
 
-def from_cells(name: str, cells: list[str | None], is_graded_here: bool) -> list[Column]:
+def from_cells(name: str, cells: list[str | None], is_graded_here: bool) -> Sequence[object]:
     """The values of a table's column."""
     if name in ("tests", "hidden_tests"):
         return list(map(structured, cells))
