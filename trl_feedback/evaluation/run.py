@@ -195,7 +195,7 @@ def evaluate_model(
         are_plain = [isinstance(part.tasks[0]["prompt"], str) for part in benchmarks]
         if prompt_format == "text" and not any(are_plain):
             _refuse({"prompt_format": prompt_format}, "it is for plain-text prompts, and these are chat messages")
-        if habits.prompt_format == "text" and all(are_plain) and (prompt_format or not habits.system_prompt):
+        if inference.prompt_format == "text" and all(are_plain) and (prompt_format or not inference.system_prompt):
             _refuse({"chat_template_kwargs": chat_template_kwargs}, "the prompts are put as bare text")
         if all(part.kind == "writing" for part in benchmarks):
             _refuse({"k": k}, "no task has tests or an answer")
