@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from transformers.trainer_pt_utils import AcceleratorConfig
 from trl import GRPOConfig
 
-from .options import require_count, without_credentials
+from .options import refuse, require_count, without_credentials
 from .records import Options
 
 T = TypeVar("T")
 PROMPT_FORMATS = ("auto", "chat", "text")
 _SUMMARISED = """solved_threshold num_generations generation_batch_size max_completion_length temperature learning_rate
-    beta loss_type scale_rewards seed""".split()
+    beta loss_type scale_rewards max_sampled_tokens seed""".split()
 
 
 def option(default: T, help: str, choices: Sequence[str] | None = None) -> T:
@@ -62,6 +62,9 @@ class FeedbackConfig(GRPOConfig):
             Most tokens that the policy writes as its own critic, and never more than `max_completion_length`.
         overwrite_output_dir (`bool`, *optional*, defaults to `False`):
             Whether a new run may start where an earlier one has saved. That one's files move to `_superseded-N`.
+        max_sampled_tokens (`int`, *optional*):
+            The run ends with the step in which its attempts' tokens, over all turns and ranks, reach this. The
+            learning rate's schedule follows the share that is spent.
         vllm_importance_sampling_mode (`str`, *optional*, defaults to `"token_truncate"`):
             TRL's default multiplies the ratios of all tokens, which shrinks or masks long completions.
     """
@@ -87,6 +90,7 @@ class FeedbackConfig(GRPOConfig):
     skip_long_prompts: bool = option(False, "Leave out tasks that are longer than max_context_length.")
     max_critique_length: int = option(1024, "Most tokens that the policy writes as its own critic.")
     overwrite_output_dir: bool = option(False, "Start anew where a run has saved, and move its files aside.")
+    max_sampled_tokens: int | None = option(None, "End the run once its attempts have sampled so many tokens.")
     vllm_importance_sampling_mode: str = option("token_truncate", "As in TRL, whose default is sequence_mask.")
 
     def __post_init__(self) -> None:
@@ -94,6 +98,10 @@ class FeedbackConfig(GRPOConfig):
         super().__post_init__()
         self._choose_defaults(has_metric)
         self._validate()
+        if self.max_sampled_tokens and self.max_steps < 0 and self.num_train_epochs == GRPOConfig.num_train_epochs:
+            # Only the budget is to end the run. An attempt has a token at least, so this many steps are never reached.
+            batches = (self.max_sampled_tokens // self.attempts_per_generation + 1) * self.batches_per_generation
+            self.max_steps = math.ceil(batches * self.num_iterations / self.gradient_accumulation_steps)
 
     def _choose_defaults(self, has_metric: bool) -> None:
         """Replace the defaults of transformers that would publish a run, or keep its worst checkpoint."""
@@ -114,10 +122,24 @@ class FeedbackConfig(GRPOConfig):
         self._require_count("max_context_length", 1, optional=True)
         self._require_count("max_tokens_per_pass", 1, optional=True)
         self._require_count("vllm_max_num_seqs", 1, optional=True)
+        self._require_count("max_sampled_tokens", 1, optional=True)
+        if self.max_sampled_tokens:
+            self._validate_budget()
         if self.max_tokens_per_pass is not None and self.max_tokens_per_pass <= (self.max_completion_length or 0):
             raise ValueError(
                 f"max_tokens_per_pass={self.max_tokens_per_pass} cannot hold a prompt and one completion of "
                 f"max_completion_length={self.max_completion_length}. Raise it, or leave it unset."
+            )
+
+    def _validate_budget(self) -> None:
+        """Refuse what needs the number of steps, which a budget of tokens leaves unknown."""
+        reason = "the number of steps is not known beforehand"
+        for kind in ("logging", "save", "eval"):
+            if 0 < (getattr(self, f"{kind}_steps") or 0) < 1:
+                raise refuse(f"{kind}_steps as a share with max_sampled_tokens", reason, "Give a number of steps")
+        if self.lr_scheduler_type in ("inverse_sqrt", "warmup_stable_decay"):
+            raise refuse(
+                "this lr_scheduler_type with max_sampled_tokens", reason, "Use 'linear', 'cosine' or 'constant'"
             )
 
     def to_dict(self) -> Options:

@@ -11,7 +11,6 @@ import pytest
 
 from recipes.studies import combinations, murphy, noise, pretrained, run, tables, varl
 from trl_feedback.distillation.lessons import Lessons
-from trl_feedback.retry.failures import RetryFailures
 from trl_feedback.varl.discriminator import Discriminator
 
 reading = cache(combinations.Reading)  # by seed, so that tests share a warm start
@@ -141,7 +140,7 @@ def test_a_tree_learns_to_use_its_critic():
         return study.run("MURPHY with a critic")[combinations.TWO_ROUNDS] > 0.8
 
     def unheard(study):
-        return patch.object(RetryFailures, "_hear", lambda *_: None)
+        return patch("trl_feedback.retry.failures.fault_in", lambda *_: "missing")
 
     needs_the_method(repairs, unheard, map(reading, (201, 203, 204)))
 

@@ -9,9 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import calibrate, check, evaluate, train, view
+from . import calibrate, check, compare, evaluate, export, probe, train, view
 
-_COMMANDS = {"train": train, "eval": evaluate, "view": view, "calibrate": calibrate, "check": check}
+_COMMANDS = {
+    "probe": probe,
+    "train": train,
+    "compare": compare,
+    "eval": evaluate,
+    "export": export,
+    "view": view,
+    "calibrate": calibrate,
+    "check": check,
+}
 
 
 class _Parser(argparse.ArgumentParser):

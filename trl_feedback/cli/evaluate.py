@@ -1,7 +1,6 @@
 """Score a model on benchmarks, or compare two."""
 
 import argparse
-import json
 import os
 import re
 import sys
@@ -9,7 +8,6 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..records import Options
 from . import options
 
 if TYPE_CHECKING:
@@ -30,14 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("tasks", "short names, Hub ids or local files", nargs="+")
     add("reward_funcs", "FILE.py:NAME, MODULE:NAME, code or math (default: the grader that the tasks suit)", nargs="+")
     add("feedback_funcs", "likewise; they decide on retries and give feedback (default: visible tests)", nargs="+")
-    add("verifier", "which of several rewards decides what is solved (default: as in training)")
-    add("solved_threshold", "its reward for a solution (default: as in training, or 1)", type=float)
     add("baseline", "another model, or its saved evaluation, to compare with task by task")
     add("output", "the JSON file (default: in MODEL/_evaluations, or ./evaluations); an unfinished one is continued")
     add("overwrite", "start again, in place of the evaluation in --output", action="store_true")
-    add("backend", "how to sample (default: transformers)", choices=("transformers", "vllm", "openai"))
-    add("base_url", "an OpenAI-compatible endpoint")
-    add("api_key_env", "the environment variable that holds its key")
     options.add_task_options(parser, "the split to load (default: test)")
     add("include_trained", "also score the tasks that the model was trained on", action="store_true")
     add(
@@ -50,34 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("k", "the values of k for pass@k", type=options.positive, nargs="+")
     add("group_by", "also score by this column (default: difficulty, if there is one)")
     add("temperature", "default: 0 for one sample, and 0.8 for more", type=float)
-    add("top_p", "default: 1", type=float)
     add("max_completion_length", "tokens in a reply (default: as in training, or all that fit)", type=options.positive)
-    add("max_context_length", "tokens in a retry's context (default: as in training)", type=options.positive)
-    add("feedback_template", "the message that asks for a retry, with {feedback} in it (default: as in training)")
-    add("system_prompt", "a system message for every task (default: as in training)")
-    add("prompt_format", "put plain text as a chat, or bare (default: as in training)", choices=("chat", "text"))
-    add("answer_column", "the gold answers, which feedback must not give away (default: those named like one)")
-    add("without_tools", "sample a model that was trained with tools without them", action="store_true")
-    add("settings_from", "the saved model whose training settings to use (default: MODEL)")
-    add(
-        "max_feedback_length",
-        "tokens of feedback for one attempt (default: as in training, or 1024)",
-        type=options.positive,
-    )
-    add("seed", "default: 0", type=int)
-    add("chat_template_kwargs", """JSON, such as '{"enable_thinking": false}'""", type=_json_object)
-    add("model_kwargs", "JSON for from_pretrained, or for vLLM's LLM", type=_json_object)
-    add("batch_size", "samples at once (default: 32; 512 for vLLM; 16 for an endpoint)", type=options.positive)
+    add("resample", "show beside each later round what as many independent samples solve", action="store_true")
+    options.add_model_options(parser)
     options.add_judge_options(parser, parser, "an LLM judge, for the win rate")
     options.add_sandbox_options(parser)
     parser.set_defaults(timeout=None)
-
-
-def _json_object(text: str) -> Options:
-    try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError):
-        raise argparse.ArgumentTypeError(f"expected a JSON object, but got {text!r}") from None
 
 
 def run(args: argparse.Namespace) -> int:
@@ -89,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     # A saved baseline is read first, so that a wrong name does not show only after hours of sampling.
     baseline = _evaluate(args, args.baseline, None) if args.baseline and _SAVED.search(args.baseline) else None
     evaluation = _evaluate(args, args.model, args.output)
-    _print_table(summary.cells(evaluation.scores))
+    options.print_table(summary.cells(evaluation.scores))
     for note in evaluation.notes:
         print(options.printable(note))
     if args.baseline:
@@ -99,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
             warnings.simplefilter("always")
             rows = evaluation.compare(baseline)
         print(f"\nAgainst {options.printable(args.baseline)}, task by task")
-        _print_table(summary.cells(rows))
+        options.print_table(summary.cells(rows))
         for warning in caught:
             print(f"warning: {warning.message}", file=sys.stderr)
     return 0
@@ -159,10 +130,3 @@ def _default_output(model: str, tasks: list[str]) -> Path:
     if re.fullmatch(r"checkpoint-\d+", folder.name):  # the trainer deletes these, in the order of their last change
         return folder.parent / FOLDER / folder.name / name
     return Path(model, FOLDER, name)
-
-
-def _print_table(cells: list[list[str]]) -> None:
-    cells = [list(map(options.printable, row)) for row in cells]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(c.ljust(w) if i < 2 else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))))

@@ -1,6 +1,7 @@
 """Options that several subcommands have."""
 
 import argparse
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,6 +26,46 @@ def add_task_options(parser: argparse.ArgumentParser, split_help: str = "the spl
     add(parser, "split", split_help)
     add(parser, "config", "the Hub dataset's configuration")
     add(parser, "limit", "use only the first LIMIT tasks", type=positive)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how a model is reached, prompted and told what is solved."""
+    add(parser, "backend", "how to sample (default: transformers)", choices=("transformers", "vllm", "openai"))
+    add(parser, "base_url", "an OpenAI-compatible endpoint")
+    add(parser, "api_key_env", "the environment variable that holds its key")
+    add(parser, "top_p", "default: 1", type=float)
+    add(parser, "max_context_length", "tokens in a retry's context (default: as in training)", type=positive)
+    add(
+        parser,
+        "feedback_template",
+        "the message that asks for a retry, with {feedback} in it (default: as in training)",
+    )
+    add(parser, "system_prompt", "a system message for every task (default: as in training)")
+    add(
+        parser, "prompt_format", "put plain text as a chat, or bare (default: as in training)", choices=("chat", "text")
+    )
+    add(parser, "answer_column", "the gold answers, which feedback must not give away (default: those named like one)")
+    add(parser, "without_tools", "sample a model that was trained with tools without them", action="store_true")
+    add(parser, "settings_from", "the saved model whose training settings to use (default: MODEL)")
+    add(
+        parser,
+        "max_feedback_length",
+        "tokens of feedback for one attempt (default: as in training, or 1024)",
+        type=positive,
+    )
+    add(parser, "seed", "default: 0", type=int)
+    add(parser, "chat_template_kwargs", """JSON, such as '{"enable_thinking": false}'""", type=_json_object)
+    add(parser, "model_kwargs", "JSON for from_pretrained, or for vLLM's LLM", type=_json_object)
+    add(parser, "batch_size", "samples at once (default: 32; 512 for vLLM; 16 for an endpoint)", type=positive)
+    add(parser, "verifier", "which of several rewards decides what is solved (default: as in training)")
+    add(parser, "solved_threshold", "its reward for a solution (default: as in training, or 1)", type=float)
+
+
+def _json_object(text: str) -> Options:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError):
+        raise argparse.ArgumentTypeError(f"expected a JSON object, but got {text!r}") from None
 
 
 def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
@@ -66,3 +107,15 @@ def refuse(args: argparse.Namespace, names: Iterable[str], where: str) -> None:
 def printable(text: str) -> str:
     """Text from a dataset or a model, on one line and without the characters that a terminal would obey."""
     return "".join(character for character in " ".join(text.split()) if character.isprintable())
+
+
+def print_table(cells: list[list[str]], labels: int = 2) -> None:
+    """Print rows in columns, of which the first `labels` are set to the left."""
+    cells = [list(map(printable, row)) for row in cells]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(
+            "  ".join(
+                c.ljust(w) if i < labels else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
+            )
+        )

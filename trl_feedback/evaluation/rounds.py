@@ -39,8 +39,8 @@ def run_batch(
 
     roots = [tree for trees in trees_by_task for tree in trees if tree]
     chains.grow(roots, examiner, max(settings.rounds) if guidance else 1)
-    is_controlled = guidance == SCORER and max(settings.rounds) > 1
-    resamples = _resample(roots, benchmark.kind, chains, graders, settings) if is_controlled else {}
+    is_controlled = (guidance == SCORER or settings.resample) and guidance and max(settings.rounds) > 1
+    resamples = _resample(roots, examiner, chains, settings) if is_controlled else {}
 
     for record, trees in zip(records, trees_by_task, strict=True):
         # A sample that did not fit the model's context has no attempts.
@@ -56,20 +56,20 @@ def run_batch(
 
 
 def _resample(
-    trees: Sequence[Group], kind: str, chains: Chains, graders: Graders, settings: Settings
+    trees: Sequence[Group], examiner: Examiner, chains: Chains, settings: Settings
 ) -> dict[Group, list[Record]]:
-    """For each tree, the attempts that follow a failed first one if each starts afresh, until one is solved."""
+    """For each tree, the attempts that follow a failed first one if each starts afresh. They stop as retries would."""
     varied = replace(settings.sampling, temperature=settings.sampling.temperature or VARIED_TEMPERATURE)
     chains = replace(chains, sampler=replace(chains.sampler, sampling=varied))
-    examiner = Examiner(kind, graders, settings, is_guided=False)
     resamples: dict[Group, list[Record]] = {tree: [] for tree in trees}
-    unsolved = [tree for tree in trees if tree.attempts and tree.attempts[0].grade.extra["solved"] is False]
+    latest = {tree: tree for tree in trees}
     for number in range(2, max(settings.rounds) + 1):
-        fresh = {tree: replace(tree, attempts=[], name=f"{tree.name} again {number}") for tree in unsolved}
-        chains.grow(list(fresh.values()), examiner, 1)
-        for tree, group in fresh.items():
+        failed = [tree for tree, group in latest.items() if any(attempt.failed for attempt in group.attempts)]
+        latest = {tree: replace(tree, attempts=[], name=f"{tree.name} again {number}") for tree in failed}
+        examiner.visible |= {latest[tree]: examiner.visible[tree] for tree in failed if tree in examiner.visible}
+        chains.grow(list(latest.values()), examiner, 1)
+        for tree, group in latest.items():
             resamples[tree] += map(_score_of, group.attempts)
-        unsolved = [tree for tree in unsolved if not any(record["solved"] for record in resamples[tree])]
     return resamples
 
 

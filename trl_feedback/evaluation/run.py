@@ -60,6 +60,7 @@ def evaluate_model(
     limit: int | None = None,
     include_trained: bool = False,
     rounds: Sequence[int] | None = None,
+    resample: bool = False,
     num_samples: int = 1,
     k: Sequence[int] | None = None,
     group_by: str | None = None,
@@ -179,6 +180,7 @@ def evaluate_model(
             as_trained=kept_from(trained, inference) if trained else None,
             grader=grader,
             feedback_funcs=guides,
+            resample=resample,
             is_first_format=begun is not None and prompt_format is None,
         )
         if rounds is None and not begun and (settings.is_guided_by_scorer or (kind == "own" and not guides)):
@@ -191,7 +193,9 @@ def evaluate_model(
             _check(benchmark, graders, settings, {"group_by": group_by, "answer_column": answer_column})
         max_turns = max(settings.rounds) if any(settings.guidance(part.kind) for part in benchmarks) else 1
         if max_turns == 1:
-            _refuse_retries(rounds, retrying | {"feedback_funcs": guides or None}, settings)
+            _refuse_retries(
+                rounds, retrying | {"resample": resample or None, "feedback_funcs": guides or None}, settings
+            )
         are_plain = [isinstance(part.tasks[0]["prompt"], str) for part in benchmarks]
         if prompt_format == "text" and not any(are_plain):
             _refuse({"prompt_format": prompt_format}, "it is for plain-text prompts, and these are chat messages")

@@ -41,6 +41,7 @@ class Settings:
     grader: FunctionGrader | None  # of the user's own rewards
     feedback_funcs: Sequence[RewardFunction]
     is_first_format: bool  # whether it continues a file of that format, which stored less
+    resample: bool = False  # whether later rounds get a control, whatever guides them
 
     def __post_init__(self) -> None:
         require_count("num_samples", self.num_samples)
@@ -64,12 +65,14 @@ class Settings:
 
     def stored(self) -> Record:
         """As the evaluation's file has them."""
-        parts = ("sampling", "inference", "as_trained", "grader", "feedback_funcs", "is_first_format")
+        parts = ("sampling", "inference", "as_trained", "grader", "feedback_funcs", "is_first_format", "resample")
         stored = {name: value for name, value in vars(self).items() if name not in parts}
         stored |= {"temperature": self.sampling.temperature, "top_p": self.sampling.top_p}
         stored |= _stored_inference(self.inference)
         if not self.is_first_format:
             stored["prompt_format"] = self.inference.prompt_format
+        if self.resample:
+            stored["resample"] = True
         if self.as_trained is not None:
             stored["as_trained"] = self.as_trained
         if grader := self.grader:

@@ -47,7 +47,7 @@ class EndpointSampler(InferenceSampler):
 
     async def _complete(self, prompt: Text, seed: int) -> Sample:
         try:
-            text, finish_reason, *_ = await result_of(self.client.start(self._request(prompt, seed), self.slots))
+            text, finish_reason, _, tokens = await result_of(self.client.start(self._request(prompt, seed), self.slots))
         except EndpointError as error:
             raise EndpointError(f"The endpoint failed: {error}", error.is_refusal) from None
         if finish_reason is None and not text:
@@ -55,7 +55,8 @@ class EndpointSampler(InferenceSampler):
         if finish_reason in ("abort", "error"):
             raise EndpointError("The endpoint failed: it broke a reply off.")
         is_cut = finish_reason in ("length", "model_length", "max_tokens", "content_filter")
-        return Sample(NO_IDS, text if isinstance(prompt, str) else [{"role": "assistant", "content": text}], is_cut)
+        reply: Text = text if isinstance(prompt, str) else [{"role": "assistant", "content": text}]
+        return Sample(NO_IDS, reply, is_cut, reported_tokens=tokens or self.prompts.text.length(text))
 
     def _request(self, prompt: Text, seed: int) -> Request:
         sampling = self.sampling

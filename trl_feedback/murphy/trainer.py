@@ -11,7 +11,8 @@ from ..noise.rates import Rates
 from ..retry.critic import FeedbackSource, Provider
 from ..retry.diagnosis import Diagnosis
 from ..rollouts import credit
-from ..rollouts.tree import Attempt, Group, attempts_of
+from ..rollouts.tree import Attempt, Group
+from ..trainer.baseline import as_in_trl
 from ..trainer.checks import refuse_unclear_verifier
 from ..trainer.method import (
     Comparison,
@@ -19,7 +20,6 @@ from ..trainer.method import (
     Selection,
     Signal,
     Toolkit,
-    Values,
     keep_all,
     peer_groups,
     verifier_reward,
@@ -85,7 +85,7 @@ class MurphyTrainer(FeedbackTrainer):
         if noise:
             signal = partial(noise.signal, toolkit=toolkit)
         elif not self.rewards.has_verifier:
-            signal = partial(_without_verifier, threshold=args.solved_threshold)
+            signal = partial(as_in_trl, threshold=args.solved_threshold)
 
         def advantages(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
             compare = partial(noise.compare, comparison=comparison, toolkit=toolkit) if noise else comparison.within
@@ -100,16 +100,6 @@ class MurphyTrainer(FeedbackTrainer):
             measures=[args.tree_metrics],
             diagnosis=_diagnosis(args, needs_feedback=not (critic or self._plays_episodes)),
         )
-
-
-def _without_verifier(forest: Sequence[Group], threshold: float) -> Values:
-    """Plain GRPO on several rewards. As in TRL, any of them may be `None`. To be solved, an attempt passes all."""
-    signals = {}
-    for attempt in attempts_of(forest):
-        rewards = [reward for reward in attempt.grade.rewards if reward is not None]
-        attempt.grade.solved = bool(rewards) and min(rewards) >= threshold
-        signals[attempt] = (attempt.reward or 0.0) if rewards else None
-    return signals
 
 
 def _check_critic(args: MurphyConfig) -> None:

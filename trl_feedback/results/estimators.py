@@ -44,3 +44,21 @@ def bootstrap_interval(values: Sequence[float]) -> tuple[float, float] | tuple[N
     means = [rng.multinomial(len(values), shares, _BATCH) @ distinct / len(values) for _ in range(_BATCHES)]
     low, high = np.quantile(means, [_TAIL, 1 - _TAIL])
     return float(low), float(high)
+
+
+def ratio_interval(counts: Sequence[float], totals: Sequence[float], least: float = 0.0) -> tuple[float, float]:
+    """The interval for `sum(counts) / sum(totals)`, a share of attempts, from each task's two numbers.
+
+    Attempts at one task are alike, so the tasks are weighted as in `bounded_interval`, with one more of average size
+    at each end of the range. With `least=-1`, the counts may be differences.
+    """
+    pairs = np.array([pair for pair in zip(counts, totals, strict=True) if pair[1]], dtype=np.float64)
+    if not len(pairs):
+        return least, 1.0
+    weights, size = np.random.default_rng(0).dirichlet(np.ones(len(pairs) + 1), _BATCHES * _BATCH), pairs[:, 1].mean()
+
+    def end(extreme: float, quantile: float) -> float:
+        above, below = (weights @ np.vstack([pairs, [extreme * size, size]])).T
+        return float(np.quantile(above / below, quantile))
+
+    return end(least, _TAIL), end(1.0, 1 - _TAIL)

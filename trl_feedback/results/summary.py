@@ -35,16 +35,16 @@ def task_values(task: Record, kind: str, settings: Record, ks: Sequence[int]) ->
             values |= {f"pass@{k}{suffix}": pass_at_k(len(known), sum(known), k) for k in ks if k <= len(known)}
         elif known:  # stopping at the first success makes this a best of several, whatever the feedback is worth
             values[f"solved by round {limit}{_GUIDED}"] = fmean(known)
-            if "resamples" in task:
-                values[f"solved by {limit} independent samples"] = _resampled(task, outcomes, limit)
+        if known and limit > 1 and "resamples" in task:
+            values[f"solved by {limit} independent samples"] = _resampled(task, outcomes, limit)
     suffix = _GUIDED if guide == SCORER and max(settings["rounds"]) > 1 else ""
     return values | {name + suffix: value for name, value in task["measures"].items()}
 
 
 def _resampled(task: Record, outcomes: Sequence[bool | None], limit: int) -> float:
-    """The share of the scorable samples whose first attempt, or one of `limit - 1` fresh ones, is solved."""
+    """The share of the scorable samples that are solved when they stop, after `limit - 1` fresh attempts at most."""
     return fmean(
-        any(attempt["solved"] for attempt in [*attempts[:1], *fresh][:limit])
+        any(attempt["solved"] for attempt in [*attempts[:1], *fresh][:limit][-1:])
         for attempts, fresh, outcome in zip(task["samples"], task["resamples"], outcomes, strict=True)
         if outcome is not None
     )

@@ -39,16 +39,20 @@ class Sample:
     unfinished: str = ""  # its reasoning, if it never came to an answer; `completion` is then empty
     episode: Episode | None = None
     index: int = 0  # in its group
+    reported_tokens: int = 0  # its length by an endpoint's count, since that gives no ids
 
     @property
     def transcript(self) -> str:
         """For people."""
         return f"<think>{self.unfinished}" if self.unfinished else as_text(self.completion)
 
+    @property
+    def sampled_tokens(self) -> int:
+        """How many tokens the model wrote."""
+        return (len(self.ids) if self.written is None else int(self.written.sum())) or self.reported_tokens
+
     def trained_tokens(self, mask_truncated: bool) -> int:
-        if self.is_masked(mask_truncated):
-            return 0
-        return len(self.ids) if self.written is None else int(self.written.sum())
+        return 0 if self.is_masked(mask_truncated) else self.sampled_tokens
 
     def is_masked(self, mask_truncated: bool) -> bool:
         """Whether none of it reaches the loss."""

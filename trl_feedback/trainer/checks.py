@@ -93,6 +93,9 @@ def check_built_trainer(trainer: TrlTrainer) -> None:
     if plugin:
         backend = distributed.get_backend() if distributed.is_initialized() else None
         check_deepspeed(plugin.deepspeed_config, version("deepspeed"), backend)
+        if trainer.args.max_sampled_tokens and "scheduler" in plugin.deepspeed_config:
+            reason = "it follows steps, and not the tokens spent"
+            raise refuse("DeepSpeed's own scheduler with max_sampled_tokens", reason, "Remove it from that config")
     metric, sets = trainer.args.metric_for_best_model, trainer.eval_dataset
     if metric and isinstance(sets, dict) and not metric.removeprefix("eval_").startswith(tuple(sets)):
         raise ValueError(

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from huggingface_hub import ModelCard
 from transformers import TrainerState
 
 from ..config import FeedbackConfig
-from ..records import Options
+from ..records import Options, Record
 from ..results import summary
 from ..results.evaluation import FOLDER, Evaluation, weights_digest
+from ..rollouts import history
 from ..rollouts.history import numbers
 
 logger = logging.getLogger(__name__)
@@ -48,7 +50,7 @@ def extend(args: FeedbackConfig, method: str, rewards: Sequence[str], state: Tra
     sections = settings(method, args._summary() | {"reward_funcs": names, "steps": state.global_step})
     sections += validation(state.log_history)
     if is_final:
-        sections += evaluations(args.folder)
+        sections += evaluations(args.folder, args.folder)
     card = args.folder / "README.md"
     head, marker, tail = card.read_text(encoding="utf-8").partition("### Framework versions\n\n")
     card.write_text(f"{head}{sections}{marker}- trl_feedback: {version('trl_feedback')}\n{tail}", encoding="utf-8")
@@ -61,8 +63,33 @@ def add_usage(folder: Path, hub_id: str | None) -> None:
     card.write_text(f"{head}{usage}{marker}{tail}", encoding="utf-8")
 
 
+def write_for_export(run: Path, source: Path, state: Record, folder: Path, name: str) -> None:
+    """Write the card of the weights in `source`, which `folder` now holds, from the run's card and its records."""
+    start, own = history.read(run)[0], run / "README.md"
+    method = start.get("method", "GRPO")
+    card = ModelCard(own.read_text(encoding="utf-8") if own.is_file() else f"---\n{{}}\n---\n\n# {_as_text(name)}\n\n")
+    values = {key: value for key, value in start.get("settings", {}).items() if key not in ("model", "dataset")}
+    sections = _settings(method, values | {"steps": state.get("global_step", "unknown")})
+    sections += validation(state.get("log_history", [])) + evaluations(run, source)
+    # The run's card may describe a later step, so the sections that depend on the step are written anew.
+    text = re.sub(
+        r"(?ms)^(## Use it with feedback|### (Settings|Validation at step \d+|Evaluation))$.*?(?=^##|\Z)", "", card.text
+    )
+    head, marker, tail = text.partition("### Framework versions")
+    card.text = f"{head}{_USAGE.format(model=json.dumps(name))}{sections}{marker}{tail}"
+    is_adapter = (folder / "adapter_config.json").is_file()
+    tags = [tag for tag in card.data.get("tags") or [] if is_adapter or ("lora" not in tag and "adapter" not in tag)]
+    card.data.tags = list(dict.fromkeys([*tags, "trl", "trl_feedback", "grpo", method.lower().replace(" ", "-")]))
+    card.data.library_name = "peft" if is_adapter else "transformers"
+    card.save(folder / "README.md")
+
+
 def settings(method: str, values: Options) -> str:
-    rows = [[name, repr(value)] for name, value in values.items()]
+    return _settings(method, {name: repr(value) for name, value in values.items()})
+
+
+def _settings(method: str, values: Options) -> str:
+    rows = [[name, str(value)] for name, value in values.items()]
     return f"### Settings\n\nTrained by `trl_feedback`'s {method} trainer.\n\n{_table([['Option', 'Value'], *rows])}"
 
 
@@ -77,10 +104,10 @@ def validation(log_history: Sequence[Mapping[str, float]]) -> str:
     return f"### Validation at step {step}\n\n{_table([['Metric', 'Value'], *rows])}"
 
 
-def evaluations(folder: Path) -> str:
-    """The saved evaluations of the weights that are now in `folder`."""
-    text, paths = "", sorted(folder.glob(f"{FOLDER}/*.json"))
-    weights = weights_digest(folder) if paths else None
+def evaluations(run: Path, model: Path) -> str:
+    """The section with a run's saved evaluations of the weights in `model`: its own folder, or a checkpoint."""
+    text, paths = "", sorted((run / FOLDER / model.resolve().relative_to(run.resolve())).glob("*.json"))
+    weights = weights_digest(model) if paths else None
     for path in paths:
         try:
             evaluation = Evaluation.load(path)

@@ -38,6 +38,14 @@ class Uploads:
         return chosen
 
 
+def model_files(folder: Path) -> set[str]:
+    """The files of the model itself and its card, without the run's logs and state."""
+    files = filter(_PUBLISHED.fullmatch, _files_in(folder, is_checkpoint=False))
+    return {
+        name for name in files if not name.startswith("runs/") and not name.endswith(("_state.json", "_results.json"))
+    }
+
+
 def _files_in(folder: Path, is_checkpoint: bool) -> set[str]:
     """Those that transformers would upload."""
     files = set()

@@ -47,10 +47,10 @@ class Reporter:
         self._diagnosis: Diagnosis | None = None
         self._has_warned_of_ratios = self._has_warned_of_truncation = ranks.index != 0
 
-    def start_training(self, step: int, method: str) -> None:
+    def start_training(self, step: int, method: str, sources: Mapping[str, str]) -> None:
         """On the first rank alone."""
         self._writer.rewind(step)
-        settings = {name: str(value) for name, value in self._args._summary().items()}
+        settings = {name: str(value) for name, value in {**sources, **self._args._summary()}.items()}
         history.append(self._args.folder, step, method=method, settings=settings)
         self._evidence, self._diagnosis_step = Evidence(), step + _DIAGNOSIS_STEPS
 
@@ -125,10 +125,10 @@ class Reporter:
         self.record({f"seconds/{phase}": self._seconds[phase] for phase in _PHASES})
         self._seconds.clear()
 
-    def end_step(self) -> None:
+    def end_step(self, is_last: bool) -> None:
         self.record_seconds()
         state = self._trl.state
-        if self._evidence is None or state.global_step < min(self._diagnosis_step, state.max_steps):
+        if self._evidence is None or (state.global_step < self._diagnosis_step and not is_last):
             return
         evidence, self._evidence = self._evidence, None
         if self._diagnosis:

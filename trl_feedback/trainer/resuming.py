@@ -18,6 +18,7 @@ class Resumed(NamedTuple):
     step: int
     position: Position
     chosen: State | None  # what the run made of its "auto" options. Checkpoints from before those have none
+    sampled_tokens: int = 0
 
 
 def find_checkpoint(args: FeedbackConfig, given: str | Path | bool | None = None) -> Path | None:
@@ -77,9 +78,9 @@ class Checkpointer:
         if is_streamed:
             in_stream = checkpoints.place_in_stream(checkpoint, self.args.gradient_accumulation_steps)
             position = position._replace(in_stream=in_stream)
-        return Resumed(state["global_step"], position, state.get("chosen"))
+        return Resumed(state["global_step"], position, state.get("chosen"), state.get("sampled_tokens", 0))
 
-    def save(self, checkpoint: Path, step: int, position: Position, chosen: State) -> None:
+    def save(self, checkpoint: Path, step: int, position: Position, chosen: State, sampled_tokens: int) -> None:
         """A collective."""
         weights = {}
         if self.moving_reference is not None:
@@ -93,7 +94,8 @@ class Checkpointer:
             if len(states) > 1:  # two parts may use one key
                 of_parts["part_states"] = states
             place = {"global_step": step, "finished_epochs": position.finished_epochs, "batches_seen": position.batches}
-            checkpoints.write_state(checkpoint, self.method, {**place, **of_parts, "chosen": chosen})
+            own = {"chosen": chosen, "sampled_tokens": sampled_tokens}
+            checkpoints.write_state(checkpoint, self.method, {**place, **of_parts, **own})
             if weights:
                 reference.save(weights, checkpoint)
 

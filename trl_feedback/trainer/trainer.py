@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
 
@@ -11,9 +12,16 @@ from accelerate.utils import is_peft_model
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from torch.utils.data import DataLoader
-from transformers import BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin, TrainerCallback
+from transformers import (
+    BitsAndBytesConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    ProcessorMixin,
+    ProgressCallback,
+    TrainerCallback,
+)
 from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 from trl import GRPOConfig
@@ -30,7 +38,7 @@ from ..packing.sharing import Sharing
 from ..records import Record
 from ..retry.metrics import critic_metrics
 from ..rewards.calling import RewardFunction, name_of
-from ..rollouts.tree import Group, Task
+from ..rollouts.tree import Group, Task, attempts_of
 from ..text.replies import Tool
 from ..trl_compat import adapters, rendering
 from ..trl_compat.construction import constructing
@@ -51,6 +59,7 @@ from .resuming import Checkpointer
 from .rollout import RolloutWorker, sampler_for
 from .steps import SaveBetweenSteps, StepEdges
 from .task_loader import TaskLoader
+from .token_budget import TokenBudget, TokenProgress
 from .update.budget import MicroBatchBudget
 from .update.generation import Generation
 from .update.scoring import Scorer
@@ -143,6 +152,7 @@ class FeedbackTrainer(PublishingTrainer):
         if not self.is_deepspeed_enabled:
             keep_master_weights(self.model, self.ref_model, args)
         self._assemble(plays_episodes=bool(given))
+        self.sources = {"model": source if isinstance(source, str) else str(self.model.config.name_or_path)}
         self._task_loader.trained_prompts |= seen.seen_by(source)
 
     def _extra_memory(self, args: FeedbackConfig, policy: memory.Size) -> dict[str, memory.Item]:
@@ -164,7 +174,11 @@ class FeedbackTrainer(PublishingTrainer):
         self._rollouts = RolloutWorker(args, self.ranks, sampler, episodes, self.rewards, self._reporter)
         self._task_loader = TaskLoader(args, self._prompts, self.reward_funcs, self.reward_func_names, self.ranks)
         self._budget, self._uploads = MicroBatchBudget(args), Uploads(self.private_files)
-        self._step_edges = StepEdges(self._reporter.end_step)
+        self.token_budget = TokenBudget(args, partial(self._trl_logs.set_total, "sampled_tokens"))
+        self.add_callback(self.token_budget)
+        if args.max_sampled_tokens and self.pop_callback(ProgressCallback):
+            self.add_callback(TokenProgress(self.token_budget, args.max_sampled_tokens))
+        self._step_edges = StepEdges(lambda: self._reporter.end_step(self.is_finished))
         self.callback_handler.callbacks.insert(0, self._step_edges)
         if isinstance(on_sigterm := self.pop_callback(JITCheckpointCallback), JITCheckpointCallback):
             self.add_callback(SaveBetweenSteps(on_sigterm, self.ranks))
@@ -229,6 +243,8 @@ class FeedbackTrainer(PublishingTrainer):
         for measure in method.measures:
             reporter.record(measure(trees))
         reporter.report(trees, method.diagnosis)
+        if toolkit.is_training:
+            self.token_budget.spent += sum(attempt.sample.sampled_tokens for attempt in attempts_of(trees))
         budget = self._budget.tokens(trees, self._trl_loss.settings, self.sharing.packed)
         scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
         return Generation(trees, method.objectives, scorer, reporter.record)
@@ -301,18 +317,29 @@ class FeedbackTrainer(PublishingTrainer):
             start = self._checkpointer.load(checkpoint, isinstance(self.train_dataset, IterableDataset))
             self._task_loader.trained_prompts |= seen.seen_by(checkpoint)
             self._choose(start.chosen)
-        self._has_trained = True
+        self._has_trained, self.token_budget.spent = True, start.sampled_tokens
         self._inference_config.attach(self.model)
         seen.attach(self.model, self._task_loader.trained_prompts)
         self._start_at(start.position)
 
         def open_folder() -> None:
             resuming.prepare_folder(self.args, checkpoint, start.step, str(self.model.config.name_or_path))
-            self._reporter.start_training(start.step, self.card.name)
+            self._reporter.start_training(start.step, self.card.name, self.sources)
 
         self.ranks.from_first(open_folder)
         if self.is_world_process_zero() and self.args.logging_strategy != "no":
             print(expected_cost(self.args), flush=True)
+
+    @property
+    def is_finished(self) -> bool:
+        return super().is_finished or self.token_budget.is_spent
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler:
+        """As [`~transformers.Trainer.create_scheduler`]. With a budget of tokens, it follows the share spent."""
+        create = partial(super().create_scheduler, optimizer=optimizer)
+        if self.args.max_sampled_tokens and self.lr_scheduler is None:
+            return self.token_budget.schedule(create, num_training_steps)
+        return create(num_training_steps)
 
     def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
         with self._reporter.timed("updating"):
@@ -329,7 +356,9 @@ class FeedbackTrainer(PublishingTrainer):
         return Checkpointer(self.args, self.ranks, self.card.name, self.stateful_parts, moving)
 
     def _save_own_state(self, checkpoint: Path) -> None:
-        self._checkpointer.save(checkpoint, self.state.global_step, self._position, self._chosen)
+        self._checkpointer.save(
+            checkpoint, self.state.global_step, self._position, self._chosen, self.token_budget.spent
+        )
 
     # Evaluation
 

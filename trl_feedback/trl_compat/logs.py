@@ -39,7 +39,11 @@ class TrlLogs:
 
     def count_tokens(self, count: int) -> None:
         self.state.num_input_tokens_seen += count
-        self._trainer._metrics["train"]["num_tokens"] = [self.state.num_input_tokens_seen]
+        self.set_total("num_tokens", self.state.num_input_tokens_seen)
+
+    def set_total(self, name: str, total: int) -> None:
+        """Log a running total, which is not to be averaged with its earlier values."""
+        self._trainer._metrics["train"][name] = [total]
 
     def take_logged(self) -> list[tuple[str, list[float]]]:
         """What this rank's reward functions have given to `log_metric`."""

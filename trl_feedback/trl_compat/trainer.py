@@ -68,6 +68,11 @@ class TrlTrainer(GRPOTrainer):
         """A collective. It comes after every other file but the trainer's state, which marks a checkpoint as whole."""
         raise NotImplementedError
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the run has come to its end, and has not merely stopped."""
+        return self.state.global_step >= self.state.max_steps
+
     # What the engine calls
 
     @property
@@ -174,7 +179,7 @@ class TrlTrainer(GRPOTrainer):
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
         place = super()._init_training_state(*args, **kwargs)
-        if self.state.global_step >= self.state.max_steps:  # transformers would take one step more
+        if self.is_finished:  # transformers would take one step more
             return int(self.state.num_train_epochs), 0
         return self._start.in_stream or place
 

@@ -136,7 +136,14 @@ class VARLTrainer(FeedbackTrainer):
                 group["weight_decay_after_warmup"], group["weight_decay"] = group["weight_decay"], 0.0
             elif not is_warming_up and "weight_decay_after_warmup" in group:
                 group["weight_decay"] = group.pop("weight_decay_after_warmup")
-        return super().training_step(model, inputs, num_items_in_batch)
+        loss = super().training_step(model, inputs, num_items_in_batch)
+        if is_warming_up and self.token_budget.is_spent:
+            warnings.warn(
+                "max_sampled_tokens ran out in the discriminator's warm-up, so the policy has not trained. Raise it, or "
+                "lower discriminator_warmup_steps.",
+                stacklevel=2,
+            )
+        return loss
 
     def _build_discriminator(
         self, model: str | PreTrainedModel | None, tokenizer: PreTrainedTokenizerBase | None

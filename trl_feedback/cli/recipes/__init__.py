@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .running import Run
 
-METHODS = ("murphy", "mulferl", "varl", "noise_corrected", "self_distillation")
+METHODS = ("murphy", "mulferl", "varl", "noise_corrected", "self_distillation", "grpo")
 
 
 def prepare(method: str, flags: Sequence[str], demo: Path | None = None) -> "Run":
@@ -22,6 +22,7 @@ def prepare(method: str, flags: Sequence[str], demo: Path | None = None) -> "Run
     resuming.check_folder(settings.args, resuming.find_checkpoint(settings.args))  # before a model is loaded
     run: Run = recipe.build(settings.script, settings.args, settings.model)
     settings.refuse_unused()
+    run.trainer.sources["dataset"] = settings.script.dataset_name
     return run
 
 

@@ -34,13 +34,13 @@ class Run:
 
     def train(self) -> None:
         trainer, folder = self.trainer, self.trainer.args.folder
-        trainer.remove_callback(ProgressCallback)
+        trainer.remove_callback(ProgressCallback)  # or its subclass, with a budget of tokens
         trainer.remove_callback(PrinterCallback)
-        trainer.add_callback(Progress((*self.shown, "step_time")))
+        trainer.add_callback(Progress((*self.shown, "step_time"), trainer))
         # DeepSpeed calls collectives by names that torch 2.13 deprecates, and the repeats would bury the steps' lines.
         warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed\.c10d_logger")
         trainer.train()
-        if trainer.state.global_step < trainer.state.max_steps and trainer.args.enable_jit_checkpoint:
+        if not trainer.is_finished and trainer.args.enable_jit_checkpoint:
             print(f"Stopped at step {trainer.state.global_step}. Go on with --resume_from_checkpoint auto.")
             return
         trainer.save_model()  # which also uploads, with --push_to_hub
@@ -66,17 +66,21 @@ class Run:
 class Progress(TrainerCallback):
     """A progress bar, with one short line for each logged step in place of all the metrics."""
 
-    def __init__(self, shown: tuple[str, ...]) -> None:
-        self._shown = shown
+    def __init__(self, shown: tuple[str, ...], trainer: FeedbackTrainer) -> None:
+        self._shown, self._tokens, self._budget = shown, trainer.token_budget, trainer.args.max_sampled_tokens
+
+    def _done(self, state: TrainerState) -> int:
+        return min(self._tokens.spent, self._budget) if self._budget else state.global_step
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
     ) -> None:
         hidden = args.disable_tqdm or not state.is_world_process_zero
-        self._bar = tqdm(total=state.max_steps, initial=state.global_step, unit="step", disable=hidden or None)
+        total, unit = (self._budget, "token") if self._budget else (state.max_steps, "step")
+        self._bar = tqdm(total=total, initial=self._done(state), unit=unit, disable=hidden or None)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
-        self._bar.update()
+        self._bar.update(self._done(state) - self._bar.n)
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **more: object) -> None:
         values = []
@@ -84,7 +88,8 @@ class Progress(TrainerCallback):
             if name.removeprefix("eval_").startswith(self._shown) and value is not None:
                 values.append(f"{name} {value:.2f}")
         if values and state.is_world_process_zero:
-            tqdm.write("  ".join([f"step {state.global_step}/{state.max_steps}", *values]))
+            length = f", {self._tokens.spent}/{self._budget} tokens" if self._budget else f"/{state.max_steps}"
+            tqdm.write("  ".join([f"step {state.global_step}{length}", *values]))
             sys.stdout.flush()
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:

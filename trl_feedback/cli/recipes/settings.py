@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -85,12 +85,12 @@ def parse(
     parser = TrlParser([arguments, config, ModelArguments], prog=name)  # type: ignore[list-item]
     parser.set_defaults(**_COMMAND_DEFAULTS | _hardware_defaults())
     defaults = vars(parser.parse_args([]))
-    from_file = _read(Path(known.config), parser) if known.config else {}
+    from_file = read_config(Path(known.config), parser) if known.config else {}
     parser.set_defaults(**from_file)
     parsed = vars(parser.parse_known_args(others)[0])
     chosen = {name: value for name, value in parsed.items() if value != defaults[name]}
     if demo and "model_name_or_path" not in from_file:
-        parser.set_defaults(**_from_demo(_read(demo, parser), chosen) | from_file)
+        parser.set_defaults(**_from_demo(read_config(demo, parser), chosen) | from_file)
     script, args, model = parser.parse_args_into_dataclasses(others, look_for_args_file=False)
     for name, value in zip(_REQUIRED, (model.model_name_or_path, script.dataset_name), strict=True):
         if not value:
@@ -107,7 +107,8 @@ def _from_demo(demo: Options, chosen: Options) -> Options:
     return demo | {"overwrite_output_dir": "output_dir" not in chosen}
 
 
-def _read(path: Path, parser: argparse.ArgumentParser) -> Options:
+def read_config(path: Path, parser: argparse.ArgumentParser, ignored: Collection[str] = ()) -> Options:
+    """The options in a YAML file, each of which must be one of the parser's, or else among `ignored`."""
     if not path.is_file():
         raise FileNotFoundError(f"--config {path}: there is no such file.")
     try:
@@ -124,6 +125,8 @@ def _read(path: Path, parser: argparse.ArgumentParser) -> Options:
     read = {}
     for key, value in settings.items():
         name = str(key).strip().replace("-", "_").lower()
+        if name not in actions and name in ignored:
+            continue
         if name not in actions:
             raise ValueError(f"{path} sets {key!r}, which is not an option. See --help for the options.")
         if name in read or keys.count(key) > 1:

@@ -1,0 +1,77 @@
+"""The arms of a comparison: each one's method and settings, from a shared config and any file of its own."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from trl import TrlParser
+
+from ...records import Options
+from . import METHODS
+from .settings import ModelArguments, read_config
+
+# The comparison decides these, so that every run has the same length and a folder of its own, and none is published.
+_DECIDED = (
+    "max_steps",
+    "num_train_epochs",
+    "seed",
+    "output_dir",
+    "overwrite_output_dir",
+    "resume_from_checkpoint",
+    "push_to_hub",
+)
+_SAME_FOR_ALL = ("model_name_or_path", "dataset_name", "dataset_config", "dataset_train_split", "max_sampled_tokens")
+
+
+class Arm(NamedTuple):
+    """One method with its settings. `shared` has the common config's options, also those that it does not take."""
+
+    name: str
+    method: str
+    settings: Options
+    shared: Options
+
+
+def read_arms(names: Sequence[str], config: Path, overrides: Options) -> list[Arm]:
+    """Each name is a method, or a YAML file with a `method` and the options in which it differs from `config`.
+
+    An option in `config` goes to every arm whose method has it.
+    """
+    own = [_own_settings(name) for name in names]
+    labels = [name for name, _, _ in own]
+    if len(set(labels)) < len(labels) or "untrained" in labels:
+        raise ValueError(f"Each arm needs a name of its own, other than 'untrained', but got {labels}.")
+    known = {action.dest for _, method, _ in own for action in _parser(method)._actions}
+    known |= {"feedback_template", "max_feedback_length", "answer_column"}  # evaluation uses these in any case
+    by_method = {method: read_config(config, _parser(method), known) for method in ("murphy", *(m for _, m, _ in own))}
+    shared = {name: value for settings in by_method.values() for name, value in settings.items()} | overrides
+    arms = []
+    for name, method, changes in own:
+        if differing := [key for key in changes if key in (*_SAME_FOR_ALL, *_DECIDED)]:
+            raise ValueError(f"{name} sets {differing[0]}, which is the same for every arm. Leave it to the command.")
+        settings = {"logging_steps": 1, "save_total_limit": 1} | by_method[method] | overrides | changes
+        arms.append(Arm(name, method, {key: value for key, value in settings.items() if key not in _DECIDED}, shared))
+    for key in ("model_name_or_path", "dataset_name", "max_sampled_tokens"):
+        if not shared.get(key):
+            raise ValueError(f"{key} is not set. Give it in {config}{', or as a flag' * ('tokens' in key)}.")
+    return arms
+
+
+def _own_settings(name: str) -> tuple[str, str, Options]:
+    if (method := name.lower().replace("-", "_")) in METHODS:
+        return method, method, {}
+    if not Path(name).is_file():
+        raise ValueError(f"{name} is neither a method ({', '.join(METHODS)}) nor a YAML file with a variant of one.")
+    chooser, every = TrlParser([]), {action.dest for method in METHODS for action in _parser(method)._actions}
+    chooser.add_argument("--method", choices=METHODS)
+    if not (method := read_config(Path(name), chooser, every).get("method", "")):
+        raise ValueError(f"{name} does not say which method it is a variant of. Add a line such as `method: murphy`.")
+    return Path(name).stem, method, read_config(Path(name), _parser(method), {"method"})
+
+
+@cache
+def _parser(method: str) -> TrlParser:
+    recipe = import_module(f"{__package__}.{method}")
+    return TrlParser([recipe.Arguments, recipe.Config, ModelArguments])  # type: ignore[list-item]

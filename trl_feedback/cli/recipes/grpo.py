@@ -1,0 +1,18 @@
+"""The recipe of the baseline, plain GRPO."""
+
+from trl import ModelConfig
+
+from ...trainer.baseline import BaselineConfig, BaselineTrainer
+from .inputs import grader_for, own_rewards, trainer_arguments
+from .running import Run
+from .settings import TaskArguments
+from .summary import retry_shares
+
+Arguments, Config = TaskArguments, BaselineConfig
+
+
+def build(script: TaskArguments, args: BaselineConfig, model: ModelConfig) -> Run:
+    rewards = own_rewards(script)
+    arguments = trainer_arguments(script, args, model)
+    trainer = BaselineTrainer(reward_funcs=rewards or grader_for(script, arguments), **arguments)
+    return Run(trainer, ("solved_within", "frac_reward_zero_std"), retry_shares(1))
