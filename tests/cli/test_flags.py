@@ -122,6 +122,7 @@ WITHOUT_EFFECT = [
     (CALIBRATE, "--timeout 3"),
     (CALIBRATE, "--judge_base_url URL"),
     ("calibrate code.jsonl --verifier code", "--split validation"),
+    ("check code.jsonl", "--split validation"),
 ]
 
 
@@ -203,8 +204,11 @@ def test_a_flag_has_its_effect(observe, without_flags, command, flag, sign):
     if command not in without_flags:
         without_flags[command] = observe(command)[1]
     without, given = without_flags[command], observe(f"{command} {flag}")[1]
-    if sign is None:
-        assert given != without == observe(command)[1]
+    if sign is None:  # a seed shows in what is drawn from it
+        first, seeded, again = (
+            re.findall(r'"seed": \d+|boxed\{\d+', text) for text in (without, given, observe(command)[1])
+        )
+        assert seeded != first == again
     else:
         assert re.search(sign, given, re.DOTALL) and not re.search(sign, without, re.DOTALL)
 
