@@ -8,7 +8,7 @@ ONE_RANK_TESTS := -m pytest --numprocesses 2 --dist loadfile
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-learning test-stack test-hosts test-lowest test-newest test-gpu gpu-is-present lint bench studies study-pretrained
+.PHONY: demo test test-learning test-stack test-hosts test-lowest test-newest test-gpu gpu-is-present lint bench studies
 
 demo: .venv/installed
 	.venv/bin/accelerate launch recipes/murphy.py $(ARGS)
@@ -44,9 +44,6 @@ bench: .venv/installed
 
 studies: .venv/installed
 	.venv/bin/python -m recipes.studies.run $(if $(SEEDS),--seeds $(SEEDS)) $(ARGS)
-
-study-pretrained: .venv/installed
-	.venv/bin/python -m recipes.studies.pretrained $(ARGS)
 
 # torch goes first and alone, so that nothing else chooses its build.
 .venv/installed: pyproject.toml $(PINS)

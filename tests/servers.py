@@ -38,6 +38,10 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+class CutOff(str):
+    """A reply that reached the limit of its length."""
+
+
 class ChatHandler(Handler):
     """`server.reply(messages)` gives text, or a status with its message. A plain-text prompt is given as it is."""
 
@@ -51,7 +55,7 @@ class ChatHandler(Handler):
             self.send({"error": {"message": reply[1]}}, reply[0])
         else:
             choice = {"message": {"content": reply}} if is_chat else {"text": reply}
-            self.send({"choices": [choice | {"finish_reason": "stop"}]})
+            self.send({"choices": [choice | {"finish_reason": "length" if isinstance(reply, CutOff) else "stop"}]})
 
 
 class HubHandler(Handler):

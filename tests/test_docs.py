@@ -35,7 +35,7 @@ def test_every_public_name_and_option_is_documented(package):
     assert [name for name in sorted(names) if not re.search(rf"\b{name}\b", MANUAL)] == []
 
 
-@pytest.mark.parametrize("command", ["train", "eval", "view", "calibrate", "check"])
+@pytest.mark.parametrize("command", ["probe", "train", "eval", "compare", "view", "export", "calibrate", "check"])
 def test_every_flag_is_documented(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])

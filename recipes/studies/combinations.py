@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import ClassVar
 
 from transformers import PreTrainedModel
-from trl import GRPOConfig, GRPOTrainer
 
 import trl_feedback
 from trl_feedback import Verdict
@@ -14,7 +13,7 @@ from trl_feedback.records import Options
 
 from . import mulferl, murphy, varl
 from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, OPEN, PLACES, locate
-from .study import Task
+from .study import GRPO, Task
 from .tables import Results, against_the_best, lead
 
 MURPHY = (trl_feedback.MurphyTrainer, trl_feedback.MurphyConfig)
@@ -72,7 +71,7 @@ class Reading(mulferl.Cipher):
     def train(self, arm: str, rate: float) -> PreTrainedModel:
         critic = {"feedback_provider": locate}
         if arm == "GRPO":
-            return self.fit((GRPOTrainer, GRPOConfig), bare, 16, learning_rate=rate)
+            return self.fit(GRPO, bare, 16, learning_rate=rate)
         if arm == "MulFeRL":
             return self.fit(MULFERL, bare, 8, None, critic, learning_rate=rate)
         if arm.startswith("MURPHY"):

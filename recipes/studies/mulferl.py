@@ -9,12 +9,11 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from transformers import PreTrainedModel
-from trl import GRPOConfig, GRPOTrainer
 
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer
 from trl_feedback.rewards import MathReward
 
-from .study import Remembering, Study, Task
+from .study import GRPO, Remembering, Study, Task
 from .tables import WARM_START, Results, estimate, lead, percent, verdict
 
 LETTERS, DIGITS = "abcdefghijkl", "1234"
@@ -70,7 +69,7 @@ class Cipher(Study):
 
     def train(self, arm: str, rate: float) -> Any:
         if arm == "GRPO":
-            return self.fit((GRPOTrainer, GRPOConfig), GRADER, 16, learning_rate=rate)
+            return self.fit(GRPO, GRADER, 16, learning_rate=rate)
         method, provider = (MulFeRLTrainer, MulFeRLConfig), {"feedback_provider": locate}
         return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **OPTIONS[arm])
 

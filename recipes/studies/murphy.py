@@ -9,12 +9,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, ClassVar
 
-from trl import GRPOConfig, GRPOTrainer
-
 from trl_feedback import MurphyConfig, MurphyTrainer
 from trl_feedback.rewards import CodeReward
 
-from .study import Remembering, Study, Task
+from .study import GRPO, Remembering, Study, Task
 from .tables import Results, estimate, lead, percent, verdict
 
 LETTERS = "abcd"
@@ -79,7 +77,7 @@ class Picking(Study):
 
     def train(self, arm: str, rate: float) -> Any:
         if arm == "GRPO":
-            return self.fit((GRPOTrainer, GRPOConfig), GRADER, learning_rate=rate, **OPTIONS[arm])
+            return self.fit(GRPO, GRADER, learning_rate=rate, **OPTIONS[arm])
         options: dict[str, Any] = {"learning_rate": rate, "feedback_template": "{feedback}"}
         return self.fit((MurphyTrainer, MurphyConfig), GRADER, **options | OPTIONS[arm])
 

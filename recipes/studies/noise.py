@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any, ClassVar
 
-from trl import GRPOConfig, GRPOTrainer
-
 from trl_feedback import NoiseCorrectedGRPOConfig, NoiseCorrectedGRPOTrainer
 from trl_feedback.noise import FlippedVerifier
 from trl_feedback.rewards import MathReward
 
-from .study import Remembering, Study, Task
+from .study import GRPO, Remembering, Study, Task
 from .tables import Results, estimate, percent, verdict
 
 GRADER = Remembering(MathReward(workers=1), "answer")
@@ -73,11 +71,11 @@ class Largest(Study):
         kl, *noise = arm.split(", ")
         options: dict[str, Any] = {"tasks_per_step": 16, "learning_rate": rate, "beta": KL[kl]}
         if noise == ["clean"]:
-            return self.fit((GRPOTrainer, GRPOConfig), GRADER, **options)
+            return self.fit(GRPO, GRADER, **options)
         flips, how = noise
         method, verifier = (NoiseCorrectedGRPOTrainer, NoiseCorrectedGRPOConfig), noisy(flips, self.seed)
         if how == "uncorrected":
-            return self.fit((GRPOTrainer, GRPOConfig), verifier, **options)
+            return self.fit(GRPO, verifier, **options)
         if how == "true rates":
             tasks = [task | rates_of(flips, task["parity"]) for task in self.train_tasks]
             return self.fit(method, verifier, tasks=tasks, **options)

@@ -1,4 +1,4 @@
-"""What the studies share: one seed's set-up, a budget of sampled tokens, and graders that remember."""
+"""What the studies share: one seed's set-up, and graders that remember."""
 
 import copy
 import random
@@ -8,12 +8,15 @@ from typing import Any, ClassVar
 
 import torch
 from datasets import Dataset
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PrinterCallback
+
+from trl_feedback.trainer.baseline import BaselineConfig, BaselineTrainer
 
 from . import toy
 from .tables import Results
 
 Task = dict[str, Any]
+GRPO = (BaselineTrainer, BaselineConfig)
 
 
 class Remembering:
@@ -34,32 +37,6 @@ class Remembering:
     def __call__(self, completions: Sequence[str], **columns: Any) -> list[Any]:
         tasks = ({name: columns[name][row] for name in self._columns} for row in range(len(completions)))
         return [self.grade(reply, task)[0] for reply, task in zip(completions, tasks, strict=True)]
-
-
-class TokenBudget(TrainerCallback):
-    """Stops a run once it has sampled `tokens`, and lowers its learning rate to zero as they are spent."""
-
-    def __init__(self, tokens: int) -> None:
-        self._tokens, self.spent, self._before_step = tokens, 0, 0
-        self._is_running = False  # calibration, which comes first, samples nothing
-
-    def counting(self, verifier: Callable[..., Any]) -> Callable[..., Any]:
-        def reward(**columns: Any) -> Any:
-            if self._is_running:
-                self.spent += sum(map(len, columns["completion_ids"]))
-            return verifier(**columns)
-
-        return reward
-
-    def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
-        self._is_running, self._before_step = True, self.spent
-
-    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        for group in kwargs["optimizer"].param_groups:
-            group["lr"] = args.learning_rate * (1 - self._before_step / self._tokens)
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        control.should_training_stop = self.spent >= self._tokens
 
 
 class Study:
@@ -123,13 +100,12 @@ class Study:
         **options: Any,
     ) -> Any:
         """Train a copy of the warm start with a (trainer, config) pair, until the budget is spent."""
-        budget = TokenBudget(self.budget)
         usual = {
             "num_generations": 8,
             "per_device_train_batch_size": 8 * tasks_per_step,
             "max_completion_length": self.max_tokens,
             "max_steps": 10**4,
-            "lr_scheduler_type": "constant",
+            "max_sampled_tokens": self.budget,
             "activation_checkpointing": False,
             "use_cpu": True,
             "bf16": False,
@@ -138,18 +114,16 @@ class Study:
             "save_strategy": "no",
             "report_to": "none",
             "disable_tqdm": True,
+            "max_logged_trees": 0,
         }
-        if hasattr(method[1], "max_logged_trees"):
-            usual["max_logged_trees"] = 0
         with tempfile.TemporaryDirectory() as folder:
             self.warm.save_pretrained(f"{folder}/warm")  # the reference policy and the discriminator load from here
             trainer = method[0](
                 f"{folder}/warm",
-                budget.counting(verifier),
+                verifier,
                 method[1](folder, **usual | options),
                 Dataset.from_list(list(tasks or self.train_tasks)),
                 processing_class=copy.deepcopy(self.tokenizer),
-                callbacks=[budget],
                 **arguments or {},
             )
             trainer.remove_callback(PrinterCallback)

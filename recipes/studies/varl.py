@@ -10,13 +10,11 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any, ClassVar
 
-from trl import GRPOConfig, GRPOTrainer
-
 from trl_feedback import VARLConfig, VARLTrainer
 from trl_feedback.records import Options
 from trl_feedback.rewards import CountdownReward
 
-from .study import Remembering, Study, Task
+from .study import GRPO, Remembering, Study, Task
 from .tables import WARM_START, Results, estimate, percent, verdict
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
@@ -71,7 +69,7 @@ class Countdown(Study):
 
     def train(self, arm: str, rate: float) -> Any:
         if arm == "RLVR":
-            return self.fit((GRPOTrainer, GRPOConfig), GRADER, 8, learning_rate=rate)
+            return self.fit(GRPO, GRADER, 8, learning_rate=rate)
         method = (VARLTrainer, VARLConfig)
         return self.fit(method, GRADER, 8, learning_rate=rate, reward_mode=MODES[arm], **DISCRIMINATOR)
 

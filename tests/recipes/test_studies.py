@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from recipes.studies import combinations, murphy, noise, pretrained, run, tables, varl
+from recipes.studies import combinations, murphy, noise, run, tables, varl
 from trl_feedback.distillation.lessons import Lessons
 from trl_feedback.varl.discriminator import Discriminator
 
@@ -150,24 +150,6 @@ def test_a_gain_within_its_interval_is_not_established():
     pairs = ("AB", "BC", "CB")
     outcomes = [line.partition(":")[0] for pair in pairs for line in tables.lead(results, *pair, 6)]
     assert outcomes == ["Not established", "Met", "Missed"]
-
-
-def test_the_pretrained_study_goes_on_where_it_stopped(tmp_path):
-    def fake(arm, rate, seed, train, test, model, budget, chains):
-        assert not set(train["kind"]) & set(test["kind"])
-        ran.append((arm, rate, seed))
-        if len(ran) == 8:
-            raise KeyboardInterrupt
-        share = rate * 100 + (arm == "MURPHY") * seed / 100
-        return {"tokens": budget, "seconds": 1, "cpu": 1, "round 1": [0] * len(test), "round 3": [share] * len(test)}
-
-    ran = []
-    with patch.object(pretrained, "run", fake):
-        with pytest.raises(KeyboardInterrupt):
-            pretrained.main(["--output", str(tmp_path)])
-        pretrained.main(["--output", str(tmp_path)])
-    assert len(ran) == 6 + 12 + 1 and ("MURPHY", max(pretrained.RATES), 13) in ran
-    assert "| GRPO | 3 | 12.0 ± 2.5 | 12.0 ± 0.0 |" in (tmp_path / "results.md").read_text()
 
 
 def test_the_table_the_verdicts_and_the_plot(tmp_path):

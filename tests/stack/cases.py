@@ -285,6 +285,7 @@ FIXED = {
     ),
     "streams_of_several_files": with_streams,
     "expansion_budget": partial(fixed, expansion_budget=2, max_turns=3, num_retries=2),
+    "token_budget": partial(fixed, max_sampled_tokens=200, max_steps=-1, lr_scheduler_type="linear", num_retries=2),
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
 }
 

@@ -8,25 +8,23 @@ import pytest
 from tests import kit
 from tests.evaluation.test_models import EXAM, greedy, replies, save_adapter
 from trl_feedback.evaluation import Evaluation
+from trl_feedback.trainer.export import export
 
 from .launch import finish, started
 
 
-@pytest.mark.parametrize("lora", [None, "lora", "rslora"])
-def test_the_vllm_backend(tiny, tmp_path, lora):
-    model = save_adapter(tiny, tmp_path / "adapter", use_rslora=lora == "rslora") if lora else kit.tiny_model()
+@pytest.mark.parametrize("form", ["merged", "lora", "rslora"])
+def test_the_vllm_backend_on_an_exported_model(tiny, tmp_path, form):
+    model = save_adapter(tiny, tmp_path / "adapter", use_rslora=form == "rslora")
+    export(tmp_path / "adapter", tmp_path / "model", merge=form == "merged")
     EXAM.to_json(tmp_path / "exam.jsonl")
-    options = {
-        "dtype": "bfloat16" if lora else "float32",
-        "enforce_eager": True,
-        "max_model_len": 256,
-    }  # LoRA needs 16 bits
-    command = ["trl-feedback", "eval", tmp_path / "adapter" if lora else tiny, "--tasks", tmp_path / "exam.jsonl"]
+    dtype = "float32" if form == "merged" else "bfloat16"  # vLLM's LoRA needs 16 bits
+    options = {"dtype": dtype, "enforce_eager": True, "max_model_len": 256}
+    command = ["trl-feedback", "eval", tmp_path / "model", "--tasks", tmp_path / "exam.jsonl"]
     command += ["--backend", "vllm", "--model_kwargs", json.dumps(options), "--max_completion_length", 3]
     with started([*command, "--output", tmp_path / "out.json"], tmp_path / "log") as process:
         finish(process, tmp_path / "log")
-    assert replies(Evaluation.load(tmp_path / "out.json")) == greedy(model, 3)
-    assert (greedy(model, 3) == greedy(kit.tiny_model(), 3)) != bool(lora)
+    assert replies(Evaluation.load(tmp_path / "out.json")) == greedy(model, 3) != greedy(kit.tiny_model(), 3)
 
 
 SOLVE = """

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,11 @@ import sysconfig
 
 from tests.servers import HubHandler, serving
 from trl_feedback import read_rollouts
+from trl_feedback.generation import seen
 
 from .launch import ENVIRONMENT, ROOT, free_port
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRAIN = """
 import sys, evaluate, trl_feedback
 from trl_feedback import MurphyConfig, MurphyTrainer, load_tasks
@@ -70,20 +73,29 @@ def installed(source, tmp_path):
 def test_the_manuals_own_task_from_the_wheel(tiny, tmp_path):
     run, page = installed("wheel", tmp_path), (ROOT / "docs/your_task.md").read_text()
     for name, content in re.findall(r"^```(?:py|yaml)\n# (\S+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
-        (tmp_path / name).write_text(content.replace("max_steps: 12", "max_steps: 2"))
-    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)).splitlines()
-    _, trained, evaluated, _, solved = (run(*command.split(), offline=False) for command in commands[:-1])
+        (tmp_path / name).write_text(content.replace("max_steps: 12", "max_steps: 2").replace(SMOL, tiny))
+    shell = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    shell = shell.replace(SMOL, tiny).replace(
+        "--seeds 1 2 --max_sampled_tokens 1000", "--seeds 1 --max_sampled_tokens 9"
+    )
+    commands = list(map(shlex.split, shell.splitlines()))
+    _, probed, trained, evaluated, _, compared, solved = (run(*command) for command in commands[:-1])
+    assert "Failures repaired with feedback" in probed and "Feedback: The reply has no SELECT" in probed
     assert "The model is saved in sql-model" in trained and solved.count("solved=") == 4
     assert "round 1" in evaluated and "round 3" in evaluated and "feedback_template" in evaluated
-    assert "pass@1, round 3" in (tmp_path / "report.html").read_text()
+    assert "solved by round 3" in (tmp_path / "report.html").read_text()
+    assert "murphy against grpo, at round 3: a difference is not established" in compared
 
-    (tmp_path / "sql-model").rename(tmp_path / "first")
     with serving(HubHandler) as hub:
         hub.repos, hub.blobs, hub.received, hub.token = {}, {}, [], "hf_" + "notreal" * 5
         stand_in = {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1", "NO_PROXY": "127.0.0.1"}
         stand_in |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        run(*commands[-1].split(), "--model_name_or_path", tiny, offline=False, **stand_in)
-    assert {"model.safetensors", "README.md", "trl_feedback_config.json"} <= set(hub.repos["tester/sql-model"])
+        listed = run(*commands[-1], offline=False, **stand_in)
+    uploaded = hub.repos["tester/sql-model"]
+    assert (
+        set(uploaded) == set(re.findall(r"^ +(\S+) +[\d,]+ bytes", listed, re.MULTILINE)) and seen.FILE not in uploaded
+    )
+    assert {"model.safetensors", "trl_feedback_config.json"} < set(uploaded) and b"round 3" in uploaded["README.md"]
 
     launch = [
         "-m",
@@ -94,9 +106,9 @@ def test_the_manuals_own_task_from_the_wheel(tiny, tmp_path):
         "--main_process_port",
         free_port(),
     ]
-    flags = ["--model_name_or_path", tiny, "--output_dir", "two", "--max_steps", 1]
-    run("python", *launch, "-m", "trl_feedback", *commands[1].split()[1:], *flags)
-    assert len(set(read_rollouts(tmp_path / "two")["tree"])) == 4
+    words = ["compare", "murphy", *commands[5][4:], "--output_dir", "two", "--rounds", 1]
+    assert run("python", *launch, "-m", "trl_feedback", *words).count("murphy against untrained") == 1
+    assert len(set(read_rollouts(tmp_path / "two/murphy-seed1")["tree"])) == 4
 
 
 def test_a_training_step_and_every_subcommand_from_git(tiny, tmp_path):

@@ -1,9 +1,13 @@
-import pytest
+import shutil
 
+import pytest
+from transformers import AutoModelForCausalLM
+
+from tests import kit
 from trl_feedback import read_rollouts
 
 from .cases import RESUMABLE
-from .launch import run_cases
+from .launch import finish, run_cases, started
 
 
 @pytest.fixture(scope="module")
@@ -24,3 +28,14 @@ def test_four_steps_equal_two_and_two_under_zero3(runs, method):
     assert resumed["weights"].equal(whole["weights"]) and not stopped["weights"].equal(whole["weights"])
     assert resumed["discriminator"].equal(whole["discriminator"])
     assert read_rollouts(folder / f"{method}-parts").to_list() == read_rollouts(folder / f"{method}-whole").to_list()
+
+
+def test_a_checkpoint_of_shards_alone_is_exported_whole(runs, tmp_path):
+    folder, results = runs
+    shutil.copytree(folder / "murphy-whole", tmp_path / "run", ignore=shutil.ignore_patterns("model.safetensors"))
+    with started(
+        ["trl-feedback", "export", tmp_path / "run", "--output", tmp_path / "model"], tmp_path / "log"
+    ) as process:
+        finish(process, tmp_path / "log")
+    exported = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    assert kit.flat(exported.parameters()).equal(results["uninterrupted_murphy"][0]["weights"])

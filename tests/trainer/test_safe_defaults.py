@@ -344,3 +344,10 @@ def test_the_leak_check_reads_a_critique_of_many_blank_lines(tiny, tmp_path):
     trainer = kit.murphy(tiny, tmp_path, kit.always(0.0), tasks, {"feedback_provider": provider}, num_retries=1)
     trainer.train()
     assert kit.last_log(trainer)["feedback/leaked"] == 8
+
+
+def test_a_prompt_in_text_parts_reaches_a_template_that_shows_only_text(agent, tmp_path):
+    """Qwen3's template shows any other content as nothing."""
+    prompt = [{"role": "user", "content": [{"type": "text", "text": "Name a prime."}]}]
+    kit.murphy(agent, tmp_path, dataset=Dataset.from_dict({"prompt": [prompt] * 2})).train()
+    assert all("user\nName a prime." in kit.tokenizer().decode(row["prompt_ids"]) for row in read_rollouts(tmp_path))

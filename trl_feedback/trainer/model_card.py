@@ -79,7 +79,10 @@ def write_for_export(run: Path, source: Path, state: Record, folder: Path, name:
     card.text = f"{head}{_USAGE.format(model=json.dumps(name))}{sections}{marker}{tail}"
     is_adapter = (folder / "adapter_config.json").is_file()
     tags = [tag for tag in card.data.get("tags") or [] if is_adapter or ("lora" not in tag and "adapter" not in tag)]
-    card.data.tags = list(dict.fromkeys([*tags, "trl", "trl_feedback", "grpo", method.lower().replace(" ", "-")]))
+    own_tag = re.sub(
+        r"(?<=[a-z]{3})(?=[A-Z])", "-", method
+    ).lower()  # for a run that was stopped before it wrote a card
+    card.data.tags = list(dict.fromkeys([*(tags or [own_tag]), "trl", "trl_feedback", "grpo"]))
     card.data.library_name = "peft" if is_adapter else "transformers"
     card.save(folder / "README.md")
 

@@ -12,6 +12,7 @@ from ..config import FeedbackConfig
 from ..generation import seen
 from ..rollouts.ranks import Ranks
 from ..rollouts.tree import NO_IDS, Group, Ids, Task, Text, check_task
+from ..tasks.own import without_parts
 from ..text.prompts import Prompts
 from . import checks
 
@@ -57,11 +58,13 @@ class TaskLoader:
 
     def _context(self, instructed: Task) -> Text:
         prompt = instructed["prompt"]
-        return [{"role": "user", "content": prompt}] if self.as_chat and isinstance(prompt, str) else prompt
+        if self.as_chat and isinstance(prompt, str):
+            return [{"role": "user", "content": prompt}]
+        return without_parts(prompt)
 
     def is_chat(self, task: Task) -> bool:
         """Whether the model is given this task through its chat template."""
-        return not isinstance(self._context({"prompt": []} | self._instructed(task)), str)
+        return self.as_chat or not isinstance(self._instructed(task).get("prompt"), str)
 
     def note_trained(self, tasks: Sequence[Task]) -> None:
         self.trained_prompts.update(seen.digest(task["prompt"]) for task in tasks if task.get("prompt"))

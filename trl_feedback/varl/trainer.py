@@ -139,8 +139,8 @@ class VARLTrainer(FeedbackTrainer):
         loss = super().training_step(model, inputs, num_items_in_batch)
         if is_warming_up and self.token_budget.is_spent:
             warnings.warn(
-                "max_sampled_tokens ran out in the discriminator's warm-up, so the policy has not trained. Raise it, or "
-                "lower discriminator_warmup_steps.",
+                "max_sampled_tokens ran out in the discriminator's warm-up, so the policy has not trained. Raise it, "
+                "or lower discriminator_warmup_steps.",
                 stacklevel=2,
             )
         return loss
