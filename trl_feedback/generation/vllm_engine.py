@@ -7,7 +7,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from importlib.util import find_spec
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
@@ -93,9 +93,8 @@ class RunningEngine:
         return not self._is_stopped
 
     def _fail(self, error: BaseException) -> None:
-        outputs = list(self._outputs.values())
-        if not outputs and (request := self._requests.get()):
-            outputs = [request.output]
-        for output in outputs:
-            with suppress(InvalidStateError):
+        """Give the engine's error to the requests in flight, and to all that follow, which would wait for ever."""
+        later = (request.output for request in iter(self._requests.get, None))
+        for output in chain(self._outputs.values(), later):
+            with suppress(InvalidStateError):  # it was cancelled
                 output.set_exception(error)

@@ -30,7 +30,7 @@ class _Waiting(Generic[Item, Result]):
     """A batcher's requests in one run."""
 
     slots: asyncio.Semaphore
-    by_turn: dict[int, _Batch[Item, Result]] = field(default_factory=dict)
+    by_key: dict[int, _Batch[Item, Result]] = field(default_factory=dict)
     by_group: dict[Group, _Batch[Item, Result]] = field(default_factory=dict)
 
 
@@ -55,21 +55,22 @@ class Batcher(Generic[Item, Result]):
         self._is_async, self._in_background = is_async, in_background
         self._runs: WeakKeyDictionary[Run, _Waiting[Item, Result]] = WeakKeyDictionary()
 
-    async def one(self, item: Item, turn: int = 0) -> Result:
-        (result,) = await self.several([item], turn)
+    async def one(self, item: Item, key: int = 0) -> Result:
+        (result,) = await self.several([item], key)
         return result
 
-    async def several(self, items: Sequence[Item], turn: int = 0) -> Sequence[Result]:
-        """These items stay together in one call, which has only items of the same `turn`."""
+    async def several(self, items: Sequence[Item], key: int = 0) -> Sequence[Result]:
+        """The results of items that stay together in one call. Only items with the same `key` share a call."""
         if (self._concurrency or self._is_async) and not in_lockstep():
             return await self._call(lambda: items)
-        batches = self._waiting.by_turn
-        if turn not in batches:  # its task starts in the loop's next iteration, when all that are ready have joined
-            batches[turn] = _Batch([], asyncio.create_task(self._call(lambda: batches.pop(turn).items)))
-        batch = batches[turn]
+        batches = self._waiting.by_key
+        if key not in batches:  # its task starts in the loop's next iteration, when all that are ready have joined
+            batches[key] = _Batch([], asyncio.create_task(self._call(lambda: batches.pop(key).items)))
+        batch = batches[key]
         start = len(batch.items)
         batch.items.extend(items)
-        return (await batch.results)[start : start + len(items)]
+        results = await asyncio.shield(batch.results)  # one request's timeout must not cancel the call for the others
+        return results[start : start + len(items)]
 
     async def _call(self, take: Callable[[], Sequence[Item]]) -> Sequence[Result]:
         async with self._waiting.slots:

@@ -3,10 +3,10 @@
 Training, evaluation and `Solver` all use it, on every backend.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, get_args
 
 from .awaiting import is_async
 from .scheduling import gather, on_caller, run
@@ -65,7 +65,11 @@ async def growing(
     trees: Sequence[Group], sampler: Sampler, grader: Grader, expander: Expander | None, lockstep: bool = False
 ) -> None:
     """`grow` as a coroutine."""
-    waits_for = "turn" if lockstep else getattr(expander, "waits_for", "turn")
+    waits_for = getattr(expander, "waits_for", "turn")
+    if waits_for not in get_args(Scope):
+        raise ValueError(f"An expander's waits_for must be one of {get_args(Scope)}, but got {waits_for!r}.")
+    if lockstep:
+        waits_for = "turn"
 
     async def fill_turn(groups: Sequence[Group]) -> None:
         await gather(map(fill_group, groups))
@@ -86,9 +90,24 @@ async def growing(
         return attempt
 
     async def follow(ended: Scope, attempts: Sequence[Attempt]) -> None:
-        if expander and attempts and ended == waits_for:
+        if expander is not None and attempts and ended == waits_for:
             expand = partial(expander.expand, attempts)
             groups = expand() if is_async(expander.expand) else on_caller(expand)
-            await fill_turn(await groups if isinstance(groups, Awaitable) else groups)
+            if isinstance(groups, Awaitable):
+                groups = await groups
+            await fill_turn(_checked(groups, attempts))
 
     await gather([fill_turn(trees)] if lockstep else [fill_turn([tree]) for tree in trees])
+
+
+def _checked(groups: Iterable[Group], attempts: Sequence[Attempt]) -> list[Group]:
+    """Refuse the groups that would be sampled and then lost, since an attempt has room for one group of retries."""
+    groups, free = list(groups), set(attempts)
+    for group in groups:
+        if group.parent not in free:
+            raise ValueError(
+                "Each group from an expander needs a parent of its own among the attempts that expand() was given. "
+                "Make it with Group.retrying(parent, ...), and raise its size for more retries of one attempt."
+            )
+        free.remove(group.parent)
+    return groups

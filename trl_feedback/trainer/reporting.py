@@ -29,9 +29,10 @@ def expected_cost(args: FeedbackConfig) -> str:
     if most == size:
         return f"Cost: each batch samples {size} attempts for each of {tasks} tasks, as GRPO does."
     caps = [name for name in ("max_turns", "num_retries", "expansion_budget") if hasattr(args, name)]
+    remedy = f" To cap it, use {', '.join(caps)}." if caps else ""
     return (
         f"Cost: each batch samples {size} to {most} attempts for each of {tasks} tasks, where GRPO samples {size}. "
-        f"The more that fail, the more it takes. To cap it, use {', '.join(caps)}."
+        f"The more that fail, the more it takes.{remedy}"
     )
 
 

@@ -34,7 +34,7 @@ class TrlSampler:
         self.reader = ReplyReader(trainer.text_tokenizer, template, trainer.tools)
 
     async def sample(self, group: Group, index: int) -> Sample:
-        return await self._batcher.one(group)
+        return await self._batcher.one(group, key=group.max_tokens or 0)  # one call of TRL has one limit
 
     def awake(self) -> AbstractContextManager[None]:
         """The block around all the turns of one batch."""
