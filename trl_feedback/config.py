@@ -38,7 +38,7 @@ class FeedbackConfig(GRPOConfig):
         skip_zero_advantage (`bool`, *optional*, defaults to `True`):
             Whether to skip rows that cannot contribute to the gradient. The gradient is the same.
         max_tokens_per_pass (`int`, *optional*):
-            Most tokens in one forward and backward pass. If `None`, it is the size of a full first-turn batch of
+            Most tokens in one micro-batch. If `None`, it is the size of a full first-turn batch of
             `per_device_train_batch_size` rows.
         max_context_length (`int`, *optional*):
             Most tokens that an attempt is sampled from. If `None`, it is what the model, or `vllm_max_model_length`,

@@ -113,8 +113,8 @@ class NoisyTree(murphy.Picking):
     rates: ClassVar[dict[str, float]] = dict.fromkeys(["MeRS", "Noise-corrected GRPO", "Noisy tree"], 2e-3)
 
     def train(self, arm: str, rate: float) -> PreTrainedModel:
-        def verdicts(**columns: object) -> list[Verdict]:
-            return [Verdict(float(one == 1), one.feedback) for one in murphy.GRADER(**columns)]
+        def verdicts(completions: Sequence[str], **columns: object) -> list[Verdict]:
+            return [Verdict(float(one == 1), one.feedback) for one in murphy.GRADER(completions, **columns)]
 
         verifier = FlippedVerifier(verdicts, 0.2, 0.3, seed=self.seed)
         options: Options = {"learning_rate": rate, "beta": 0.05}

@@ -83,7 +83,8 @@ def solved_by_round(
     rounds: list[Counter[str]] = []
 
     def recording(task_id: Sequence[str], **columns: object) -> list[float]:
-        verdicts = reward(**columns)
+        arguments: Options = columns
+        verdicts = reward(**arguments)
         rounds.append(Counter(name for name, one in zip(task_id, verdicts, strict=True) if one and one.solved))
         return [Verdict(0.0, one.feedback, one.solved) if one is not None else 0.0 for one in verdicts]  # no update
 

@@ -24,7 +24,8 @@ class SelfDistillationConfig(FeedbackConfig):
         routed (`bool`, *optional*, defaults to `False`):
             Whether only failed attempts are distilled, while the others get GRPO.
         teacher_entropy_coef (`float`, *optional*, defaults to `1.0`):
-            If routed, a token weighs `exp(-coef * teacher's entropy)`, scaled to a mean of 1. `0` saves a pass.
+            If routed, a token weighs `exp(-coef * teacher's entropy)`, scaled to a mean of 1. `0` saves a forward
+            pass.
         teacher_solution_template (`str`, *optional*):
             Added to the teacher's prompt if another attempt of the group is solved. It holds `{solution}`.
         teacher_feedback_template (`str`, *optional*):

@@ -29,7 +29,7 @@ _ENTROPY, _CONFIDENCE = "teacher_entropy", "teacher_confidence"
 class Distillation(PolicyLoss):
     """The divergence from the teacher, added to TRL's loss, which gives distilled attempts shaping and regularisers.
 
-    Every pass runs the teacher and the divergence, on a filler if need be, since under ZeRO-3 both are collectives.
+    Every micro-batch runs the teacher and the divergence, on a filler if need be: under ZeRO-3 both are collectives.
     """
 
     policy: PreTrainedModel

@@ -11,7 +11,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 
 from ..rollouts.ranks import Ranks
 from ..trainer.method import State
-from ..trl_compat.sharding import whole
+from ..trl_compat.ranks import whole
 from ..trl_compat.teacher_model import TeacherModel
 
 VERSION = "1"

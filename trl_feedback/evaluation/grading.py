@@ -1,24 +1,31 @@
 """Scores an evaluation's replies, and takes VARL's measures of them."""
 
+import copy
 import itertools
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein
 
 from ..records import Options, Record
 from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeReward
-from ..rewards.calling import RewardFunction, verdicts_of
+from ..rewards.calling import RewardFunction, name_of, to_grade, verdicts_of
 from ..rewards.countdown import audit, returned_files
-from ..rollouts.awaiting import resolve
-from ..rollouts.tree import Task
+from ..rewards.grader import FunctionGrader
+from ..rollouts.awaiting import concurrency_of, resolve
+from ..rollouts.batching import BatchGrader
+from ..rollouts.loop import Grader
+from ..rollouts.scheduling import gather
+from ..rollouts.tree import Grade, Group, Row, Task
 from ..text.quoting import Chat, Conversation, Replies
 from ..text.reasoning import without_reasoning
 from ..varl import SummaryFeatures, edit_distance
 from ..varl.signal import feature_entropy
+from .settings import Settings
 
-Row = tuple[Task, str]  # a task, and a reply to it
 TIMEOUT = 6.0
 
 
@@ -41,7 +48,7 @@ class Graders:
     def has(self, function: RewardFunction) -> bool:
         return function is self.code or function is self.maths
 
-    def score(self, kind: str, rows: Sequence[Row]) -> list[Record]:
+    def score(self, kind: str, rows: Sequence[tuple[Task, str]]) -> list[Record]:
         """For each row, `solved`, which is `None` if it cannot be scored, and any measures."""
         if kind == "writing":
             return [{"solved": None} for _ in rows]
@@ -89,3 +96,63 @@ def measures_of(task: Task, attempts: Sequence[Record]) -> dict[str, float]:
         if fixes and task.get("demonstration"):
             values["demonstration's edit distance"] = edit_distance([task["demonstration"]], [task["buggy"]])
     return {name: fmean(numbers) for name, numbers in values.items() if numbers}
+
+
+class Examiner:
+    """The loop's grader. A grade is that of the feedback, and its `extra` is the score, which the loop never reads.
+
+    Attributes:
+        code: The grader of code, if the tasks' tests are to be divided into visible and hidden ones.
+        visible: For each tree of a code task, that task with only its visible tests.
+    """
+
+    def __init__(self, kind: str, graders: Graders, settings: Settings, is_guided: bool = True) -> None:
+        own = settings.grader
+        self._scorer: Grader = own or BatchGrader(partial(_built_in, graders, kind), concurrency_of(graders.code))
+        self._is_own = own is not None
+        verifier = own.functions[own.verifier] if own else graders.code
+        default = [verifier] if kind == "code" else []  # code has its visible tests
+        functions = (settings.feedback_funcs or default) if is_guided else []
+        self._guides = list(map(_guide, functions))
+        self.runs_visible_tests = any(isinstance(function, CodeReward) for function in functions)
+        candidates = [*functions, verifier] if kind == "code" else functions
+        self.code = next((function for function in candidates if isinstance(function, CodeReward)), None)
+        self.visible: dict[Group, Task] = {}
+
+    async def grade(self, row: Row) -> Grade:
+        group = row.group
+        shown = Row(replace(group, task=self.visible.get(group.root, group.task)), row.sample)  # has no hidden test
+        score, *guides = await gather([self._scorer.grade(row), *(guide.grade(shown) for guide in self._guides)])
+        return self._joined(score, guides)
+
+    def _joined(self, score: Grade, guides: Sequence[Grade]) -> Grade:
+        """An attempt is retried if any guide fails it. With no guide, the scorer decides."""
+        if self._is_own:
+            score.extra = {"solved": None if score.reward is None else score.solved, "reward": score.reward}
+        if not guides:
+            return score
+        rewards = [guide.reward for guide in guides if guide.reward is not None]
+        failed = [guide for guide in guides if guide.reward is not None and not guide.solved]
+        feedback = "\n\n".join(filter(None, dict.fromkeys(guide.feedback for guide in failed or guides)))
+        return Grade((min(rewards, default=None),), bool(rewards) and not failed, feedback, score.extra)
+
+
+def _built_in(graders: Graders, kind: str, rows: Sequence[Row]) -> list[Grade]:
+    scores = graders.score(kind, [(group.task, sample.transcript) for group, sample in rows])
+    return [Grade((None,), extra=score) for score in scores]
+
+
+def _guide(function: RewardFunction) -> Grader:
+    if not isinstance(function, CodeReward):
+        return FunctionGrader([function], [name_of(function)])
+    quoting = copy.copy(function)  # it shares the sandbox
+    quoting._quote_tests = "all"  # the tests that it is given are the visible ones
+    return BatchGrader(partial(_on_visible_tests, quoting), concurrency_of(function))
+
+
+def _on_visible_tests(reward: CodeReward, rows: Sequence[Row]) -> list[Grade]:
+    tested = {
+        index: (row.group.task, row.sample.transcript) for index, row in enumerate(rows) if row.group.task["tests"]
+    }
+    verdicts = dict(zip(tested, verdicts_of(reward, list(tested.values())), strict=True))
+    return [to_grade([verdicts.get(index)], solved_threshold=1.0) for index in range(len(rows))]

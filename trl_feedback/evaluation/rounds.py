@@ -10,8 +10,7 @@ from ..rollouts.scheduling import gather, run
 from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, Task, attempts_of
 from .benchmarks import Benchmark, visible_tests
 from .chains import Chains
-from .examiner import Examiner
-from .grading import Graders, measures_of
+from .grading import Examiner, Graders, measures_of
 from .settings import Settings
 
 VARIED_TEMPERATURE = 0.8

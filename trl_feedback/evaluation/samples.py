@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ..records import Record
 from ..results.estimators import pass_at_k
+from ..results.evaluation import Evaluation
 from ..rewards import CodeReward
 from ..tasks.files import read_rows
 from .benchmarks import Choice, Sources, benchmarks_of, by_name
-from .journal import Evaluation
 from .rounds import describe
 from .run import checked_ks
 
@@ -65,7 +65,8 @@ def evaluate_samples(
         | {"scored_on": "all of each task's tests", "measures": {}}
         for row, task in chosen.items()
     ]
-    missing = [f"{name}: {len(rows) - len(chosen)} tasks have no sample, and are left out."] * (len(chosen) < len(rows))
+    unsampled = len(rows) - len(chosen)
+    missing = [f"{name}: {unsampled} tasks have no sample, and are left out."] if unsampled else []
     part = {"name": name, "kind": "code", "notes": benchmark.notes + missing, "tasks": records}
     return Evaluation(
         {"settings": {"model": str(samples), "rounds": [1], "timeout": timeout}, "k": ks, "benchmarks": [part]}

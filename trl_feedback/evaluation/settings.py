@@ -37,7 +37,7 @@ class Settings:
     model_kwargs: Options
     sampling: Sampling
     inference: InferenceConfig
-    as_trained: list[str] | None  # the inference that come from the model's training, if it has any
+    as_trained: list[str] | None  # the settings that come from the model's training, if it has any
     grader: FunctionGrader | None  # of the user's own rewards
     feedback_funcs: Sequence[RewardFunction]
     is_first_format: bool  # whether it continues a file of that format, which stored less

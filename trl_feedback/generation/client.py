@@ -2,20 +2,22 @@
 
 import asyncio
 import logging
+import os
 import re
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from urllib.parse import urlsplit
 
 from ..options import without_credentials
-from ..records import Column, Options
+from ..records import Options
 from ..rollouts import awaiting
-from .keys import is_openai, key_for
 
 if TYPE_CHECKING:
+    import httpx2
     import openai
 
 logger = logging.getLogger(__name__)
@@ -72,7 +74,7 @@ class Client:
             api_key=key,
             timeout=timeout,
             max_retries=max_retries,
-            http_client=_http_client(timeout, None if is_openai(base_url) else key),
+            http_client=_http_client(timeout, None if _is_openai(base_url) else key),
         )
         self._optional, self._limit_name = {*optional, "seed"}, "max_tokens"
         self.left_out: set[str] = set()
@@ -195,7 +197,7 @@ def _http_client(seconds: float, only_key: str | None) -> "openai.DefaultAsyncHt
     http = import_module(base.__module__.partition(".")[0])  # httpx or httpx2, by the release of `openai`
 
     class Bounded(openai.DefaultAsyncHttpxClient):
-        async def send(self, request: Column, **options: object) -> Column:
+        async def send(self, request: "httpx2.Request", **options: Any) -> "httpx2.Response":
             if only_key:
                 for name in [name for name in request.headers if not _PLAIN_HEADER.fullmatch(name.lower())]:
                     del request.headers[name]
@@ -207,3 +209,31 @@ def _http_client(seconds: float, only_key: str | None) -> "openai.DefaultAsyncHt
                 raise http.ReadTimeout(f"No whole reply in {seconds} seconds.", request=request) from None
 
     return Bounded()
+
+
+def _is_openai(base_url: str | None) -> bool:
+    """Whether OpenAI's environment variables are meant for it: it is OpenAI, or it is `OPENAI_BASE_URL`."""
+    if not base_url or base_url.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/"):
+        return True
+    address = urlsplit(base_url)
+    return address.scheme == "https" and f".{address.hostname}".endswith(".api.openai.com")
+
+
+def key_for(base_url: str | None, api_key: str | None, api_key_env: str | None) -> str:
+    """The key that is given, or that in the variable that is named, or OpenAI's where it belongs. It may be empty."""
+    if api_key and api_key_env:
+        raise ValueError("api_key and api_key_env both give a key. Leave one of them unset.")
+    if api_key_env:
+        api_key = os.environ.get(api_key_env, "").strip()
+        if not api_key:
+            is_name = re.fullmatch(r"[A-Z][A-Z0-9_]*", api_key_env)  # anything else may be the key itself
+            named = api_key_env if is_name else "the one that it names"
+            raise ValueError(f"api_key_env must name a variable that holds the key, but {named} is not set.")
+    elif not api_key and _is_openai(base_url):
+        api_key = os.environ.get("OPENAI_API_KEY")
+    key = (api_key or "").strip()
+    if not (key or base_url or os.environ.get("OPENAI_BASE_URL")):
+        raise ValueError("OpenAI needs a key. Set OPENAI_API_KEY, or give another server's base_url.")
+    if not (key.isascii() and key.isprintable()):  # the HTTP client's own error would quote it
+        raise ValueError("The endpoint's key has a line break, or a character that is not ASCII. Copy it again.")
+    return key

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.integrations import deepspeed
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from peft import PeftModel
     from torch import Tensor
 
-Loading: TypeAlias = Options  # for `from_pretrained`, or for vLLM's `LLM`
 # These rewrite the base model as the adapter is made, from data or random numbers that are not saved with it.
 _UNREPEATABLE_STARTS = ("pissa_niter", "corda", "astra", "lora_ga", "loftq")
 
@@ -36,12 +35,12 @@ def unsharded() -> Iterator[None]:
             deepspeed.set_hf_deepspeed_config(config)
 
 
-def hub_access(loading: Loading) -> Loading:
+def hub_access(loading: Options) -> Options:
     """The options that say which revision of a Hub repository to read, and as whom."""
     return {key: loading[key] for key in ("revision", "token") if key in loading}
 
 
-def adapter_config(model: str, loading: Loading | None = None) -> Loading | None:
+def adapter_config(model: str, loading: Options | None = None) -> Options | None:
     """The settings of the adapter in a folder or a Hub repository. `None` if it holds a whole model."""
     path = find_adapter_config_file(model, **hub_access(loading or {}))
     if path is None:
@@ -51,7 +50,7 @@ def adapter_config(model: str, loading: Loading | None = None) -> Loading | None
     return dict(json.loads(Path(path).read_text()))
 
 
-def base_of(folder: str, adapter: Loading, loading: Loading) -> tuple[str, Loading]:
+def base_of(folder: str, adapter: Options, loading: Options) -> tuple[str, Options]:
     """An adapter's base model, and the options to load it with. A Hub adapter's `revision` is not its base's."""
     base, options = adapter.get("base_model_name_or_path"), dict(loading)
     if not base:
@@ -62,7 +61,7 @@ def base_of(folder: str, adapter: Loading, loading: Loading) -> tuple[str, Loadi
     return base, options
 
 
-def load_adapter(folder: str, loading: Loading, is_trainable: bool = False) -> "PeftModel":
+def load_adapter(folder: str, loading: Options, is_trainable: bool = False) -> "PeftModel":
     """An adapter on its base model, as it was when it was saved. The base is float32 unless `loading` has a `dtype`.
 
     PEFT makes the adapter again before it reads the weights, which repeats what PiSSA and OLoRA did to the base.
@@ -104,7 +103,7 @@ def _fit_vocabulary(base: PreTrainedModel, saved: "dict[str, Tensor]") -> None:
             return
 
 
-def load_tokenizer(model: str, loading: Loading) -> PreTrainedTokenizerBase:
+def load_tokenizer(model: str, loading: Options) -> PreTrainedTokenizerBase:
     """An adapter that was saved without a tokenizer uses its base model's."""
     adapter, access = adapter_config(model, loading), hub_access(loading)
     if adapter and not cached_file(

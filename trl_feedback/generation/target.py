@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from ..options import require_count
 from ..records import Options
-from .keys import key_for
+from .client import key_for
 from .sampler import InferenceSampler, Sampling
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from ..rollouts.batching import Batcher
 from ..rollouts.tree import Group, Sample
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
-from .loading import Loading, adapter_config, load_adapter, load_tokenizer
+from .loading import adapter_config, load_adapter, load_tokenizer
 from .sampler import Generated, InferenceSampler, Sampling, seed_of
 
 
@@ -98,7 +98,7 @@ def _evaluating(model: PreTrainedModel) -> Iterator[None]:
         model.train(was_training)
 
 
-def load(model: str, loading: Loading) -> PreTrainedModel:
+def load(model: str, loading: Options) -> PreTrainedModel:
     placement = {"device_map": "auto", "dtype": "auto"} if torch.accelerator.is_available() else {"dtype": "float32"}
     if adapter_config(model, loading):
         return load_adapter(model, placement | loading)  # type: ignore[return-value]
@@ -113,7 +113,7 @@ def start(
     model: str | PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase | None,
     sampling: Sampling,
-    loading: Loading,
+    loading: Options,
     batch_size: int,
 ) -> TransformersSampler:
     if tokenizer is None:

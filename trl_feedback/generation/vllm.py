@@ -8,11 +8,12 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from transformers import AutoConfig, PreTrainedTokenizerBase
 
+from ..records import Options
 from ..rollouts.scheduling import result_of
 from ..rollouts.tree import Group, Sample
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
-from .loading import Loading, adapter_config, base_of, hub_access, load_tokenizer
+from .loading import adapter_config, base_of, hub_access, load_tokenizer
 from .sampler import Generated, InferenceSampler, Sampling, seed_of
 from .vllm_engine import RunningEngine, options_for_seeds
 
@@ -23,7 +24,7 @@ _PLAIN_STARTS = ("gaussian", "orthogonal")  # values of `init_lora_weights` that
 _MOST_RANK = 512
 
 
-def _engine_options(model: str, loading: Loading) -> tuple[Loading, str | None]:
+def _engine_options(model: str, loading: Options) -> tuple[Options, str | None]:
     """The arguments of vLLM's `LLM`, and the folder of the adapter that each request is to use."""
     adapter = adapter_config(model, loading)
     if adapter is None:
@@ -39,7 +40,7 @@ def _engine_options(model: str, loading: Loading) -> tuple[Loading, str | None]:
     return {"model": base, "enable_lora": True, "max_lora_rank": rank, **loading}, folder
 
 
-def _unserved_option(adapter: Loading) -> str | None:
+def _unserved_option(adapter: Options) -> str | None:
     from peft import LoraConfig
 
     defaults = LoraConfig().to_dict()
@@ -50,7 +51,7 @@ def _unserved_option(adapter: Loading) -> str | None:
     return None
 
 
-def _unserved_weights(folder: str, base: str, loading: Loading) -> str | None:
+def _unserved_weights(folder: str, base: str, loading: Options) -> str | None:
     from peft import load_peft_weights
 
     names = list(load_peft_weights(folder, device="cpu"))
@@ -89,7 +90,7 @@ class VLLMSampler(InferenceSampler):
         return Generated(list(output.token_ids), output.finish_reason == "length").as_sample(group, self.reader)
 
 
-def start(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sampling, loading: Loading) -> VLLMSampler:
+def start(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sampling, loading: Options) -> VLLMSampler:
     options, folder = _engine_options(model, loading)
     if importlib.util.find_spec("vllm") is None:
         raise ImportError("The vllm backend needs vLLM. Install this package with its extra, [vllm].")

@@ -15,7 +15,9 @@ def state(group: Group) -> str | None:
     outcomes = {attempt.grade.solved for attempt in group.attempts if attempt.reward is not None}
     if not outcomes:
         return None
-    return CONTRASTIVE if len(outcomes) == 2 else SOLVED if True in outcomes else FAILED
+    if len(outcomes) == 2:
+        return CONTRASTIVE
+    return SOLVED if True in outcomes else FAILED
 
 
 def regenerated(attempt: Attempt) -> list[Attempt]:

@@ -87,9 +87,9 @@ class MurphyTrainer(FeedbackTrainer):
         elif not self.rewards.has_verifier:
             signal = partial(_without_verifier, threshold=args.solved_threshold)
 
-        def advantages(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+        def advantages(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
             compare = partial(noise.compare, comparison=comparison, toolkit=toolkit) if noise else comparison.within
-            return _among_chains(forest, compare) if args.credit == "trajectory" else compare(peer_groups(forest))
+            return _among_chains(trees, compare) if args.credit == "trajectory" else compare(peer_groups(trees))
 
         return Method(
             expander=args.expander(toolkit, critic),
@@ -102,10 +102,10 @@ class MurphyTrainer(FeedbackTrainer):
         )
 
 
-def _without_verifier(forest: Sequence[Group], threshold: float) -> Values:
+def _without_verifier(trees: Sequence[Group], threshold: float) -> Values:
     """Plain GRPO on several rewards. As in TRL, any of them may be `None`. To be solved, an attempt passes all."""
     signals = {}
-    for attempt in attempts_of(forest):
+    for attempt in attempts_of(trees):
         rewards = [reward for reward in attempt.grade.rewards if reward is not None]
         attempt.grade.solved = bool(rewards) and min(rewards) >= threshold
         signals[attempt] = (attempt.reward or 0.0) if rewards else None
@@ -126,10 +126,10 @@ def _pruning(args: MurphyConfig) -> Selection:
 
 
 def _among_chains(
-    forest: Sequence[Group], compare: Callable[[list[list[Attempt]]], dict[Attempt, float]]
+    trees: Sequence[Group], compare: Callable[[list[list[Attempt]]], dict[Attempt, float]]
 ) -> dict[Attempt, float]:
     """GRPO-MT: a task's chains are compared by their last attempts, and every attempt gets its chain's advantage."""
-    endings = [[chain[-1] for chain in credit.chains(tree)] for tree in forest]
+    endings = [[chain[-1] for chain in credit.chains(tree)] for tree in trees]
     advantages = {}
     for last, advantage in compare(endings).items():
         advantages.update(dict.fromkeys(last.lineage(), advantage))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ..records import Column
+from ..records import Options
 from ..rewards import MathReward
 from ..rewards.calling import RewardFunction, Rewards, apply
 from .calibration import Calibration
@@ -79,7 +79,7 @@ def score(
     scores: Rewards = []
     for start in range(0, len(examples), _BATCH):
         batch = examples[start : start + _BATCH]
-        known: dict[str, Column] = {"trainer_state": trainer_state}
+        known: Options = {"trainer_state": trainer_state}
         if batch[0].ids is not None:
             known["completion_ids"] = [example.ids for example in batch]
         scores += apply(verifier, [(example.task, example.completion) for example in batch], **known)

@@ -4,7 +4,7 @@ import os
 import random
 from collections import Counter
 
-from ..records import Column
+from ..records import Record
 from ..rewards.calling import RewardFunction, checked, name_of
 from ..rollouts.awaiting import resolve
 from ..rollouts.verdict import Verdict
@@ -27,8 +27,9 @@ class FlippedVerifier:
         self._rows_seen = 0
 
     def __call__(self, **kwargs: object) -> list[float | None]:
-        seeds = self._seeds(kwargs)
-        clean = checked(name_of(self._verifier), resolve(self._verifier(**kwargs)), len(kwargs["completions"]))
+        columns: Record = kwargs
+        seeds = self._seeds(columns)
+        clean = checked(name_of(self._verifier), resolve(self._verifier(**kwargs)), len(seeds))
         flipped: list[float | None] = []
         for row, reward in enumerate(clean):
             if reward is None:
@@ -36,20 +37,20 @@ class FlippedVerifier:
                 continue
             passes = reward >= 1
             name = "false_negative_rate" if passes else "false_positive_rate"
-            own = kwargs[name][row] if name in kwargs else None
-            noisy = float(
-                passes != (random.Random(seeds[row]).random() < (self._rates[passes] if own is None else own))
-            )
+            own = columns[name][row] if name in columns else None
+            rate = self._rates[passes] if own is None else own
+            is_flipped = random.Random(seeds[row]).random() < rate
+            noisy = float(passes != is_flipped)
             flipped.append(Verdict(noisy, reward.feedback) if isinstance(reward, Verdict) else noisy)
         return flipped
 
-    def _seeds(self, kwargs: dict[str, Column]) -> list[str]:
+    def _seeds(self, columns: Record) -> list[str]:
         """One for each attempt. Equal attempts must flip independently, as the correction assumes."""
-        completions, state = kwargs["completions"], kwargs.get("trainer_state")
+        completions, state = columns["completions"], columns.get("trainer_state")
         if state is None:
             first, self._rows_seen = self._rows_seen, self._rows_seen + len(completions)
             return [f"{self._seed} {row}" for row in range(first, self._rows_seen)]
-        texts = list(map(ascii, zip(kwargs.get("prompts") or completions, completions, strict=True)))
+        texts = list(map(ascii, zip(columns.get("prompts") or completions, completions, strict=True)))
         places = getattr(completions, "places", None)
         if not places:  # stock TRL gives none
             places, repeats = [], Counter[str]()

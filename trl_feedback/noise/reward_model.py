@@ -1,12 +1,12 @@
 """A reward model as a reward function, for calibration outside a trainer."""
 
+import operator
 from collections.abc import Callable, Sequence
 
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
 from ..generation.loading import unsharded
-from ..records import Column
 from ..rollouts.tree import Text
 
 _BATCH = 8
@@ -26,8 +26,8 @@ def as_function(source: str | PreTrainedModel) -> Callable[..., list[float]]:
     model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
 
     @torch.no_grad()
-    def reward(prompts: Sequence[Text], completions: Column, **columns: object) -> list[float]:
-        wholes = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
+    def reward(prompts: Sequence[Text], completions: Sequence[Text], **columns: object) -> list[float]:
+        wholes = [operator.add(*pair) for pair in zip(prompts, completions, strict=True)]  # two strings, or two chats
         texts = [
             whole if isinstance(whole, str) else tokenizer.apply_chat_template(whole, tokenize=False)
             for whole in wholes

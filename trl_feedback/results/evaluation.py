@@ -13,6 +13,8 @@ from typing import Self
 from ..records import Record
 from . import summary
 
+logger = logging.getLogger(__name__)
+
 FORMAT, VERSION = "trl_feedback.evaluation", 2
 FOLDER = "_evaluations"  # inside a model's folder, where its model card looks
 _FREE = "model weights backend model_kwargs seed rounds num_samples group_by as_trained".split()  # in a comparison
@@ -102,9 +104,6 @@ def weights_digest(folder: str | Path) -> str | None:
                 file.seek(path.stat().st_size * piece // 64)
                 digest.update(file.read(2**16))
     return digest.hexdigest()[:16] if paths else None
-
-
-logger = logging.getLogger(__name__)
 
 
 def set_aside(path: Path) -> None:

@@ -25,7 +25,9 @@ def guidance(kind: str, settings: Record) -> str | None:
 def task_values(task: Record, kind: str, settings: Record, ks: Sequence[int]) -> dict[str, float]:
     """A sample's answer after `n` rounds is its `n`-th attempt, or its last. One with no attempt is wrong."""
     guide = guidance(kind, settings)
-    rounds = [] if kind == "writing" else settings["rounds"] if guide else [1]
+    rounds = settings["rounds"] if guide else [1]
+    if kind == "writing":  # it has measures, and no right answer
+        rounds = []
     values: dict[str, float] = {}
     for limit in rounds:
         outcomes = [attempts[:limit][-1]["solved"] if attempts else False for attempts in task["samples"]]

@@ -61,8 +61,8 @@ def findings(evidence: Evidence, diagnosis: Diagnosis, names: Sequence[str], thr
         other = other or "If it only checks the format, name the function that checks the answer with verifier=. "
         yield f"{who} counts {share:.0%} of first attempts as solved, so {diagnosis.always_solved}. {other}{scale}"
     elif not evidence.solved:
-        advice = f"{other}{scale} If it is, the tasks may be too hard."
-        yield f"{who} has never counted an attempt as solved, so {diagnosis.never_solved}. {advice}"
+        remedy = f"{other}{scale} If it is, the tasks may be too hard."
+        yield f"{who} has never counted an attempt as solved, so {diagnosis.never_solved}. {remedy}"
     elif threshold == 1.0 < highest and len(evidence.solved_rewards) > 1:
         yield f"{who} counts {share:.0%} of first attempts as solved, some with less than its best reward. {scale}"
     if diagnosis.no_feedback and evidence.failed and not evidence.failed_with_feedback:

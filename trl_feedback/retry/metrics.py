@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from ..rollouts.metrics import Mean, RetriesOf, first_attempts, mean, own_retries, solve_rates, solved_within
+from ..rollouts.credit import Children, own_children
+from ..rollouts.metrics import Mean, first_attempts, mean, solve_rates, solved_within
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 from .critic import LEAKED, MISSING, Critic
 from .failures import NO_ROOM
 
 
-def tree_metrics(trees: Sequence[Group], turns: int, retries_of: RetriesOf = own_retries) -> dict[str, float]:
+def tree_metrics(trees: Sequence[Group], turns: int, retries_of: Children = own_children) -> dict[str, float]:
     attempts = attempts_of(trees)
     retried = [attempt for attempt in attempts if attempt.retry]
     metrics: dict[str, float] = {
@@ -34,7 +35,7 @@ def count_not_retried(trees: Sequence[Group], reason: str) -> float:
     return float(sum(reason in (attempt.not_retried, attempt.no_critique) for attempt in attempts_of(trees)))
 
 
-def _chance(attempt: Attempt, turn: int, retries_of: RetriesOf) -> float:
+def _chance(attempt: Attempt, turn: int, retries_of: Children) -> float:
     """Of a solution by `turn` with a single retry for each failure, which is what evaluation gives."""
     retries = [retry for retry in retries_of(attempt) if retry.reward is not None]
     if attempt.group.turn == turn or not retries:

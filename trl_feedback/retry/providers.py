@@ -85,8 +85,9 @@ class CriticFeedback:
         finally:
             with _COUNTING:
                 before, self._reported, self._calls = self._reported, Counter(usage), self._calls - 1
-                for name, count in self._reported.items() if log_metric else ():
-                    log_metric(f"feedback/{name}", count - before[name])  # type: ignore[misc]
+                if log_metric:
+                    for name, count in self._reported.items():
+                        log_metric(f"feedback/{name}", count - before[name])
 
     def _critique(self, chat: Chat, questions: list[str], completions: Sequence[Sequence[Text]]) -> list[str | None]:
         size = self._subgroup_size

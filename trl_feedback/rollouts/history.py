@@ -16,8 +16,9 @@ def append(output_dir: Path, step: int, **content: str | Mapping[str, str | floa
     path = Path(output_dir, NAME)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
-        # A killed run may have left half a line, so a start begins on a new one.
-        file.write("\n" * ("method" in content) + json.dumps({"version": VERSION, "step": step, **content}) + "\n")
+        if "method" in content:  # a killed run may have left half a line, so a start begins on a new one
+            file.write("\n")
+        file.write(json.dumps({"version": VERSION, "step": step, **content}) + "\n")
 
 
 def numbers(metrics: Mapping[str, float | None]) -> dict[str, float]:

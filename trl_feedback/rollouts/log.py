@@ -62,12 +62,7 @@ class RolloutWriter:
         """Continue after `step`. Files from later steps belong to an abandoned run, and move to a subfolder."""
         self._start_step(0)
         stale = [path for (logged_step, _), path in _files(self._folder) if logged_step > step]
-        if stale:
-            names = (self._folder / f"superseded-{number}" for number in itertools.count(1))
-            archive = next(name for name in names if not name.exists())
-            archive.mkdir()
-            for path in stale:
-                path.rename(archive / path.name)
+        archive(stale, self._folder / "superseded")
 
     def write(self, step: int, trees: Sequence[Group]) -> None:
         if step != self._step:
@@ -116,6 +111,17 @@ class RolloutWriter:
             self._groups += 1
         self._trees += 1
         return rows
+
+
+def archive(paths: Sequence[Path], stem: Path) -> None:
+    """Move files, if there are any, to a new folder: the first of `STEM-1`, `STEM-2` and so on that is free."""
+    if not paths:
+        return
+    names = (Path(f"{stem}-{number}") for number in itertools.count(1))
+    folder = next(name for name in names if not name.exists())
+    folder.mkdir()
+    for path in paths:
+        path.rename(folder / path.name)
 
 
 def read_rollouts(output_dir: str | os.PathLike[str]) -> "Dataset":

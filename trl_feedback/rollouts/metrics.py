@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 
 from .advantages import Array, deviation, weighted_total
+from .credit import Children, own_children
 from .tree import Attempt, Group, attempts_of, groups_of, verifier_first
 
 _EXTREME = re.compile(r"completions/(min|max)_.*|clip_ratio/.*_(min|max)|sampling/.*/(min|max)")
-RetriesOf = Callable[[Attempt], list[Attempt]]
 
 
 class Mean(float):
@@ -49,7 +49,9 @@ def mean(values: Iterable[float]) -> Mean:
 def extreme_of(name: str) -> Callable[[Sequence[float]], float] | None:
     """`min` or `max`, if the metric is one of TRL's extremes. A user's own metrics are means, whatever their names."""
     found = _EXTREME.fullmatch(name)
-    return found and (min if found[found.lastindex or 0] == "min" else max)
+    if found is None:
+        return None
+    return min if "min" in found.groups() else max
 
 
 def pooled(name: str, batches: Sequence[tuple[float, float]]) -> float | None:
@@ -106,16 +108,12 @@ def solve_rates(trees: Sequence[Group], turns: int) -> dict[str, float]:
     }
 
 
-def own_retries(attempt: Attempt) -> list[Attempt]:
-    return attempt.children
-
-
 def first_attempts(trees: Sequence[Group]) -> list[Attempt]:
     """The scorable ones."""
     return [attempt for tree in trees for attempt in tree.attempts if attempt.reward is not None]
 
 
-def solved_within(trees: Sequence[Group], turns: int, retries_of: RetriesOf = own_retries) -> dict[str, float]:
+def solved_within(trees: Sequence[Group], turns: int, retries_of: Children = own_children) -> dict[str, float]:
     """The share of scorable first attempts that are solved by each turn, themselves or by any of their retries."""
 
     def is_solved(attempt: Attempt, turn: int) -> bool:

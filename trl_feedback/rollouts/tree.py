@@ -8,13 +8,13 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..records import Column, Record
+from ..records import Record
 
 T = TypeVar("T")
 Ids: TypeAlias = NDArray[np.int32]
 Floats: TypeAlias = NDArray[np.float32]
 Text: TypeAlias = str | list[Record]  # plain text, or chat messages
-Task: TypeAlias = dict[str, Column]  # one row of a dataset
+Task: TypeAlias = Record  # one row of a dataset
 NO_IDS: Ids = np.zeros(0, np.int32)
 
 
@@ -33,7 +33,7 @@ class Sample:
     ids: Ids
     completion: Text
     truncated: bool = False
-    logprobs: Floats | None = None  # the generator's own, for vLLM's importance correction
+    logprobs: Floats | None = None  # the sampler's own, for vLLM's importance correction
     support: tuple[Ids, Ids] | None = None  # tokens that top-k and top-p left at each position: (all ids, counts)
     written: Ids | None = None  # 0 for tokens that came from a tool or an environment, which are not trained on
     unfinished: str = ""  # its reasoning, if it never came to an answer; `completion` is then empty

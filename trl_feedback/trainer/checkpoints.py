@@ -7,14 +7,19 @@ import re
 import time
 from pathlib import Path
 
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..records import Record
+from ..trl_compat.ranks import whole
 
 logger = logging.getLogger(__name__)
 
 STATE_NAME = "trl_feedback_state.json"
 VERSION = 1
+_REFERENCE_NAME, _REFERENCE_VERSION = "reference.safetensors", "1"
 
 
 def write_state(checkpoint: Path, method: str, state: Record) -> None:
@@ -89,8 +94,36 @@ def _saved_at(checkpoint: Path) -> float:
 def place_in_stream(checkpoint: Path, accumulation: int) -> tuple[int, int]:
     """The pass over a streamed dataset that a checkpoint was in, and the batches of it that were done.
 
-    transformers takes one pass to last for all of `max_steps`, and counts the share of that in `epoch`.
+    transformers takes one epoch to last for all of `max_steps`, and counts the share of that in `epoch`.
     """
     state = json.loads((checkpoint / TRAINER_STATE_NAME).read_text())
     finished = max(math.ceil(state["epoch"]) - 1, 0)
     return finished, round((state["epoch"] - finished) * state["max_steps"] * accumulation)
+
+
+def reference_weights(model: nn.Module, wanted: bool) -> dict[str, Tensor]:
+    """On the host's memory, for the ranks that want them. Under ZeRO-3 it is a collective."""
+    weights = {}
+    for name, parameter in model.named_parameters():
+        with whole(parameter, writer=None):
+            if wanted:
+                weights[name] = parameter.detach().to("cpu", copy=True)
+    return weights
+
+
+def save_reference(weights: dict[str, Tensor], checkpoint: Path) -> None:
+    save_file(weights, checkpoint / _REFERENCE_NAME, {"version": _REFERENCE_VERSION})
+
+
+def load_reference(model: nn.Module, checkpoint: Path) -> None:
+    """Under ZeRO-3 it is a collective."""
+    path = checkpoint / _REFERENCE_NAME
+    if not path.is_file():
+        logger.warning(f"{checkpoint} has no {path.name}, so sync_ref_model starts again from the initial reference.")
+        return
+    with safe_open(path, "pt") as file:
+        if (version := file.metadata()["version"]) != _REFERENCE_VERSION:
+            raise ValueError(f"{path} has format {version}, but this release reads {_REFERENCE_VERSION}. Upgrade it.")
+        for name, parameter in model.named_parameters():
+            with whole(parameter, writer=0):
+                parameter.data.copy_(file.get_tensor(name))

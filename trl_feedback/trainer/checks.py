@@ -27,7 +27,9 @@ def check_options(args: FeedbackConfig) -> None:
     if args.top_entropy_quantile < 1.0:
         raise refuse("top_entropy_quantile", _DEPENDS_ON_SPLIT, "Leave it at 1.0")
     if args.use_adaptive_entropy:
-        raise refuse("use_adaptive_entropy", "its controller expects one pass per batch", "Use a fixed entropy_coef")
+        raise refuse(
+            "use_adaptive_entropy", "its controller expects one micro-batch per batch", "Use a fixed entropy_coef"
+        )
     if args.use_transformers_continuous_batching:
         name = "use_transformers_paged" if args.use_transformers_paged else "use_transformers_continuous_batching"
         reason = "it does not promise to return completions in the order of their contexts"
@@ -42,7 +44,7 @@ def check_options(args: FeedbackConfig) -> None:
         reason = "it would drop the columns that reward functions read"
         raise refuse("remove_unused_columns=True", reason, "Leave it at False")
     if args.ddp_static_graph:
-        reason = "DDP's static graph fails when a step begins with a pass that does not synchronise"
+        reason = "DDP's static graph fails when a step begins with a micro-batch that does not synchronise"
         raise refuse("ddp_static_graph", reason, "Leave it unset")
     if args.fsdp:
         raise refuse_fsdp()
@@ -50,12 +52,12 @@ def check_options(args: FeedbackConfig) -> None:
         args.parallelism_config is not None
         and args.parallelism_config.total_size > args.parallelism_config.dp_replicate_size
     ):
-        reason = "ranks that share one copy of the model would be given different passes"
+        reason = "ranks that share one copy of the model would be given different micro-batches"
         raise refuse("parallelism_config", reason, "Leave it unset, and use DeepSpeed ZeRO-3")
     if args.world_size > 1:
         _check_dealing(args)
     if args.n_gpu > 1:
-        reason = "one process sees several GPUs, and a pass cannot be split between them"
+        reason = "one process sees several GPUs, and a micro-batch cannot be split between them"
         raise refuse("DataParallel", reason, "Start with `accelerate launch`, or set CUDA_VISIBLE_DEVICES to one GPU")
     args._require_choice("loss_type", LOSS_TYPES)
     args._require_choice("scale_rewards", ("group", "batch", "none"))
@@ -77,7 +79,7 @@ def _check_dealing(args: FeedbackConfig) -> None:
 
 
 def refuse_fsdp() -> ValueError:
-    return refuse("FSDP", "steps made of several passes are not verified under it", "Use DeepSpeed ZeRO-3")
+    return refuse("FSDP", "steps made of several micro-batches are not verified under it", "Use DeepSpeed ZeRO-3")
 
 
 def check_built_trainer(trainer: TrlTrainer) -> None:
@@ -131,7 +133,7 @@ def check_deepspeed(config: Record, installed: str, backend: str | None) -> None
     if offloads and zero.get("stage") in (1, 2) and Version(installed) < Version("0.19"):
         raise refuse(
             f"ZeRO-{zero['stage']} with offload_optimizer in DeepSpeed {installed}",
-            "it drops the gradients of all but one of a step's passes",
+            "it drops the gradients of all but one of a step's micro-batches",
             upgrade,
         )
     if zero.get("stage") == 3 and backend == "gloo" and Version(installed) < Version("0.19.8"):

@@ -1,7 +1,6 @@
 """A run's `output_dir`, which belongs to that run alone. Nothing in it is ever deleted to make room for another."""
 
 import fcntl
-import itertools
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -50,12 +49,7 @@ def require_unused(folder: Path, may_hold_weights: bool = False) -> None:
 
 def set_aside(folder: Path, paths: Iterable[Path]) -> None:
     """Move files of `folder` to a new `_superseded-N` in it."""
-    if paths := list(paths):
-        names = (folder / f"_superseded-{number}" for number in itertools.count(1))
-        archive = next(name for name in names if not name.exists())
-        archive.mkdir()
-        for path in paths:
-            path.rename(archive / path.name)
+    log.archive(list(paths), folder / "_superseded")
 
 
 def set_run_aside(folder: Path) -> None:

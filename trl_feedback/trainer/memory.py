@@ -193,7 +193,9 @@ def _optimizer_bytes(args: FeedbackConfig) -> float:
     name = str(getattr(args.optim, "value", args.optim))
     if not name.startswith("adamw") or "anyprecision" in name:
         return 0
-    return 1 if "4bit" in name else 2 if "8bit" in name else 8
+    if "4bit" in name:
+        return 1
+    return 2 if "8bit" in name else 8
 
 
 def _sharding(args: FeedbackConfig) -> Sharding:

@@ -19,9 +19,9 @@ from ..retry.diagnosis import Diagnosis
 from ..rollouts.advantages import Array, group_advantages
 from ..rollouts.loop import Expander
 from ..rollouts.metrics import reward_matrix
+from ..rollouts.ranks import Ranks
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 from ..text.prompts import Prompts
-from ..trl_compat.ranks import TorchRanks
 from .update.objectives import Objective, PolicyLoss
 
 
@@ -142,7 +142,7 @@ class Toolkit:
     prompts: Prompts
     tokenizer: PreTrainedTokenizerBase
     ask_policy: AskPolicy
-    ranks: TorchRanks
+    ranks: Ranks
     state: TrainerState
     is_training: bool
     seed: str

@@ -11,9 +11,9 @@ from ..retry.diagnosis import Diagnosis, Evidence, findings
 from ..rollouts import history
 from ..rollouts.log import RolloutWriter
 from ..rollouts.metrics import mean, pooled, rollout_metrics
+from ..rollouts.ranks import Ranks
 from ..rollouts.tree import Attempt, Group, attempts_of
 from ..trl_compat.logs import TrlLogs
-from ..trl_compat.ranks import TorchRanks
 from ..trl_compat.rewards import TrlRewards
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def expected_cost(args: FeedbackConfig) -> str:
 
 
 class Reporter:
-    def __init__(self, args: FeedbackConfig, logs: TrlLogs, rewards: TrlRewards, ranks: TorchRanks) -> None:
+    def __init__(self, args: FeedbackConfig, logs: TrlLogs, rewards: TrlRewards, ranks: Ranks) -> None:
         self._args, self._trl, self._rewards, self._ranks = args, logs, rewards, ranks
         self._writer = RolloutWriter(str(args.folder), args.max_logged_trees)
         self._seconds: dict[str, float] = defaultdict(float)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from torch import nn
 
 from ..config import FeedbackConfig
-from ..trl_compat.ranks import TorchRanks
+from ..rollouts.ranks import Ranks
 from ..trl_compat.trainer import Position
-from . import checkpoints, folder, reference
+from . import checkpoints, folder
 from .method import State, Stateful
 
 
@@ -60,7 +60,7 @@ def _continues_in_place(args: FeedbackConfig, checkpoint: Path | None) -> bool:
 @dataclass(frozen=True)
 class Checkpointer:
     args: FeedbackConfig
-    ranks: TorchRanks
+    ranks: Ranks
     method: str
     parts: Sequence[Stateful]
     moving_reference: nn.Module | None
@@ -72,7 +72,7 @@ class Checkpointer:
         for index, part in enumerate(self.parts):
             part.load_state_dict(own_states[index] if index < len(own_states) else state["method_state"], checkpoint)
         if self.moving_reference is not None:
-            reference.load(self.moving_reference, checkpoint)
+            checkpoints.load_reference(self.moving_reference, checkpoint)
         position = Position(state["batches_seen"], state["finished_epochs"])
         if is_streamed:
             in_stream = checkpoints.place_in_stream(checkpoint, self.args.gradient_accumulation_steps)
@@ -83,7 +83,7 @@ class Checkpointer:
         """A collective."""
         weights = {}
         if self.moving_reference is not None:
-            weights = reference.weights_of(self.moving_reference, wanted=self.args.should_save)
+            weights = checkpoints.reference_weights(self.moving_reference, wanted=self.args.should_save)
 
         def write() -> None:
             if not self.args.should_save:
@@ -95,6 +95,6 @@ class Checkpointer:
             place = {"global_step": step, "finished_epochs": position.finished_epochs, "batches_seen": position.batches}
             checkpoints.write_state(checkpoint, self.method, {**place, **of_parts, "chosen": chosen})
             if weights:
-                reference.save(weights, checkpoint)
+                checkpoints.save_reference(weights, checkpoint)
 
         self.ranks.gather(write)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from ..config import FeedbackConfig
 from ..rollouts.batching import BatchGrader
 from ..rollouts.loop import Expander, grow
+from ..rollouts.ranks import Ranks
 from ..rollouts.tree import Grade, Group, Row, Task
 from ..trl_compat.abort_signal import NoCollectives, working_apart
 from ..trl_compat.episodes import EpisodeSampler
-from ..trl_compat.ranks import TorchRanks
 from ..trl_compat.rewards import TrlRewards
 from ..trl_compat.sampler import TransformersSampler, TrlSampler
 from ..trl_compat.trainer import TrlTrainer
@@ -33,7 +33,7 @@ class RolloutWorker:
     """One rank's part in sampling and grading. `episodes` takes the sampler's place where there are tools."""
 
     args: FeedbackConfig
-    ranks: TorchRanks
+    ranks: Ranks
     sampler: TrlSampler
     episodes: EpisodeSampler | None
     rewards: TrlRewards

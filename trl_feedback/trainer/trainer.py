@@ -40,7 +40,7 @@ from ..trl_compat.logs import TrlLogs
 from ..trl_compat.loss import TrlLoss
 from ..trl_compat.ranks import TorchRanks
 from ..trl_compat.rewards import TrlRewards
-from ..trl_compat.trainer import Position, Rows
+from ..trl_compat.trainer import Position
 from . import checks, memory, model_card, resuming
 from .folder import locked, set_aside
 from .method import Comparison, Method, State, Stateful, Toolkit
@@ -314,7 +314,9 @@ class FeedbackTrainer(PublishingTrainer):
         if self.is_world_process_zero() and self.args.logging_strategy != "no":
             print(expected_cost(self.args), flush=True)
 
-    def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def training_step(
+        self, model: nn.Module, inputs: list[Task], num_items_in_batch: Tensor | int | None = None
+    ) -> Tensor:
         with self._reporter.timed("updating"):
             return super().training_step(model, inputs, num_items_in_batch)
 
@@ -357,7 +359,7 @@ class FeedbackTrainer(PublishingTrainer):
         return output._replace(metrics=metrics)
 
     def prediction_step(
-        self, model: nn.Module, inputs: Rows, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+        self, model: nn.Module, inputs: list[Task], prediction_loss_only: bool, ignore_keys: list[str] | None = None
     ) -> tuple[Tensor, None, None]:
         with self._reporter.timed("updating"):
             result = super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)

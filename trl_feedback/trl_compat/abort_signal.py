@@ -11,7 +11,7 @@ from torch import distributed, nn
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..records import Column, Options
+from ..records import Options
 from ..rollouts.ranks import Ranks
 
 _BATCHES = count()
@@ -73,8 +73,8 @@ class NoCollectives(TorchDispatchMode):
     """On this thread, a collective raises. Ranks call reward functions at their own pace, so it would hang."""
 
     def __torch_dispatch__(
-        self, func: OpOverload, types: Column, args: Sequence[Column] = (), kwargs: Options | None = None
-    ) -> Column:
+        self, func: OpOverload, types: Sequence[type], args: Sequence[object] = (), kwargs: Options | None = None
+    ) -> object:
         if "c10d" in func.namespace:
             raise RuntimeError("A reward function exchanges data between ranks. Set lockstep=True in the config.")
         return func(*args, **kwargs or {})

@@ -15,7 +15,7 @@ from ..config import FeedbackConfig
 from ..generation import loading
 from ..options import refuse
 from .patching import swapped
-from .sharding import whole
+from .ranks import whole
 
 if TYPE_CHECKING:
     from peft import PeftConfig, PeftModel

@@ -13,7 +13,7 @@ from trl import GRPOTrainer
 
 from ..generation.sampler import Generated
 from ..options import refuse
-from ..records import Record as Message
+from ..records import Record
 from ..rollouts.batching import Batcher
 from ..rollouts.metrics import Mean
 from ..rollouts.tree import Episode, Group, Sample, Task, Text, content_text
@@ -21,6 +21,10 @@ from ..text.prompts import Prompts
 from .patching import LocalAccelerator, swapped
 from .sampler import LogMetrics, TrlSampler, as_generated
 from .trainer import TrlTrainer
+
+T = TypeVar("T")
+# What `_generate_single_turn` returns: ids, log-probabilities, and the tokens that top-k and top-p left.
+_Lists = tuple[list[list[int]], list[list[float]] | None, list[list[Sequence[int]]] | None]
 
 
 class _Counts(NamedTuple):
@@ -67,10 +71,10 @@ class EpisodeSampler:
         rows = [_row_of(group) for group in groups]
         tasks, trainer = copy.deepcopy([dict(row) for row in rows]), self._trainer
         loop = partial(self._run_trl, groups, tasks)
-        outputs = loop() if trainer.rollout_func else SharedTurns(trainer, self._replies, groups[0]).run(loop)
+        outputs = loop() if trainer.rollout_func else _SharedTurns(trainer, self._replies, groups[0]).run(loop)
         prompt_ids, ids, masks, completions, logprobs, supports, _, images, _ = outputs
         if images and any(images):
-            raise refuse_images()
+            raise _refuse_images()
         samples = []
         for row, generated in enumerate(as_generated(trainer, ids, logprobs, supports)):
             task = tasks[row]
@@ -91,13 +95,13 @@ class EpisodeSampler:
         may_go_on = len(replies) <= self._trainer.max_tool_calling_iterations
         return is_unanswered and bool(replies[-1].get("tool_calls")) and may_go_on
 
-    def _tool_result_ids(self, render: Callable[[list[Message]], list[int]], messages: list[Message]) -> list[int]:
+    def _tool_result_ids(self, render: Callable[[list[Record]], list[int]], messages: list[Record]) -> list[int]:
         """Results become plain text. One that could never fit loses its middle, so that the episode can go on."""
         text, limit = self._prompts.text, self._trainer.max_completion_length or 0
         for message in messages:
             content = message["content"]
             if isinstance(content, list) and any(isinstance(part, dict) and "image" in part for part in content):
-                raise refuse_images()
+                raise _refuse_images()
             whole = content_text(content).encode(errors="replace").decode()
             is_too_long = limit and text.shorten(whole, limit) != whole
             message["content"] = text.shorten(whole, limit // (2 * len(messages))) if is_too_long else whole
@@ -150,7 +154,7 @@ class EpisodeSampler:
             raise _Sampled
 
         def skip_scoring(*_: object, **__: object) -> tuple[None, None, None]:
-            """The engine scores the old and reference policies, and logs lengths, itself."""
+            """The trainer scores the old and reference policies, and logs lengths, itself."""
             return None, None, None
 
         hooks = {"_generate": keep, "_calculate_rewards": stop, "_get_per_token_logps_and_entropies": skip_scoring}
@@ -199,15 +203,11 @@ def _tool_metrics(counts: Sequence[_Counts]) -> dict[str, float]:
     }
 
 
-T = TypeVar("T")
-_Lists = tuple[list[list[int]], list[list[float]] | None, list[list[Sequence[int]]] | None]
-
-
-def refuse_images() -> ValueError:
+def _refuse_images() -> ValueError:
     return refuse("images from tools or environments", "attempts are trained as text only", "Return text")
 
 
-class SharedTurns:
+class _SharedTurns:
     """Before each call of the generator, the ranks say whether they have work. One that has none joins in idly."""
 
     def __init__(self, trainer: TrlTrainer, sampler: TrlSampler, group: Group) -> None:
@@ -223,7 +223,7 @@ class SharedTurns:
                 result = loop()
         except Exception as error:
             if not self._is_sampling:  # the other ranks wait for word from this one
-                ranks.gather(_raising(error))
+                ranks.gather(partial(_raise, error))
             raise
         while any(ranks.concatenate([False])):
             self._sampler.generate([], 1)
@@ -231,7 +231,7 @@ class SharedTurns:
 
     def _turn(self, prompt_ids: Sequence[Sequence[int]], images: object, *_: object, **__: object) -> _Lists:
         if isinstance(images, list) and any(images):
-            raise refuse_images()
+            raise _refuse_images()
         groups = [replace(self._group, prompt_ids=np.asarray(ids, np.int32), size=1) for ids in prompt_ids]
         self._is_sampling = True
         self._trainer.ranks.concatenate([True])
@@ -241,11 +241,8 @@ class SharedTurns:
         return _as_lists(generated)
 
 
-def _raising(error: Exception) -> Callable[[], None]:
-    def fail() -> None:
-        raise error
-
-    return fail
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _as_lists(generated: Sequence[Generated]) -> _Lists:

@@ -8,10 +8,10 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 from trl.kernels.chunked_divergence import ChunkedDivergenceFunction
 from trl.trainer import utils
 
-from ..records import Column
 from .patching import backbone_of, swapped
 
 T = TypeVar("T")
@@ -57,14 +57,24 @@ def at_head(
     """
     reading, states = Reading[T](), []
 
-    def keep(module: nn.Module, args: Column, output: Column) -> None:
-        states.append(output.last_hidden_state)
+    def keep(module: nn.Module, args: object, output: ModelOutput) -> None:
+        states.append(output["last_hidden_state"])
 
-    def apply(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, *options: Column) -> object:
+    def apply(
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        labels: Tensor,
+        temperature: float,
+        tile: int,
+        softcap: float | None,
+        scale: float,
+        *others: object,
+    ) -> object:
         chosen = states.pop().flatten(0, 1)[places].to(hidden)
-        reading.value = read(Head(chosen, weight, bias, *options[:4]))
+        reading.value = read(Head(chosen, weight, bias, temperature, tile, softcap, scale))
         if scores:
-            return _LOG_PROBS.apply(hidden, weight, bias, labels, *options)
+            return _LOG_PROBS.apply(hidden, weight, bias, labels, temperature, tile, softcap, scale, *others)
         return hidden.new_zeros(len(hidden), dtype=torch.float32), *[None] * _OPTIONAL_OUTPUTS
 
     with (

@@ -43,8 +43,8 @@ class TrlLogs:
 
     def take_logged(self) -> list[tuple[str, list[float]]]:
         """What this rank's reward functions have given to `log_metric`."""
-        logged = list(self._trainer._pending_metrics.items())
-        self._trainer._pending_metrics.clear()
+        logged = list(self._trainer.reward_metrics.items())
+        self._trainer.reward_metrics.clear()
         return logged
 
     def show_completions(self, attempts: Sequence[Attempt], reward_names: Sequence[str]) -> None:

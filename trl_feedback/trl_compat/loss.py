@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
-from ..records import Column
 from .patching import LocalAccelerator, swapped, without_dropout
 from .trainer import Scores, TrlTrainer
 
@@ -72,8 +71,8 @@ class TrlLoss:
         """Collects the log-probabilities of each forward pass inside the block, which TRL's loss keeps to itself."""
         score, kept = self._trainer._score, []
 
-        def keeping(*args: Column, **kwargs: object) -> Scores:
-            scores = score(*args, **kwargs)
+        def keeping(model: nn.Module, ids: Tensor, mask: Tensor, width: int, packed: bool, **options: object) -> Scores:
+            scores = score(model, ids, mask, width, packed, **options)
             kept.append(scores[0].detach())
             return scores
 

@@ -9,9 +9,10 @@ from accelerate.accelerator import Accelerator
 from accelerate.utils import is_peft_model
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 from trl.trainer import utils
 
-from ..records import Column, Options
+from ..records import Options
 
 _CPU_TILE = 1024  # entries of the vocabulary
 
@@ -81,11 +82,11 @@ def router_logits_of(model: PreTrainedModel) -> Iterator[list[Tensor]]:
     backbone = backbone_of(model)
     logits: list[Tensor] = []
 
-    def ask(module: nn.Module, args: Column, kwargs: Options) -> tuple[Column, Options]:
+    def ask(module: nn.Module, args: tuple[object, ...], kwargs: Options) -> tuple[tuple[object, ...], Options]:
         return args, kwargs | {"output_router_logits": True}
 
-    def keep(module: nn.Module, args: Column, output: Column) -> None:
-        logits.extend(output.router_logits or ())
+    def keep(module: nn.Module, args: object, output: ModelOutput) -> None:
+        logits.extend(output.get("router_logits") or ())
 
     with backbone.register_forward_pre_hook(ask, with_kwargs=True), backbone.register_forward_hook(keep):
         yield logits

@@ -2,11 +2,12 @@
 
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
 from accelerate.utils import gather_object
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..rollouts.ranks import Ranks
 
@@ -40,3 +41,12 @@ class TorchRanks(Ranks):
         if self.count > 1:
             for tensor in tensors:
                 torch.distributed.broadcast(tensor.data, 0)
+
+
+def whole(parameter: nn.Parameter, writer: int | None) -> AbstractContextManager[object]:
+    """Inside the block the parameter is whole. What the rank `writer` puts in it is kept. A collective."""
+    if not hasattr(parameter, "ds_id"):
+        return nullcontext()
+    from deepspeed import zero
+
+    return zero.GatheredParameters([parameter], modifier_rank=writer)

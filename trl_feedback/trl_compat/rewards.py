@@ -1,8 +1,7 @@
 """The trainer's rewards as the loop's grader. Functions are called directly, and reward models through TRL."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -80,24 +79,31 @@ class TrlRewards:
 
     def streaming_grader(self) -> FunctionGrader:
         """The grader of this rank's own attempts, where there is no `obstacle`."""
-        return self._grader(self._trainer.reward_funcs, self._trainer.reward_func_names, self.verifier)
+        return self._grader(
+            self._trainer.reward_funcs, self._trainer.reward_func_names, self.verifier, log_metric=self._keep_metric
+        )
+
+    def _keep_metric(self, name: str, value: float) -> None:
+        self._trainer.reward_metrics[name].append(value)
 
     def _grader(
         self, functions: Sequence[RewardFunction], names: Sequence[str], verifier: int, **arguments: object
     ) -> FunctionGrader:
-        arguments |= {"trainer_state": self._trainer.state, "log_metric": self._trainer._log_metric}
+        arguments["trainer_state"] = self._trainer.state
         return FunctionGrader(functions, names, verifier, self.threshold, arguments, self.pass_mark is not None)
 
     def grade_turn(self, rows: Sequence[Row]) -> list[Grade]:
         """Grade rows that all ranks hold, and give all the grades to all. A collective."""
-        return self._grade(rows, range(len(self._trainer.reward_funcs)), self.verifier)
+        return self._grade(rows, range(len(self._trainer.reward_funcs)), self.verifier, self._keep_metric)
 
     def verifier_scores(self, rows: Sequence[Row]) -> list[float | None]:
         """The verifier's reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""
-        with swapped(self._trainer, _pending_metrics=defaultdict(list)):
-            return [grade.reward for grade in self._grade(rows, [self.verifier], verifier=0)]
+        grades = self._grade(rows, [self.verifier], verifier=0, log_metric=lambda name, value: None)
+        return [grade.reward for grade in grades]
 
-    def _grade(self, rows: Sequence[Row], places: Sequence[int], verifier: int) -> list[Grade]:
+    def _grade(
+        self, rows: Sequence[Row], places: Sequence[int], verifier: int, log_metric: Callable[[str, float], None]
+    ) -> list[Grade]:
         trainer, mine = self._trainer, self._ranks.share(rows)
         graded = mine or rows[:1]  # a function may run a sharded model, so every rank calls it
         functions: list[RewardFunction] = []
@@ -108,7 +114,9 @@ class TrlRewards:
                 functions.append(partial(_given, scores))
             else:
                 functions.append(function)
-        arguments = {} if trainer.environments is None else {"environments": trainer.environments[: len(graded)]}
+        arguments: dict[str, object] = {"log_metric": log_metric}
+        if trainer.environments is not None:
+            arguments["environments"] = trainer.environments[: len(graded)]
         grader = self._grader(functions, [trainer.reward_func_names[place] for place in places], verifier, **arguments)
         return self._ranks.join(lambda: grader.grade_batch(graded, partial(profiling_context, trainer))[: len(mine)])
 

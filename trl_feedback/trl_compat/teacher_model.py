@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, cast
 
 import torch
 from accelerate.utils import is_peft_model
@@ -12,11 +13,13 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from trl.models import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head, use_adapter
 
-from ..records import Column
 from .abort_signal import claim_weights
 from .adapters import add_frozen_copy, paired_weights
 from .patching import without_dropout
 from .trainer import TrlTrainer
+
+if TYPE_CHECKING:
+    from peft import PeftModel
 
 _ADAPTER = "teacher"
 
@@ -28,11 +31,11 @@ class TeacherModel:
     _runner: nn.Module
 
     def __init__(self, trainer: TrlTrainer) -> None:
-        self._policy: Column = trainer.model
+        self._policy = trainer.model
         self._is_adapter = is_peft_model(trainer.model)
         with torch.random.fork_rng(devices=[]):
             if self._is_adapter:
-                add_frozen_copy(self._policy, _ADAPTER)
+                add_frozen_copy(cast("PeftModel", self._policy), _ADAPTER)
                 self.model = self._runner = self._policy
             else:
                 self.model, self._runner = _second_model(trainer)
@@ -42,17 +45,19 @@ class TeacherModel:
     def pairs(self) -> dict[str, tuple[nn.Parameter, nn.Parameter]]:
         """The policy's weight and the teacher's, by the name of the former."""
         if self._is_adapter:
-            return paired_weights(self._policy, _ADAPTER)
+            return paired_weights(cast("PeftModel", self._policy), _ADAPTER)
         ours = dict(self.model.named_parameters())
         return {name: (parameter, ours[name]) for name, parameter in self._policy.named_parameters()}
 
     def copy_buffers(self) -> None:
-        for name, buffer in () if self._is_adapter else self._policy.named_buffers():
+        if self._is_adapter:  # it shares the policy's
+            return
+        for name, buffer in self._policy.named_buffers():
             self.model.get_buffer(name).data = buffer.detach().clone()
 
     @contextmanager
     def running(self) -> Iterator[nn.Module]:
-        adapter = use_adapter(self._policy, _ADAPTER) if self._is_adapter else nullcontext()
+        adapter = use_adapter(cast("PeftModel", self._policy), _ADAPTER) if self._is_adapter else nullcontext()
         with torch.no_grad(), adapter, without_dropout(self.model):
             yield self._runner
 

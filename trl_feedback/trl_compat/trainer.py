@@ -1,10 +1,10 @@
 """`GRPOTrainer`'s hooks, each turned into a typed call of the engine."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -22,7 +22,6 @@ from ..rollouts.tree import Task
 from .patching import head_tiles_for, router_logits_of
 from .ranks import TorchRanks
 
-Rows: TypeAlias = Any  # a list of tasks, which transformers types as a dict of tensors
 Scores = tuple[Tensor, Tensor | None, Tensor | None]  # log-probabilities, entropies, and a router's loss
 
 
@@ -44,7 +43,7 @@ class Position(NamedTuple):
 
     batches: int = 0
     finished_epochs: int = 0
-    in_stream: tuple[int, int] | None = None  # the pass over a streamed dataset, and the batches of it that are done
+    in_stream: tuple[int, int] | None = None  # the epoch of a streamed dataset, and the batches of it that are done
 
 
 class TrlTrainer(GRPOTrainer):
@@ -59,7 +58,7 @@ class TrlTrainer(GRPOTrainer):
     _start = Position()
     _batch_environments = []  # noqa: RUF012  (TRL sets it at the first batch)
 
-    # What the engine implements
+    # What `FeedbackTrainer` implements
 
     def _roll_out(self, rows: list[Task]) -> Generation:
         raise NotImplementedError
@@ -68,7 +67,7 @@ class TrlTrainer(GRPOTrainer):
         """A collective. It comes after every other file but the trainer's state, which marks a checkpoint as whole."""
         raise NotImplementedError
 
-    # What the engine calls
+    # What `FeedbackTrainer` calls
 
     @property
     def text_tokenizer(self) -> PreTrainedTokenizerBase:
@@ -94,14 +93,14 @@ class TrlTrainer(GRPOTrainer):
         self._current_train_step_time = 0.0
         for mode in self._metrics.values():
             mode.clear()
-        self._pending_metrics.clear()
+        self.reward_metrics: dict[str, list[float]] = defaultdict(list)  # what this rank's rewards have logged
 
     # Sampling and the loss
 
     def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Generation]:  # type: ignore[override]
         return {"generation": self._roll_out(inputs)}
 
-    def _prepare_inputs(self, generation_batch: Rows) -> dict[str, Work]:  # type: ignore[override]
+    def _prepare_inputs(self, generation_batch: list[Task]) -> dict[str, Work]:  # type: ignore[override]
         """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
         if not self.model.training:
             generation = self._generate_and_score_completions(generation_batch)["generation"]

@@ -185,7 +185,8 @@ class ServerSampler(StreamingSampler):
         assert self._clients
         trls, ours = self._clients
         given = self._options.get("generation_kwargs") or {}
-        options = self._options | {"generation_kwargs": given | {"seed": _seed(group, index, given.get("seed"))}}
+        options = dict(self._options)
+        options["generation_kwargs"] = given | {"seed": _seed(group, index, given.get("seed"))}
         options["max_tokens"] = group.max_tokens or options["max_tokens"]
 
         def through_trl(post: Callable[..., object]) -> Options:

@@ -52,6 +52,8 @@ def _kinds(tokens: list[str]) -> str:
     def kind(token: str) -> str:
         if token.isidentifier():
             return token if keyword.iskeyword(token) else "name"
-        return "number" if token[0].isdigit() else "string" if token[-1] in "'\"" else token
+        if token[0].isdigit():
+            return "number"
+        return "string" if token[-1] in "'\"" else token
 
     return " ".join(map(kind, tokens[:12])) + (f" and {len(tokens) - 12} more" if len(tokens) > 12 else "")

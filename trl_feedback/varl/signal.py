@@ -11,7 +11,9 @@ def credit(mode: str, solved: bool, score: float | None) -> float | None:
     """`solved * D`, or an ablation. `score` is `None` if the reply has no features."""
     if mode == "gated" and not solved:
         return 0.0
-    return None if score is None else score + (solved if mode == "additive" else 0.0)
+    if score is None:
+        return None
+    return score + solved if mode == "additive" else score
 
 
 def balanced_accuracy(human: Sequence[float], policy: Sequence[float]) -> float:

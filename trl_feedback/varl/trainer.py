@@ -21,7 +21,6 @@ from ..trainer.checkpoints import STATE_NAME
 from ..trainer.method import Comparison, Method, Toolkit, among_siblings
 from ..trainer.trainer import FeedbackTrainer
 from ..trl_compat.hub import Card
-from ..trl_compat.trainer import Rows
 from .config import VARLConfig
 from .discriminator import Discriminator, count_weights, least_bytes
 from .examples import Examples
@@ -128,7 +127,9 @@ class VARLTrainer(FeedbackTrainer):
             scheduler.lr_lambdas = [partial(_delayed, factor, added) for factor in scheduler.lr_lambdas]
         return scheduler
 
-    def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def training_step(
+        self, model: nn.Module, inputs: list[Task], num_items_in_batch: Tensor | int | None = None
+    ) -> Tensor:
         # In the warm-up the gradient is zero, but weight decay alone would move the policy.
         is_warming_up = self.state.global_step < self.args.discriminator_warmup_steps
         for group in self.optimizer.param_groups if self.optimizer else ():
@@ -155,10 +156,10 @@ def _delayed(factor: Callable[[int], float], delay: int, step: int) -> float:
     return factor(max(step - delay, 0))
 
 
-def _shown_and_not_trained(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+def _shown_and_not_trained(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
     """In the warm-up, the log shows what would be trained."""
-    advantages = among_siblings(forest, comparison)
-    for attempt in attempts_of(forest):
+    advantages = among_siblings(trees, comparison)
+    for attempt in attempts_of(trees):
         attempt.objective = None
     return advantages
 

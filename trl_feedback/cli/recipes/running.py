@@ -78,9 +78,16 @@ class Progress(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._bar.update()
 
-    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **more: object) -> None:
+    def on_log(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        logs: Mapping[str, float | None] | None = None,
+        **_: object,
+    ) -> None:
         values = []
-        for name, value in more["logs"].items():
+        for name, value in (logs or {}).items():
             if name.removeprefix("eval_").startswith(self._shown) and value is not None:
                 values.append(f"{name} {value:.2f}")
         if values and state.is_world_process_zero:

@@ -19,7 +19,7 @@ class MicroBatchBudget:
     def tokens(self, trees: Sequence[Group], settings: LossSettings, packed: bool) -> int:
         """`max_tokens_per_pass`, or else what one of TRL's batches of first attempts would hold.
 
-        A prefix tree gets room for one retry's context more, which each pass has to repeat.
+        A prefix tree gets room for one retry's context more, which each micro-batch has to repeat.
         """
         args, attempts = self._args, attempts_of(trees)
         if args.max_tokens_per_pass is None:
@@ -33,6 +33,6 @@ class MicroBatchBudget:
             self._has_warned = True
             logger.warning(
                 f"A row of {max(lengths)} tokens exceeds max_tokens_per_pass={args.max_tokens_per_pass}. Such rows get "
-                "a pass to themselves. To bound them, lower max_context_length."
+                "a micro-batch to themselves. To bound them, lower max_context_length."
             )
         return args.max_tokens_per_pass

@@ -13,7 +13,7 @@ from .objectives import Objective, Totals
 from .planning import MicroBatch, Unit, deal_batches
 from .scoring import Scorer
 
-Records = list[tuple[int, dict[str, float]]]  # each pass's size and metrics
+Records = list[tuple[int, dict[str, float]]]  # each micro-batch's size and metrics
 
 
 class Generation:
@@ -78,7 +78,7 @@ class Work:
     generation: Generation
     micro_batches: Sequence[MicroBatch]
     totals: Sequence[Totals]  # of each objective
-    records: Records  # shared by the works of one plan
+    records: Records  # shared by every `Work` of one plan
     is_last: bool
 
     def run(self, model: nn.Module) -> Tensor:
@@ -111,6 +111,6 @@ class Work:
         ranks = self.generation.scorer.ranks
         records = ranks.concatenate(self.records)
         metrics = merge_micro_batches(records)
-        if "policy_loss" in metrics:  # each pass gave its share
+        if "policy_loss" in metrics:  # each micro-batch gave its share
             metrics["policy_loss"] = sum(logged.get("policy_loss", 0.0) for _, logged in records) / ranks.count
         self.generation.record(metrics)

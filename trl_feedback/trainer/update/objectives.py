@@ -38,7 +38,7 @@ class Totals:
         return max(self.units_per_batch if loss_type in _BY_ROWS else self.batch_tokens, 1)
 
     def weight(self, loss_type: str, rows: int, tokens: int) -> float:
-        """The factor on TRL's loss for a pass with this many rows and trained tokens."""
+        """The factor on TRL's loss for a micro-batch with this many rows and trained tokens."""
         if loss_type in _BY_GENERATION_TOKENS:
             return 1.0  # TRL divides by `generation_tokens`, which it is given
         return self.unit_share(rows) if loss_type in _BY_ROWS else self.token_share(tokens)
@@ -46,9 +46,9 @@ class Totals:
 
 class Loss(NamedTuple):
     value: Tensor
-    size: int  # what its metrics weigh beside those of other passes
+    size: int  # what its metrics weigh beside those of other micro-batches
     metrics: dict[str, float]
-    metrics_by_unit: Mapping[str, float] = {}  # which weigh as many as the pass has units
+    metrics_by_unit: Mapping[str, float] = {}  # which weigh as many as the micro-batch has units
 
 
 class Objective(Protocol):

@@ -12,7 +12,7 @@ from ...rollouts.ranks import split_evenly
 from ...rollouts.tree import Attempt, Ids
 
 T = TypeVar("T")
-Unit = tuple[Attempt, ...]  # rows that a loss needs in one pass: one for GRPO, or a preferred one and its rival
+Unit = tuple[Attempt, ...]  # rows that a loss needs together: one for GRPO, or a preferred one and its rival
 
 
 class MicroBatch(NamedTuple):
@@ -91,13 +91,13 @@ def plan_micro_batches(
     """Cut units into passes of at most `budget` tokens, and deal the passes to ranks.
 
     Args:
-        kinds: Lists of units. A pass takes its units from one list.
-        budget: Counts unique tokens if `packed`, and padded tokens otherwise. A larger unit gets a pass to itself.
-        at_least: The fewest passes per rank.
+        kinds: Lists of units. A micro-batch takes its units from one list.
+        budget: Counts unique tokens if `packed`, and padded tokens otherwise. A larger unit gets one to itself.
+        at_least: The fewest micro-batches per rank.
         multiple: What the prompts and completions of plain rows are padded to.
 
     Returns:
-        `plan[rank][pass]`. All ranks have the same number of micro_batches, so some may be empty.
+        Each rank's micro-batches. All ranks have the same number, so some may be empty.
     """
     costs = [_Costs(units, packed, multiple) for units in kinds]
 
@@ -109,7 +109,7 @@ def plan_micro_batches(
 
     slots = max(-(-len(cut(budget)) // ranks), at_least) * ranks
     if slots > 1:
-        # Ranks wait for each other at every pass, so take the smallest limit that needs no more passes.
+        # Ranks wait for each other at every micro-batch, so take the smallest limit that needs no more of them.
         smallest = bisect.bisect_left(range(budget), True, lo=1, key=lambda limit: len(cut(limit)) <= slots)
         budget = min(smallest, budget)
     micro_batches = [micro_batch for _, micro_batch in sorted(cut(budget), key=lambda run: -run[0])]

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from ...config import FeedbackConfig
 from ...packing.sharing import Sharing
+from ...rollouts.ranks import Ranks
 from ...rollouts.tree import Attempt, Floats
 from ...trl_compat.loss import Batch, TrlLoss, whole_rows
-from ...trl_compat.ranks import TorchRanks
 from .batches import collate, filler
 from .planning import MicroBatch, Unit, plan_micro_batches
 
@@ -22,7 +22,7 @@ class Scorer:
     trl: TrlLoss
     args: FeedbackConfig
     sharing: Sharing
-    ranks: TorchRanks
+    ranks: Ranks
     budget: int
 
     def batch(self, rows: Sequence[Attempt]) -> Batch:

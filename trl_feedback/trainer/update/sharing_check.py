@@ -11,10 +11,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from ...config import FeedbackConfig
 from ...packing import attention, flex, layers, probe, recurrence
 from ...packing.sharing import Sharing
+from ...rollouts.ranks import Ranks
 from ...rollouts.tree import Attempt, Grade, Group, Sample
 from ...trl_compat.loss import TrlLoss
 from ...trl_compat.patching import without_dropout
-from ...trl_compat.ranks import TorchRanks
 from .batches import collate
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class SharingCheck:
     tokenizer: PreTrainedTokenizerBase
     args: FeedbackConfig
     trl: TrlLoss
-    ranks: TorchRanks
+    ranks: Ranks
 
     def decide(self) -> None:
         """Turn sharing on if the model gives the same scores with it. A collective, the first time."""
