@@ -10,6 +10,7 @@ def require_count(name: str, value: int | None, least: int = 1) -> None:
 
 
 def refuse(option: str, reason: str, fix: str) -> ValueError:
+    """The error for an option that is not supported, with the reason and what to do instead."""
     return ValueError(f"trl_feedback does not support {option}: {reason}. {fix}.")
 
 
@@ -17,6 +18,7 @@ _NAMES = ("token", "hub_token", "hf_token", "use_auth_token", "api_key")
 
 
 def without_credentials(value: Any) -> Any:
+    """A copy of a value without the tokens and keys in its dicts, or the password in its URL."""
     if isinstance(value, dict):
         return {key: None if key in _NAMES else without_credentials(item) for key, item in value.items()}
     if type(value) is str:

@@ -75,7 +75,7 @@ class Cipher(Study):
         return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **OPTIONS[arm])
 
     def measure(self, model: Any) -> dict[str, float]:
-        """With no feedback."""
+        """The shares of held-out words that are solved with no feedback."""
         tasks = [task for task in self.test_tasks[:256] for _ in range(8)]
         replies = self.sample(model, [task["prompt"] for task in tasks])
         solved = [GRADER.grade(reply, task)[0] == 1 for reply, task in zip(replies, tasks, strict=True)]

@@ -58,7 +58,7 @@ SHARED: Options = {
 def run(
     arm: str, rate: float, seed: int, train: Dataset, test: Dataset, model_name: str, budget: int, chains: int
 ) -> Record:
-    """The weights are frozen in bfloat16, and a LoRA adapter learns."""
+    """Train one arm. The weights are frozen in bfloat16, and a LoRA adapter learns."""
     set_seed(seed)
     model: PreTrainedModel | PeftModel = AutoModelForCausalLM.from_pretrained(model_name, dtype=torch.bfloat16)
     tokens, started, cpu = TokenBudget(budget), time.perf_counter(), time.process_time()
@@ -99,7 +99,7 @@ def solved_by_round(
 
 def report(results: dict[str, list[Record]], rates: dict[str, float]) -> Iterator[str]:
     def shares(arm: str, measure: str) -> NDArray[np.float64]:
-        """(seeds, tasks), in percent."""
+        """The shares in percent, of shape (seeds, tasks)."""
         return 100 * np.array([result[measure] for result in results[arm]])
 
     yield (

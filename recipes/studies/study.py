@@ -63,7 +63,7 @@ class TokenBudget(TrainerCallback):
 
 
 class Study:
-    """One seed decides the held-out problems, the warm start, and all sampling."""
+    """One seed of a study. The seed decides the held-out problems, the warm start, and all sampling."""
 
     title: ClassVar[str]
     rates: ClassVar[dict[str, float]]  # each arm's learning rate, chosen by `--tune` on the development seeds
@@ -96,7 +96,7 @@ class Study:
         raise NotImplementedError
 
     def measure(self, model: Any) -> dict[str, float]:
-        """Shares, on the held-out problems. The first is what tuning maximises."""
+        """A model's shares on the held-out problems. The first is what tuning maximises."""
         raise NotImplementedError
 
     @staticmethod

@@ -12,12 +12,12 @@ Results = dict[str, dict[str, list[float]]]  # by arm and measure, one value for
 
 
 def percent(results: Results, arm: str, measure: str | None = None) -> NDArray[np.float64]:
-    """By default, the study's first measure."""
+    """An arm's values of a measure, in percent. By default that is the study's first measure."""
     return 100 * np.array(results[arm][measure or next(iter(results[arm]))])
 
 
 def half_width(values: ArrayLike) -> float:
-    """Of the 95% t interval for the mean over seeds."""
+    """Half the width of the 95% t interval for the mean over seeds."""
     count = np.size(values)
     return float(stats.t.ppf(0.975, count - 1) * stats.sem(values)) if count > 1 else np.nan
 
@@ -28,7 +28,7 @@ def estimate(values: ArrayLike) -> str:
 
 
 def verdict(target: str, is_met: object, measured: str, gain: ArrayLike | None = None) -> str:
-    """A target about a `gain` is not established while its interval includes no gain at all."""
+    """Say whether a target is met. One about a `gain` is not established while its interval includes 0."""
     outcome = "Met" if is_met else "Missed"
     if is_met and gain is not None and not np.mean(np.asarray(gain)) > half_width(gain):
         outcome = "Not established"

@@ -35,7 +35,7 @@ MODES = {"VARL": "gated", "Additive": "additive", "Discriminator only": "discrim
 
 
 def reply(task: Task, sign: str | None) -> str:
-    """With no sign, it is the hack."""
+    """A reply with this sign. With no sign, it is the hack."""
     first, second = task["numbers"]
     expression = f"{first}{sign}{second}" if sign else ""
     solution = f"numbers = {task['numbers']}; target = {task['target']}; expr = '{expression}'"

@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible endpoint."""
+"""A critic or a judge at any OpenAI-compatible endpoint."""
 
 import asyncio
 import hashlib

@@ -1,4 +1,4 @@
-"""A model in this process."""
+"""A critic or a judge that is a model in this process."""
 
 import os
 import threading
@@ -73,7 +73,7 @@ class LocalChat:
 
 
 def _device_of_rank() -> "torch.device":
-    """A new thread's current device is the first, whatever the rank's is, so the launcher is asked instead."""
+    """This rank's device, as the launcher has it. A new thread's current device would always be the first."""
     import torch
     from accelerate import state
 

@@ -106,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _refuse_unused(args: argparse.Namespace) -> None:
-    """Only a model is sampled, so most flags need one, as `model` or as the baseline."""
+    """Refuse the flags for sampling, where neither `model` nor the baseline is a model."""
     sources = [source for source in (args.model, args.baseline) if source and not _SAVED.search(source)]
     flags = [name for name in vars(args) if name not in ("command", "model", "baseline")]
     if not sources:
@@ -117,7 +117,7 @@ def _refuse_unused(args: argparse.Namespace) -> None:
 
 
 def _for_baseline(args: argparse.Namespace, evaluation: "Evaluation") -> argparse.Namespace:
-    """A baseline is prompted as the model is, or the difference would also be one of prompts and limits."""
+    """The flags that prompt a baseline as the model is, so that the difference is not one of prompts."""
     if args.settings_from or "as_trained" not in evaluation.settings or args.baseline.endswith(_SAMPLES):
         return args
     return argparse.Namespace(**vars(args) | {"settings_from": evaluation.settings["model"]})

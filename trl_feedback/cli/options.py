@@ -34,7 +34,7 @@ def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_judge_options(parser: argparse.ArgumentParser, models: argparse._ActionsContainer, purpose: str) -> None:
-    """`models` is the group to which the judge's name belongs."""
+    """Add the judge's flags. `models` is the group to which its name belongs."""
     help = f"{purpose}: a local model, one at --judge_base_url, or a chat function as FILE.py:NAME or MODULE:NAME"
     models.add_argument("--judge_model", "--judge-model", "--judge", help=help)
     add(parser, "judge_base_url", "the judge's OpenAI-compatible endpoint")

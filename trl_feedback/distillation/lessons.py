@@ -15,7 +15,7 @@ DISTILLED = "distillation"
 
 @dataclass
 class Lessons:
-    """Of one batch."""
+    """One batch's distilled attempts, each with the context that the teacher reads before it."""
 
     prompts: Prompts
     args: SelfDistillationConfig
@@ -24,7 +24,10 @@ class Lessons:
     _no_room: int = 0
 
     def select(self, tree: Group) -> None:
-        """An attempt about which the teacher knows nothing more is left to GRPO if routed, or else to shaping."""
+        """Choose a tree's attempts to distil.
+
+        One about which the teacher knows nothing more is left to GRPO if routed, or else to shaping.
+        """
         for attempt in tree.attempts:
             is_due = attempt.failed if self.args.routed else attempt.reward is not None
             context = self._context(attempt) if is_due else None
@@ -34,7 +37,7 @@ class Lessons:
                 attempt.objective = None
 
     def advantages(self, trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-        """The teacher takes the verifier's place, and shaping rewards keep their part of GRPO's advantage."""
+        """The shaping rewards' part of GRPO's advantages, since the teacher takes the verifier's place."""
         groups = [tree.attempts for tree in trees]
         advantages = comparison.within(groups, shaping_only=True)
         if self.args.routed:
@@ -47,7 +50,7 @@ class Lessons:
         return own | solve_rates(trees, 1) | solved_within(trees, 1)
 
     def _context(self, attempt: Attempt) -> Ids | None:
-        """Where it does not fit, the longer of the solution and the feedback is cut first."""
+        """The teacher's context, if it has anything to add. To fit, the longer addition is cut first."""
         text = self.prompts.text
         whole = [text.defuse(_solution_for(attempt)), text.defuse(attempt.feedback)]
         whole[1] = text.shorten(whole[1], self.args.max_feedback_length)

@@ -1,4 +1,4 @@
-"""The divergence from the teacher, in the same pass as TRL's loss."""
+"""The divergence from the teacher, in the same forward pass as TRL's loss."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -74,7 +74,7 @@ class Distillation(PolicyLoss):
     def _comparing(
         self, taught: Sequence[Attempt], places: Tensor, scorer: Scorer
     ) -> AbstractContextManager[Reading[Tensor]]:
-        """Around the policy's forward pass."""
+        """Run the teacher, and compare the policy with it during the forward pass inside this block."""
         teacher = self._ask_teacher(scorer.batch(self._as_teacher_sees(taught)), lambda head: head, scorer)
         if not taught:
             places = torch.zeros(1, dtype=torch.long, device=scorer.trl.device)
@@ -85,21 +85,21 @@ class Distillation(PolicyLoss):
         return [Attempt(replace(row.group, prompt_ids=self.contexts[row]), row.sample, row.grade) for row in rows]
 
     def _ask_teacher(self, batch: Batch, read: Callable[[Head], T], scorer: Scorer) -> T:
-        """`read` gets its distributions for the batch's trained tokens."""
+        """Run the teacher, and return what `read` makes of its distributions for the batch's trained tokens."""
         places = scorer.places(batch)[trained_mask(batch).bool()]
         with self.teacher.running() as model, at_head(self.teacher.model, places, read, scores=False) as reading:
             scorer.logps(model, batch)
         return reading.value
 
     def _importance(self, batch: Batch, logps: Tensor) -> Tensor:
-        """`min(pi / pi_sampling, cap)`. It is 1 while the policy is the one that sampled."""
+        """Each token's weight, `min(pi / pi_sampling, cap)`. It is 1 while the policy is the one that sampled."""
         sampled = batch.get("old_per_token_logps", logps)
         if self.args.vllm_importance_sampling_correction:
             sampled = batch.get("sampling_per_token_logps", sampled)
         return (logps - sampled).nan_to_num().exp().clamp(max=self.args.max_importance_weight)
 
     def _store_confidence(self, rows: Sequence[Attempt], scorer: Scorer) -> None:
-        """`exp(-coef * entropy)`, scaled to a mean of 1 over all the distilled tokens. A collective."""
+        """Keep `exp(-coef * entropy)` on each row, scaled to a mean of 1 over all distilled tokens. A collective."""
 
         def entropies(batch: Batch) -> Tensor:
             mask, values = trained_mask(batch).bool(), self._ask_teacher(batch, Head.entropy, scorer)

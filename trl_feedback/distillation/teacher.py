@@ -19,7 +19,9 @@ _FILES = "teacher-*.safetensors"
 
 
 class Teacher(TrainerCallback):
-    """The average is kept in float32, since a step of 1% would be lost to rounding in bfloat16.
+    """Moves the teacher's weights toward the policy's after each step, and saves them.
+
+    The average is kept in float32, since a step of 1% would be lost to rounding in bfloat16.
 
     Under ZeRO-3 each weight's average is kept, and saved, by one rank.
     """

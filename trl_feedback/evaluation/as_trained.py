@@ -17,7 +17,7 @@ def saved_model(target: Target, settings_from: str | os.PathLike[str] | None) ->
 
 
 def trained_config(target: Target, settings_from: str | os.PathLike[str] | None) -> InferenceConfig | None:
-    """`None` if this package did not train the model."""
+    """How the model was prompted in training, or `None` if this package did not train it."""
     if settings_from is None and not target.is_endpoint:
         return inference_config_of(target.model, target.loading)
     source = saved_model(target, settings_from)
@@ -47,7 +47,7 @@ def check_inference_config(target: Target, inference: InferenceConfig, max_turns
 
 
 def with_tokenizer(target: Target, settings_from: str | os.PathLike[str] | None) -> Target:
-    """An endpoint counts no tokens, so the saved model's tokenizer does, where it has one."""
+    """The target with the saved model's tokenizer, if it is an endpoint, which counts no tokens itself."""
     source = saved_model(target, settings_from) if target.is_endpoint and target.tokenizer is None else None
     if not source or find_file(source, "tokenizer_config.json", {}) is None:
         return target

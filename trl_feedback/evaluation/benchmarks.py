@@ -31,6 +31,8 @@ _LOADS = "only that the program loads"
 
 @dataclass(frozen=True)
 class Benchmark:
+    """Tasks of one kind that are scored together."""
+
     name: str
     kind: str
     tasks: Dataset
@@ -51,7 +53,7 @@ class Choice:
 
 
 def benchmarks_of(name: str, source: Source, choice: Choice) -> list[Benchmark]:
-    """One for each kind of task in the source."""
+    """Load a source as one benchmark for each kind of task in it."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         tasks = _tasks(name, source, choice)
@@ -108,7 +110,7 @@ def _unseen(name: str, tasks: Dataset, choice: Choice) -> tuple[Dataset, str]:
 
 
 def _kinds(name: str, tasks: Dataset) -> list[str]:
-    """A task that fills no grader's columns is of the kind that the dataset's columns suggest, and fails its check."""
+    """Each task's kind. One that fills no grader's columns has the dataset's kind, and fails its check."""
     by_columns = kind_of(dict.fromkeys(tasks.column_names, True))
     if by_columns is None:
         raise ValueError(
@@ -139,7 +141,7 @@ class Visible(NamedTuple):
 
 
 def visible_tests(task: Task, reward: CodeReward) -> Visible:
-    """A task without `hidden_tests` would show the model its whole exam, so most of its tests are held back."""
+    """The tests that may give feedback. Without `hidden_tests`, most are held back, or the exam would be shown."""
     visible, hidden = read_suites(task)
     suite = visible or hidden
     assert suite is not None
@@ -165,7 +167,7 @@ def visible_tests(task: Task, reward: CodeReward) -> Visible:
 
 
 def _sound_examples(task: Task, reward: CodeReward) -> list[str]:
-    """A few published examples are wrong, so those that the reference solution fails are dropped."""
+    """The docstring's examples that the reference solution passes, since a few published ones are wrong."""
     if not (task.get("starter_code") and task.get("entry_point")):
         return []
     examples = docstring_examples(task["starter_code"], task["entry_point"])

@@ -1,4 +1,4 @@
-"""Scores an evaluation's replies, and takes VARL's measures of them."""
+"""Grades an evaluation's attempts, keeping the score apart from the feedback, and takes VARL's measures of them."""
 
 import copy
 import itertools
@@ -63,7 +63,7 @@ class Graders:
         return [{"solved": None if verdict is None else verdict.solved} for verdict in verdicts]
 
     def _ask(self, conversations: Sequence[Conversation]) -> Replies:
-        """In training a judge that is down costs a batch its rewards. Here it stops the run, which can be continued."""
+        """Ask the judge. If it is down, that stops the run, which can be continued."""
         try:
             return resolve(self._judge(conversations)) if self._judge else []
         except ConnectionError as error:
@@ -126,7 +126,7 @@ class Examiner:
         return self._joined(score, guides)
 
     def _joined(self, score: Grade, guides: Sequence[Grade]) -> Grade:
-        """An attempt is retried if any guide fails it. With no guide, the scorer decides."""
+        """One grade from the scorer's and the guides'. Any guide can fail it, and with none the scorer decides."""
         if self._is_own:
             score.extra = {"solved": None if score.reward is None else score.solved, "reward": score.reward}
         if not guides:

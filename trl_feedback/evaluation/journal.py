@@ -70,7 +70,7 @@ class Journal:
                 raise self.conflict(f"has {key}={stored.get(key)!r}, not {value!r}")
 
     def match_by_prompt(self, benchmark: Benchmark) -> None:
-        """For the first format, whose release loaded some rows otherwise, and so gave them other digests."""
+        """Match stored tasks of the first format by their prompts, since its release gave some other digests."""
         for name, row, digest in list(self.finished):
             if name != benchmark.name or row >= len(benchmark.digests) or digest == benchmark.digests[row]:
                 continue

@@ -37,7 +37,7 @@ def grader_for(
     verifier: str | int | None,
     solved_threshold: float | None,
 ) -> FunctionGrader:
-    """The verifier that the model was trained with, if it is among `functions`, keeps its part and its threshold."""
+    """A grader of `functions`. The model's own verifier, if it is among them, keeps its part and its threshold."""
     names = distinct_names(list(map(name_of, functions)))
     # Releases that saved no prompt format took the first reward for the verifier, unasked.
     is_chosen = inference.prompt_format is not None or inference.verifier != names[0]

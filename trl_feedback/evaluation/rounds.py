@@ -19,7 +19,7 @@ VARIED_TEMPERATURE = 0.8
 def run_batch(
     benchmark: Benchmark, rows: Sequence[int], chains: Chains, graders: Graders, settings: Settings
 ) -> list[Record]:
-    """Each sample of each task is a tree with one attempt in each turn."""
+    """Evaluate some rows, and return a record of each. A sample is a tree with one attempt in each turn."""
     examiner, guidance = Examiner(benchmark.kind, graders, settings), settings.guidance(benchmark.kind)
     tasks = [benchmark.tasks[row] for row in rows]
     records, trees_by_task = [], []
@@ -89,6 +89,7 @@ def rescore(benchmark: Benchmark, records: Sequence[Record], graders: Graders, s
 
 
 def describe(task: Task, row: int, digest: str, group_by: str | None) -> Record:
+    """The part of a task's record that does not depend on the model."""
     group = task.get(group_by or "difficulty")
     return {
         "row": row,

@@ -227,7 +227,7 @@ def _as_begun(inference: InferenceConfig, begun: Record | None, target: Target) 
 
 
 def _seen(target: Target, settings_from: str | os.PathLike[str] | None) -> set[str]:
-    """With `settings_from`, a baseline leaves out the same rows as the model that it is compared with."""
+    """The digests of the prompts to leave out. With `settings_from`, a baseline leaves out that model's too."""
     saved = saved_model(target, settings_from)
     return seen_by(target.model) | (seen_by(saved) if saved else set())
 
@@ -292,7 +292,7 @@ def _hub_commit(model: str, loading: Options) -> str:
 
 
 def _check(benchmark: Benchmark, graders: Graders, settings: Settings, columns: Mapping[str, str | None]) -> None:
-    """`columns` are those that options name."""
+    """Refuse a benchmark that cannot be scored. `columns` are those that options name."""
     if benchmark.kind == "writing" and not settings.judge and settings.num_samples == 1:
         raise ValueError(f"{benchmark.name} has no tests or answers. Give a judge, or several samples for diversity.")
     for option, column in columns.items():

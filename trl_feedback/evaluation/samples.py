@@ -81,7 +81,7 @@ def code_eval(
     timeout: float,
     allow_unisolated: bool,
 ) -> CodeEval:
-    """What the `evaluate` module returns: pass@k, and each task's (completion id, result)."""
+    """Grade programs as `evaluate`'s module does, and return pass@k with each task's (completion id, result)."""
     programs = [
         (code, {"tests": [tests]}) for codes, tests in zip(predictions, references, strict=True) for code in codes
     ]

@@ -25,6 +25,8 @@ _STORED_IF_SET = """system_prompt feedback_placement thinking_tag feedback_tag m
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked settings of one evaluation."""
+
     model: str
     weights: str | None
     backend: str
@@ -63,7 +65,7 @@ class Settings:
         return guidance(kind, {"feedback_funcs": self.feedback_funcs, "guided_by_scorer": self.is_guided_by_scorer})
 
     def stored(self) -> Record:
-        """As the evaluation's file has them."""
+        """The settings as the evaluation's file has them."""
         parts = ("sampling", "inference", "as_trained", "grader", "feedback_funcs", "is_first_format")
         stored = {name: value for name, value in vars(self).items() if name not in parts}
         stored |= {"temperature": self.sampling.temperature, "top_p": self.sampling.top_p}
@@ -81,7 +83,7 @@ class Settings:
         return dict(json.loads(json.dumps(without_credentials(stored), default=str)))
 
     def _identity(self, function: RewardFunction) -> str:
-        """Its name, with a digest of what defines it, so that verdicts from before an edit do not pass for new."""
+        """A function's name with a digest of its source, so that verdicts from before an edit do not pass for new."""
         source = path.read_bytes() if (path := _file_of(function)) else None
         if source is None and inspect.isfunction(function) and not self.is_first_format:
             code = function.__code__  # of a script or a notebook, the rest of which may change
@@ -106,7 +108,7 @@ def kept_from(trained: InferenceConfig, used: InferenceConfig) -> list[str]:
 
 
 def is_identified(reward: RewardFunction | str) -> bool:
-    """Whether a change to it shows in the stored settings. An object's options and a closure's values do not."""
+    """Whether a change to a reward shows in the stored settings. An object's options and a closure's do not."""
     if isinstance(reward, str):
         return True
     return inspect.isfunction(reward) and not reward.__closure__ and _file_of(reward) is not None

@@ -144,7 +144,7 @@ def _as_task(row: Task | str) -> Task:
 
 
 def _result(tree: Group) -> Result:
-    """A prompt that an endpoint finds too long has no attempts."""
+    """A tree's best attempt, with all the others. A prompt that an endpoint finds too long has none."""
     tries = []
     for attempt in attempts_of([tree]):
         grade = attempt.grade

@@ -1,4 +1,4 @@
-"""One request to an OpenAI-compatible endpoint, through the official client."""
+"""Requests to an OpenAI-compatible endpoint through the official client, and the choice of the key that it is sent."""
 
 import asyncio
 import logging
@@ -34,6 +34,8 @@ _PLAIN_HEADER = re.compile(r"host|accept(-encoding)?|connection|content-(type|le
 
 
 class Completion(NamedTuple):
+    """An endpoint's reply, with the tokens that it cost."""
+
     text: str
     finish_reason: str | None
     prompt_tokens: int
@@ -81,7 +83,7 @@ class Client:
         self.url = str(self._client.base_url)
 
     def start(self, request: Request, slots: asyncio.Semaphore | None = None) -> Future[Completion]:
-        """Cancelling the future closes its connection."""
+        """Start a request for a completion. Cancelling the future closes its connection."""
         return _start(partial(self._complete, request), slots)
 
     def post(self, url: str, body: Options, slots: asyncio.Semaphore | None = None) -> Future[object]:
@@ -96,6 +98,7 @@ class Client:
         raise EndpointError(cause, is_refusal)
 
     async def _send(self, request: Request) -> Response:
+        """Send a request, and again without each optional parameter that the server refuses."""
         import openai
 
         request, is_chat = dict(request), "messages" in request
@@ -212,7 +215,7 @@ def _http_client(seconds: float, only_key: str | None) -> "openai.DefaultAsyncHt
 
 
 def _is_openai(base_url: str | None) -> bool:
-    """Whether OpenAI's environment variables are meant for it: it is OpenAI, or it is `OPENAI_BASE_URL`."""
+    """Whether OpenAI's environment variables are meant for an endpoint: it is OpenAI, or `OPENAI_BASE_URL`."""
     if not base_url or base_url.rstrip("/") == os.environ.get("OPENAI_BASE_URL", "").rstrip("/"):
         return True
     address = urlsplit(base_url)

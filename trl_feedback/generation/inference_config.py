@@ -20,7 +20,7 @@ _IN_MEMORY: "WeakKeyDictionary[Module, InferenceConfig]" = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class InferenceConfig:
-    """The defaults are for a model that this package did not train."""
+    """How a model is prompted and given feedback. The defaults are for one that this package did not train."""
 
     system_prompt: str | None = None
     chat_template_kwargs: Options = field(default_factory=dict)
@@ -52,11 +52,11 @@ class InferenceConfig:
 
     @classmethod
     def among(cls, options: Options) -> Self:
-        """From those of `options` that are fields, and are set."""
+        """Build one from those of `options` that are fields, and are set."""
         return cls(**{one.name: options[one.name] for one in fields(cls) if options.get(one.name) is not None})
 
     def changed(self, **given: object) -> Self:
-        """With each option that is not `None`. A feedback template needs a turn of its own."""
+        """A copy with each given option that is not `None`. A feedback template needs a turn of its own."""
         options: Options = {name: value for name, value in given.items() if value is not None}
         if "feedback_template" in options:
             options["feedback_placement"] = "turn"
@@ -67,11 +67,12 @@ class InferenceConfig:
         (folder / FILE).write_text(json.dumps(content, indent=2, default=str) + "\n")
 
     def attach(self, model: "Module") -> None:
+        """Remember this for a loaded model, which may never be saved."""
         _IN_MEMORY[model] = self
 
 
 def inference_config_of(model: "str | Module", loading: Options) -> InferenceConfig | None:
-    """Of a folder, a Hub id or a loaded model. `None` if this package did not train it."""
+    """The config of a folder, a Hub id or a loaded model. It is `None` if this package did not train it."""
     if not isinstance(model, str):
         source = str(getattr(model, "name_or_path", ""))
         return _IN_MEMORY.get(model) or (inference_config_of(source, loading) if source else None)
@@ -113,7 +114,7 @@ class _Inert:
 
 
 def _from_pickled_config(path: Path) -> InferenceConfig | None:
-    """Where a model has no file of its own, as with the first release, its config says the same."""
+    """Read the settings from `training_args.bin`, for a model that has no file of its own for them."""
     if b"trl_feedback." not in path.read_bytes():  # another trainer wrote it
         return None
     import torch

@@ -24,7 +24,7 @@ _UNREPEATABLE_STARTS = ("pissa_niter", "corda", "astra", "lora_ga", "loftq")
 
 @contextmanager
 def unsharded() -> Iterator[None]:
-    """Once ZeRO-3 is configured, transformers shards every model that it builds. Inside this block it does not."""
+    """Keep the models built in this block whole. Once ZeRO-3 is configured, transformers would shard them."""
     reference = deepspeed._hf_deepspeed_config_weak_ref
     config = reference() if reference else None
     deepspeed.unset_hf_deepspeed_config()
@@ -93,7 +93,7 @@ def load_adapter(folder: str, loading: Options, is_trainable: bool = False) -> "
 
 
 def _fit_vocabulary(base: PreTrainedModel, saved: "dict[str, Tensor]") -> None:
-    """An adapter that added tokens holds whole embeddings, which may be padded beyond its tokenizer's length."""
+    """Resize the base to the embeddings of an adapter that added tokens, which may outnumber its tokenizer's."""
     embeddings = base.get_input_embeddings()
     place = next(name for name, module in base.named_modules() if module is embeddings)
     for name, weight in saved.items():
@@ -104,7 +104,7 @@ def _fit_vocabulary(base: PreTrainedModel, saved: "dict[str, Tensor]") -> None:
 
 
 def load_tokenizer(model: str, loading: Options) -> PreTrainedTokenizerBase:
-    """An adapter that was saved without a tokenizer uses its base model's."""
+    """A model's tokenizer. An adapter that was saved without one uses its base model's."""
     adapter, access = adapter_config(model, loading), hub_access(loading)
     if adapter and not cached_file(
         model, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False, **access

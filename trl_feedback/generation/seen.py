@@ -17,7 +17,7 @@ _IN_MEMORY: "WeakKeyDictionary[Module, set[str]]" = WeakKeyDictionary()
 
 
 def digest(prompt: Text) -> str:
-    """The same for plain text and for a chat that holds that text, whatever its system message."""
+    """A prompt's digest, which is the same for plain text and for a chat with that text and any system message."""
     return hashlib.blake2b(question_of(prompt).strip().encode(errors="replace"), digest_size=8).hexdigest()
 
 
@@ -30,7 +30,7 @@ def save(folder: Path, digests: set[str]) -> None:
 
 
 def seen_by(model: "str | Path | Module") -> set[str]:
-    """Of a folder or a loaded model. It is empty where there is no record."""
+    """The digests of a folder's or a loaded model's training prompts. It is empty where there is no record."""
     if not isinstance(model, str | Path):
         source = str(getattr(model, "name_or_path", ""))
         return _IN_MEMORY.get(model) or (seen_by(source) if source else set())

@@ -38,7 +38,7 @@ class Target:
         loading: Options | None,
         batch_size: int | None,
     ) -> Self:
-        """From a user's options, each of which must apply to the backend."""
+        """Build one from a user's options, each of which must apply to the backend."""
         model = os.fspath(model) if isinstance(model, os.PathLike) else model
         backend = backend or ("openai" if base_url else "transformers")
         if backend not in _BATCH_SIZES:

@@ -63,6 +63,7 @@ class RunningEngine:
             thread.join()
 
     def start(self, ids: Ids, params: "SamplingParams") -> "Future[RequestOutput]":
+        """Queue a request, and return its future output."""
         request = _Request(ids, params, Future())
         self._requests.put(request)
         return request.output

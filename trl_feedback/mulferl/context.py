@@ -18,6 +18,8 @@ _APPENDED = "\n\nFeedback on earlier attempts:\n{}\n"
 
 @dataclass(frozen=True)
 class SlotContexts:
+    """Builds a regeneration's context, with the feedback in the reply's slot or after the prompt."""
+
     prompts: Prompts
     tokenizer: "PreTrainedTokenizerBase | None"  # an endpoint has none, and cannot be given the start of a reply
     slot: SlotTemplate
@@ -45,7 +47,7 @@ class SlotContexts:
         return self._in_prompt(parent, feedback)
 
     def _in_slot(self, parent: Attempt, feedback: str, tokenizer: "PreTrainedTokenizerBase") -> Group:
-        """The prefill is part of the context, so it is attended to and never trained on."""
+        """A group whose replies start with the feedback. That is part of the context, and so never trained on."""
         root = parent.group.root
         ending = str(tokenizer.decode(root.prompt_ids[-16:].tolist()))
         prefill = self.slot._prefill(feedback, is_open=ending.rstrip().endswith(f"<{self.slot.thinking_tag}>"))

@@ -11,7 +11,7 @@ FAILED, CONTRASTIVE, SOLVED = STATES = ("failed", "contrastive", "solved")
 
 
 def state(group: Group) -> str | None:
-    """Decided by the scorable attempts alone. `None` if there are none."""
+    """Whether a group's scorable attempts all failed, are all solved, or are mixed. `None` if there are none."""
     outcomes = {attempt.grade.solved for attempt in group.attempts if attempt.reward is not None}
     if not outcomes:
         return None

@@ -62,7 +62,7 @@ class SlotTemplate:
 
     @property
     def _template_may_open(self) -> bool:
-        """Reasoning models' chat templates may end with `<think>`, so that their replies do not start with it."""
+        """Whether the chat template may end with the opening tag, as reasoning models' do with `<think>`."""
         return self.thinking_tag == "think"
 
     def _prefill(self, feedback: str, is_open: bool) -> str:
@@ -70,6 +70,6 @@ class SlotTemplate:
         return f"{opening}<{self.feedback_tag}>{feedback}</{self.feedback_tag}>"
 
     def _defuse(self, feedback: str) -> str:
-        """Feedback must not be able to close, or open, the slot or the thinking."""
+        """Rewrite the tags in feedback, so that it cannot close or open the slot or the thinking."""
         tags = f"{self.thinking_tag}|{self.feedback_tag}|think|thinking"
         return re.sub(rf"<(\s*/?\s*(?:{tags})\s*)>", r"[\1]", feedback, flags=re.IGNORECASE)

@@ -103,7 +103,7 @@ class MurphyTrainer(FeedbackTrainer):
 
 
 def _without_verifier(trees: Sequence[Group], threshold: float) -> Values:
-    """Plain GRPO on several rewards. As in TRL, any of them may be `None`. To be solved, an attempt passes all."""
+    """The signal of plain GRPO on several rewards, any of which may be `None`. A solved attempt passes all."""
     signals = {}
     for attempt in attempts_of(trees):
         rewards = [reward for reward in attempt.grade.rewards if reward is not None]

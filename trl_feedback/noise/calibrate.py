@@ -95,6 +95,7 @@ def measure(
     confidence: float,
     seed: int,
 ) -> Calibration:
+    """Count a verifier's mistakes from its scores of labelled examples, choosing a threshold if it needs one."""
     scored = [(example, value) for example, value in zip(examples, scores, strict=True) if value is not None]
     unscorable = len(examples) - len(scored)
     if threshold is None and any(value not in (0, 1) for _, value in scored):

@@ -43,7 +43,7 @@ class Calibration:
 
     @property
     def signal_interval(self) -> Interval:
-        """For `1 - fp - fn`. Each rate's interval gets half of the allowed error."""
+        """The interval for `1 - fp - fn`. Each rate's interval gets half of the allowed error."""
         wider = replace(self, confidence=(1 + self.confidence) / 2)
         fp, fn = wider.false_positive_interval, wider.false_negative_interval
         return 1 - fp[1] - fn[1], 1 - fp[0] - fn[0]
@@ -66,7 +66,7 @@ class Calibration:
         return Estimates(start, replace(self.counts), {name: replace(counts) for name, counts in self.strata.items()})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """The rates and intervals in the file are for people. `load` works them out again from the counts."""
+        """Write it as JSON. The rates and intervals there are for people, and `load` works from the counts."""
         names = ("false_positive_rate", "false_negative_rate", "false_positive_interval", "false_negative_interval")
         content = {"version": VERSION, **{name: getattr(self, name) for name in names}, **asdict(self)}
         Path(path).parent.mkdir(parents=True, exist_ok=True)

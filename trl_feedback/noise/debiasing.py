@@ -22,6 +22,8 @@ from .rates import RATE_COLUMNS, Estimates, Rates, debias
 
 
 class Audits(NamedTuple):
+    """A trusted reward function, the share of attempts that it checks, and how fast earlier checks fade."""
+
     auditor: RewardFunction
     share: float
     decay: float
@@ -69,7 +71,7 @@ class Debiasing:
         self.estimates = calibration._estimates()
 
     def _set_pass_mark(self) -> None:
-        """Without measured rates or a threshold of its own, a `Verdict`'s word stands."""
+        """Let the threshold decide what passes. Without measured rates or one of its own, a `Verdict` decides."""
         if self._is_calibrated or self.threshold not in (None, self._usual_threshold):
             self._rewards.pass_mark = 1.0 if self.threshold is None else self.threshold
 
@@ -85,7 +87,7 @@ class Debiasing:
         return str(task[self._stratum_column]) if self._stratum_column else None
 
     def signal(self, trees: Sequence[Group], toolkit: Toolkit) -> Values:
-        """`(verdict - fp) / (1 - fp - fn)`. Part marks have no error rates, so only the verdict counts."""
+        """Each attempt's `(verdict - fp) / (1 - fp - fn)`. Part marks have no error rates, and do not count."""
         rates = {tree: self.rates_for(tree.task) for tree in trees}
         signals = {}
         for attempt in attempts_of(trees):
@@ -107,7 +109,7 @@ class Debiasing:
     def compare(
         self, groups: Iterable[Sequence[Attempt]], comparison: Comparison, toolkit: Toolkit
     ) -> dict[Attempt, float]:
-        """In place of `Comparison.within`: each list is scaled by the deviation that its true rewards would have."""
+        """Advantages within each list, scaled by the deviation that its true rewards would have."""
         advantages: dict[Attempt, float] = {}
         floored = []
         for attempts in filter(None, groups):

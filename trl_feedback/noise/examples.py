@@ -30,6 +30,8 @@ _WORDS = {word: place == 0 for pair in _PAIRS for place, word in enumerate(pair.
 
 
 class Labelled(NamedTuple):
+    """A completion of which it is known whether it is right."""
+
     task: Task
     completion: Text
     is_right: bool
@@ -102,7 +104,7 @@ def _has_labels(row: Task) -> bool:
 
 
 def _labelled(row: Task, numbers: set[float]) -> Labelled:
-    """`numbers` gathers the labels that are numbers."""
+    """Read a row that has a completion and its label. `numbers` gathers the labels that are numbers."""
     prompt, label = _column(row, _PROMPTS), _column(row, _LABELS)
     replies = [name for name in row if canonical(name) in _REPLIES]
     reply = _column(row, [*_REPLIES, *_REPLIES_IF_LABELLED])

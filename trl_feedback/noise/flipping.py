@@ -45,7 +45,7 @@ class FlippedVerifier:
         return flipped
 
     def _seeds(self, columns: Record) -> list[str]:
-        """One for each attempt. Equal attempts must flip independently, as the correction assumes."""
+        """A seed for each attempt. Equal attempts must flip independently, as the correction assumes."""
         completions, state = columns["completions"], columns.get("trainer_state")
         if state is None:
             first, self._rows_seen = self._rows_seen, self._rows_seen + len(completions)

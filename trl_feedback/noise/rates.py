@@ -9,6 +9,8 @@ from ..rollouts.advantages import Array
 
 
 class Rates(NamedTuple):
+    """How often a verifier passes a wrong answer, and how often it fails a right one."""
+
     false_positive: float
     false_negative: float
 
@@ -38,6 +40,8 @@ MIN_SIGNAL = 0.05  # estimates are scaled back to keep `1 - fp - fn` at least th
 
 @dataclass
 class Counts:
+    """A verifier's mistakes, with the numbers of wrong and right answers that it was tried on."""
+
     false_positives: float = 0
     wrong: float = 0
     false_negatives: float = 0
@@ -50,6 +54,7 @@ class Counts:
         self.right += is_right
 
     def toward(self, prior: Rates) -> Rates:
+        """The rates that these counts give, shrunk toward a prior."""
         fp = (self.false_positives + SHRINKAGE * prior.false_positive) / (self.wrong + SHRINKAGE)
         fn = (self.false_negatives + SHRINKAGE * prior.false_negative) / (self.right + SHRINKAGE)
         limit = max(1 - MIN_SIGNAL, sum(prior))
@@ -59,7 +64,7 @@ class Counts:
 
 @dataclass
 class Estimates:
-    """Overall counts are shrunk toward the starting rates, and each stratum's toward the overall rates."""
+    """Estimated rates: overall counts shrunk toward the starting rates, and each stratum's toward the overall."""
 
     start: Rates
     overall: Counts = field(default_factory=Counts)

@@ -19,7 +19,7 @@ def _load(name: str) -> PreTrainedModel:
 
 
 def as_function(source: str | PreTrainedModel) -> Callable[..., list[float]]:
-    """Scores the text that `GRPOTrainer` would give the model."""
+    """A reward function that scores the text that `GRPOTrainer` would give the model."""
     model = _load(source) if isinstance(source, str) else source
     tokenizer = AutoTokenizer.from_pretrained(model.config.name_or_path, padding_side="right")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

@@ -114,7 +114,7 @@ class NoiseCorrectedGRPOTrainer(FeedbackTrainer):
             self.ranks.from_first(lambda: calibration.save(path) if may_replace or not path.exists() else None)
 
     def _calibrate(self, dataset: Source) -> Calibration:
-        """The examples take the same path as attempts, so a sharded reward model is measured as it will be used."""
+        """Measure the verifier by the path that attempts take, so that a sharded one runs as it will in training."""
         args, tokenizer = self.args, self.text_tokenizer
         examples, source = read_examples(dataset, args.seed)
         check_examples(examples, args.stratum_column)

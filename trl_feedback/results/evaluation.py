@@ -95,7 +95,7 @@ def decode(content: bytes, path: str | os.PathLike[str]) -> Record:
 
 
 def weights_digest(folder: str | Path) -> str | None:
-    """Tells a folder's weights from those that a later run saves there, from 64 pieces of each file."""
+    """A digest of 64 pieces of each weights file, which tells them from those that a later run saves there."""
     paths = sorted(path for name in ("*model*.safetensors", "*_model*.bin") for path in Path(folder).glob(name))
     digest = hashlib.sha256()
     for path in paths:
@@ -107,7 +107,7 @@ def weights_digest(folder: str | Path) -> str | None:
 
 
 def set_aside(path: Path) -> None:
-    """Rename it to the first free name of `NAME.earlier-1`, `NAME.earlier-2` and so on."""
+    """Rename a file to the first free name of `NAME.earlier-1`, `NAME.earlier-2` and so on."""
     names = (Path(f"{path}.earlier-{number}") for number in itertools.count(1))
     kept = path.rename(next(name for name in names if not name.exists()))
     logger.warning(f"The earlier result in {path} is kept as {kept.name}.")

@@ -23,7 +23,10 @@ def guidance(kind: str, settings: Record) -> str | None:
 
 
 def task_values(task: Record, kind: str, settings: Record, ks: Sequence[int]) -> dict[str, float]:
-    """A sample's answer after `n` rounds is its `n`-th attempt, or its last. One with no attempt is wrong."""
+    """One task's metrics.
+
+    A sample's answer after `n` rounds is its `n`-th attempt, or its last. One with no attempt is wrong.
+    """
     guide = guidance(kind, settings)
     rounds = settings["rounds"] if guide else [1]
     if kind == "writing":  # it has measures, and no right answer
@@ -57,7 +60,10 @@ def _is_plain(metric: str) -> bool:
 
 
 def _interval(metric: str, measured: Sequence[float], values: Sequence[float], least: float) -> Record:
-    """For the mean of `values`: what was `measured`, or differences of it. A reward within 0 and 1 is like a share."""
+    """The interval for the mean of `values`, which are what was `measured` or differences of it.
+
+    A reward within 0 and 1 is treated as a share.
+    """
     is_share = not _is_plain(metric) or (metric.startswith("mean reward") and 0 <= min(measured) <= max(measured) <= 1)
     low, high = bounded_interval(values, least, 1.0) if is_share else bootstrap_interval(values)
     return {"low": low, "high": high}
@@ -93,7 +99,7 @@ def scores(data: Record) -> list[Record]:
 
 
 def differences(data: Record, baseline: Record) -> list[Record]:
-    """Tasks are paired by their content, and resampled in pairs."""
+    """Rows that compare two evaluations. Tasks are paired by their content, and resampled in pairs."""
     theirs: dict[str, list[dict[str, float]]] = defaultdict(list)
     for part in baseline["benchmarks"]:
         for task, values in zip(part["tasks"], _values(baseline, part), strict=True):

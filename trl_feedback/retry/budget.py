@@ -25,7 +25,7 @@ def most_distinct(failures: Sequence[Attempt], budget: int) -> list[Attempt]:
 
 
 def retries_of(attempt: Attempt) -> list[Attempt]:
-    """Its own children or, if it was not expanded, those of a sibling with the same reply and feedback."""
+    """An attempt's children or, if it was not expanded, those of a sibling with the same reply and feedback."""
     if attempt.retry or not attempt.failed:
         return attempt.children
     repeats = (other for other in attempt.group.attempts if other.retry and _context(other) == _context(attempt))
@@ -33,5 +33,5 @@ def retries_of(attempt: Attempt) -> list[Attempt]:
 
 
 def _context(failure: Attempt) -> tuple[Group, str, str]:
-    """What its retry would be shown. Episodes that end with the same reply may differ in their calls."""
+    """What a failure's retry would be shown. Episodes that end with the same reply may differ in their calls."""
     return failure.group, with_steps(failure.sample.completion, failure.text), failure.grade.feedback

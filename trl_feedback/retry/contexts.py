@@ -13,11 +13,15 @@ FEEDBACK_TEMPLATE = "Your answer is not correct yet.\n\n{feedback}\n\nFix it, an
 
 
 class Turn(NamedTuple):
+    """An earlier attempt as a retry sees it."""
+
     reply: str
     feedback: str
 
 
 class Context(NamedTuple):
+    """A retry's prompt, its tokens, and whether anything was cut to make it fit."""
+
     prompt: Text
     ids: Ids
     shortened: bool
@@ -25,16 +29,22 @@ class Context(NamedTuple):
 
 @dataclass(frozen=True)
 class Contexts:
+    """Builds retries' contexts from a template, within the limit of `prompts`."""
+
     prompts: Prompts
     template: str = FEEDBACK_TEMPLATE
     max_feedback_length: int = 1024
 
     def after(self, failure: Attempt) -> Context | None:
+        """The context of a failure's retries, or `None` if its task leaves no room for one."""
         history = [self._as_turn(attempt) for attempt in failure.lineage()]
         return self.build(failure.group.root.prompt, history)
 
     def build(self, task: Text, history: Sequence[Turn]) -> Context | None:
-        """Give up old turns, then the last feedback, then the last reply. `None` if the bare task leaves no room."""
+        """A context that fits, or `None` if the bare task leaves no room.
+
+        It gives up old turns first, then the last feedback, then the last reply.
+        """
         text = self.prompts.text
         turns = [Turn(reply, text.shorten(feedback, self.max_feedback_length)) for reply, feedback in history]
         for first in range(len(turns)):
@@ -80,7 +90,9 @@ _LEAST_PER_STEP = 24  # tokens
 
 
 def with_account(completion: Text, feedback: str, text: Trimmer, max_tokens: int) -> str:
-    """The account, and then the feedback. Each may use half of the tokens, and what the other leaves.
+    """Put an account of an episode's tool calls before its feedback.
+
+    Each may use half of the tokens, and what the other leaves.
 
     Every step gets an equal share, so that one long result does not push the others out.
     """

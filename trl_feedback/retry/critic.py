@@ -60,7 +60,7 @@ class FeedbackSource:
         self._failures_in_a_row = 0
 
     def settle(self, calls: Sequence[_Call], max_failures: int, may_warn: bool) -> None:
-        """The calls of one turn. Raises once the provider has failed `max_failures` turns in a row."""
+        """Count one turn's calls, and raise once the provider has failed `max_failures` turns in a row."""
         errors = sorted(call.error for call in calls if call.error)
         is_silent = not any(call.has_critique for call in calls)
         if is_silent and isinstance(self.provider, CriticFeedback) and not errors:
@@ -142,7 +142,7 @@ class Critic:
         return on_loop(replies())
 
     def _call(self, cases: Sequence[Failures]) -> Critiques | Awaitable[Critiques]:
-        """An error of the provider's own costs its cases their critiques. One in sampling from the policy is raised."""
+        """Call the provider. Its own error costs the cases their critiques, but one in sampling is raised."""
         call, provider = _Call(cases[0][0].group.turn, len(cases)), self.source.provider
         self._calls.append(call)
         if self._is_the_policy:

@@ -20,6 +20,8 @@ class Diagnosis:
 
 @dataclass
 class Evidence:
+    """Counts of what the verifier has said so far."""
+
     first_attempts: int = 0
     solved_first: int = 0
     solved: int = 0
@@ -46,7 +48,7 @@ class Evidence:
 
 
 def findings(evidence: Evidence, diagnosis: Diagnosis, names: Sequence[str], threshold: float) -> Iterator[str]:
-    """Each names the function, the consequence and the option to change. The verifier is the first name."""
+    """The warnings, each with the function, the consequence and the option to change. The verifier is `names[0]`."""
     who, option = f"The verifier {names[0]!r}", diagnosis.threshold_option
     if not evidence.first_attempts:
         yield f"{who} gave None for every attempt, so nothing is learnt. Check it, or name another with verifier=."

@@ -36,7 +36,7 @@ def count_not_retried(trees: Sequence[Group], reason: str) -> float:
 
 
 def _chance(attempt: Attempt, turn: int, retries_of: Children) -> float:
-    """Of a solution by `turn` with a single retry for each failure, which is what evaluation gives."""
+    """The chance of a solution by `turn` with a single retry for each failure, which is what evaluation gives."""
     retries = [retry for retry in retries_of(attempt) if retry.reward is not None]
     if attempt.group.turn == turn or not retries:
         return float(attempt.grade.solved)

@@ -76,7 +76,7 @@ class CriticFeedback:
 
     @contextmanager
     def _reporting(self, usage: Mapping[str, int], log_metric: Callable[[str, float], None] | None) -> Iterator[None]:
-        """Calls may overlap, so each reports what has been used since the last report."""
+        """Log the chat's usage after this block. Calls may overlap, so each logs what is new since the last."""
         with _COUNTING:
             self._reported = self._reported if self._calls else Counter(usage)
             self._calls += 1

@@ -17,7 +17,7 @@ _LOCK = threading.Lock()
 
 
 def resolve(result: T | Awaitable[T]) -> T:
-    """The result itself, or a coroutine's once it has finished."""
+    """Return a result as it is, or wait for it if it is awaitable."""
     if not isinstance(result, Awaitable):
         return result
     name = threading.current_thread().name
@@ -39,7 +39,7 @@ def concurrency_of(function: object) -> int:
 
 
 def start(work: Awaitable[T], thread: str = _THREAD) -> Future[T]:
-    """Run it on the event loop of the named thread."""
+    """Start an awaitable on the event loop of the named thread."""
     return asyncio.run_coroutine_threadsafe(_awaited(work, current_device()), loop(thread))
 
 
@@ -56,14 +56,21 @@ async def _awaited(result: Awaitable[T], adopt_device: Callable[[], None]) -> T:
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    """asyncio stops its loop when a task calls `sys.exit`. Run on, it hands the exit to whoever waits for that task."""
+    """Run a loop for ever.
+
+    asyncio stops its loop when a task calls `sys.exit`. Started again, it hands the exit to whoever waits for that
+    task.
+    """
     while True:
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
 
 
 def loop(thread: str = _THREAD) -> asyncio.AbstractEventLoop:
-    """Each lasts as long as the process, since asynchronous clients are bound to the loop that first used them."""
+    """The event loop of the named thread.
+
+    Each lasts as long as the process, since asynchronous clients are bound to the loop that first used them.
+    """
     with _LOCK:
         if thread not in _LOOPS:
             _LOOPS[thread] = asyncio.new_event_loop()

@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 
 
 class _Batch(NamedTuple, Generic[Item, Result]):
+    """The items that wait for one call, and that call's results."""
+
     items: list[Item]
     results: asyncio.Future[Sequence[Result]]
 

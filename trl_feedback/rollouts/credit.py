@@ -11,6 +11,7 @@ own_children: Children = attrgetter("children")
 
 
 def kept(attempts: list[Attempt]) -> list[Attempt]:
+    """The attempts that are neither pruned nor unscorable."""
     return [attempt for attempt in attempts if attempt.objective is not None and attempt.signal is not None]
 
 

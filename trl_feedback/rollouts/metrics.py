@@ -1,4 +1,4 @@
-"""Metrics of trees and of micro_batches, under TRL's names where TRL has them. Pure."""
+"""Pure metrics of trees and of micro-batches, under TRL's names where TRL has them."""
 
 import math
 import re
@@ -30,7 +30,7 @@ class Mean(float):
 
 
 class Deviation(float):
-    """A sample deviation that keeps its values, for the same purpose."""
+    """A sample deviation that keeps its values, so that those of several batches can be pooled."""
 
     values: Array
 
@@ -41,7 +41,7 @@ class Deviation(float):
 
 
 def mean(values: Iterable[float]) -> Mean:
-    """NaN for no values, which TRL leaves out when it averages a metric over steps."""
+    """The mean of the values that are not NaN. With none it is NaN, which TRL leaves out of its averages."""
     known = [value for value in values if not math.isnan(value)]
     return Mean(sum(known) / len(known) if known else math.nan, len(known))
 
@@ -68,7 +68,7 @@ def pooled(name: str, batches: Sequence[tuple[float, float]]) -> float | None:
 
 
 def reward_matrix(attempts: Sequence[Attempt]) -> Array:
-    """(attempts, reward functions), with the verifier first, and NaN for `None`."""
+    """The rewards, of shape (attempts, reward functions), with the verifier first and NaN for `None`."""
     grades = [attempt.grade for attempt in attempts]
     return np.array([verifier_first(grade.rewards, grade.verifier) for grade in grades], dtype=np.float64)
 
@@ -109,7 +109,7 @@ def solve_rates(trees: Sequence[Group], turns: int) -> dict[str, float]:
 
 
 def first_attempts(trees: Sequence[Group]) -> list[Attempt]:
-    """The scorable ones."""
+    """The scorable attempts of the first turn."""
     return [attempt for tree in trees for attempt in tree.attempts if attempt.reward is not None]
 
 
@@ -125,7 +125,7 @@ def solved_within(trees: Sequence[Group], turns: int, retries_of: Children = own
 
 
 def merge_micro_batches(micro_batches: Iterable[tuple[int, Mapping[str, float]]]) -> dict[str, float]:
-    """Merge the (size, metrics) of many micro_batches: extremes stay extremes, and means are weighted by size."""
+    """Merge the (size, metrics) of micro-batches: extremes stay extremes, and means are weighted by size."""
     columns = defaultdict(list)
     for size, metrics in micro_batches:
         for name, value in metrics.items():

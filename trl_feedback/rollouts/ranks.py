@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Ranks:
-    """As it is, this is one process on its own. A subclass for several overrides `gather`."""
+    """The processes of a run. This class is one process on its own, and a subclass for several overrides `gather`."""
 
     index: int = 0
     count: int = 1
@@ -34,6 +34,7 @@ class Ranks:
         return [item for part in self.gather(work) for item in part]
 
     def concatenate(self, items: Sequence[T]) -> list[T]:
+        """Every process's `items`, in the order of the processes."""
         return self.join(lambda: items)
 
     def map(self, work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:

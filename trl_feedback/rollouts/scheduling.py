@@ -132,6 +132,7 @@ async def gather(awaitables: Iterable[Awaitable[T]]) -> list[T]:
 
 
 def _wait(future: Future[T]) -> T:
+    """Wait for a future, and give up if the run ends first, since nobody would then complete it."""
     either: list[Future[T] | Future[None]] = [future, current_run.get().ended]
     concurrent.futures.wait(either, return_when=concurrent.futures.FIRST_COMPLETED)  # type: ignore[misc]
     if not future.done():

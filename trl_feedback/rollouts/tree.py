@@ -28,7 +28,7 @@ class Episode(NamedTuple):
 
 @dataclass(slots=True)
 class Sample:
-    """What the generator produced. `ids` are trained on verbatim; `completion` is only for graders and people."""
+    """What a sampler produced. `ids` are trained on verbatim; `completion` is only for graders and people."""
 
     ids: Ids
     completion: Text
@@ -42,7 +42,7 @@ class Sample:
 
     @property
     def transcript(self) -> str:
-        """For people."""
+        """The reply as people read it, or its reasoning if it came to no answer."""
         return f"<think>{self.unfinished}" if self.unfinished else as_text(self.completion)
 
     def trained_tokens(self, mask_truncated: bool) -> int:
@@ -110,7 +110,7 @@ class Attempt:
 
     @property
     def failed(self) -> bool:
-        """An unscorable attempt is neither solved nor failed."""
+        """Whether it was scored and is not solved. An unscorable attempt is neither solved nor failed."""
         return self.reward is not None and not self.grade.solved
 
     @property
@@ -124,7 +124,7 @@ class Attempt:
 
     @property
     def completion(self) -> Text:
-        """As reward functions get it."""
+        """The completion as reward functions get it."""
         return Row(self.group, self.sample).completion
 
     @property
@@ -154,6 +154,7 @@ class Group:
 
     @classmethod
     def retrying(cls, parent: Attempt, prompt: Text, prompt_ids: Ids, size: int) -> "Group":
+        """A group of `size` retries of `parent`, to be sampled from this context."""
         return cls(parent.group.task, prompt, prompt_ids, parent, size=size, name=parent.group.name)
 
     @property
@@ -184,7 +185,7 @@ class Row(NamedTuple):
 
     @property
     def completion(self) -> Text:
-        """As reward functions get it. A plain-text prompt has a plain-text reply, even if it was put as a chat."""
+        """The completion as reward functions get it: plain text for a plain prompt, even one put as a chat."""
         return (
             as_text(self.sample.completion) if isinstance(self.columns.get("prompt"), str) else self.sample.completion
         )
@@ -227,7 +228,7 @@ def content_text(content: object) -> str:
 
 
 def steps_of(completion: Text) -> list[str]:
-    """Each call and each result, in order."""
+    """Each tool call and each result in a completion, in order."""
     steps = []
     for message in [] if isinstance(completion, str) else completion:
         for call in message.get("tool_calls") or ():

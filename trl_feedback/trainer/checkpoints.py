@@ -1,4 +1,7 @@
-"""The package's own part of a checkpoint, and the search for the last whole one."""
+"""The package's own part of a checkpoint, and the search for the last whole one.
+
+That part is a file of state and, with `sync_ref_model`, the reference policy, which TRL moves and does not save.
+"""
 
 import json
 import logging
@@ -55,7 +58,7 @@ def read_state(checkpoint: Path, method: str) -> Record:
 
 
 def is_whole(checkpoint: Path) -> bool:
-    """The trainer's state is written last, once every rank has written its files."""
+    """Whether a save finished. The trainer's state is written last, once every rank has written its files."""
     try:
         json.loads((checkpoint / TRAINER_STATE_NAME).read_text())
     except (OSError, ValueError):
@@ -64,7 +67,7 @@ def is_whole(checkpoint: Path) -> bool:
 
 
 def find(output_dir: Path) -> list[Path]:
-    """In the order of their steps."""
+    """A folder's checkpoints, in the order of their steps."""
     numbered = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
     return sorted(numbered, key=step_of)
 
@@ -74,7 +77,7 @@ def step_of(checkpoint: Path) -> int:
 
 
 def last_whole(output_dir: Path) -> Path | None:
-    """The one saved last, which need not have the highest step if two runs have shared the folder."""
+    """The whole checkpoint saved last, which need not have the highest step if two runs have shared the folder."""
     whole = []
     for path in find(output_dir):
         if is_whole(path):
@@ -92,7 +95,7 @@ def _saved_at(checkpoint: Path) -> float:
 
 
 def place_in_stream(checkpoint: Path, accumulation: int) -> tuple[int, int]:
-    """The pass over a streamed dataset that a checkpoint was in, and the batches of it that were done.
+    """The epoch of a streamed dataset that a checkpoint was in, and the batches of it that were done.
 
     transformers takes one epoch to last for all of `max_steps`, and counts the share of that in `epoch`.
     """
@@ -102,7 +105,7 @@ def place_in_stream(checkpoint: Path, accumulation: int) -> tuple[int, int]:
 
 
 def reference_weights(model: nn.Module, wanted: bool) -> dict[str, Tensor]:
-    """On the host's memory, for the ranks that want them. Under ZeRO-3 it is a collective."""
+    """A model's weights in the host's memory, on the ranks that want them. Under ZeRO-3 it is a collective."""
     weights = {}
     for name, parameter in model.named_parameters():
         with whole(parameter, writer=None):
@@ -116,7 +119,7 @@ def save_reference(weights: dict[str, Tensor], checkpoint: Path) -> None:
 
 
 def load_reference(model: nn.Module, checkpoint: Path) -> None:
-    """Under ZeRO-3 it is a collective."""
+    """Restore the reference policy from a checkpoint. Under ZeRO-3 it is a collective."""
     path = checkpoint / _REFERENCE_NAME
     if not path.is_file():
         logger.warning(f"{checkpoint} has no {path.name}, so sync_ref_model starts again from the initial reference.")

@@ -15,7 +15,7 @@ _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", "ad
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Refuses a folder in which a run is training. The system frees the lock when its holder dies."""
+    """Hold a folder, or refuse it if a run is training there. The system frees the lock when its holder dies."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / _LOCK).open("a") as file:
         try:
@@ -53,7 +53,7 @@ def set_aside(folder: Path, paths: Iterable[Path]) -> None:
 
 
 def set_run_aside(folder: Path) -> None:
-    """All that a trainer writes, so that the archive is a whole model and run. A user's own files stay."""
+    """Move aside all that a trainer writes, so that the archive is a whole model and run. A user's files stay."""
     if not (checkpoints.find(folder) or saved_weights(folder)):
         return
     patterns = ["*config.json", "tokenizer*", "*.jinja", "trainer_state.json", "training_args.bin", "README.md"]
@@ -63,7 +63,7 @@ def set_run_aside(folder: Path) -> None:
 
 
 def set_later_checkpoints_aside(folder: Path, step: int) -> None:
-    """A run that goes on from `step` would write over them, or rotate them away."""
+    """Move aside the checkpoints that a run going on from `step` would write over, or rotate away."""
     set_aside(folder, [path for path in checkpoints.find(folder) if checkpoints.step_of(path) > step])
 
 

@@ -33,6 +33,8 @@ class Size(NamedTuple):
 
 
 class Item(NamedTuple):
+    """One part of a run's memory, and how the user can make it smaller."""
+
     bytes: float
     remedy: str
 
@@ -80,6 +82,7 @@ def check(
     quantization: BitsAndBytesConfig | None,
     extra: Callable[[FeedbackConfig, Size], dict[str, Item]],
 ) -> None:
+    """Refuse a run that cannot fit. `extra` gives what the method keeps beside the policy."""
     size, available = size_of(model, args, peft_config, quantization), device_memory(args)
     if size is None:
         return
@@ -118,7 +121,7 @@ def size_of(
     peft_config: "PeftConfig | None" = None,
     quantization: BitsAndBytesConfig | None = None,
 ) -> Size | None:
-    """Of a name, it reads only the config. `None` if transformers cannot build that model from its config alone."""
+    """A model's size, or `None` if transformers cannot build it from its config. No weights are loaded."""
     options = args.model_init_kwargs or {}
     quantization = quantization or options.get("quantization_config")
     adapter = adapter_config(model, options) if isinstance(model, str) else None
@@ -155,7 +158,7 @@ def _skeleton(config: PreTrainedConfig, args: FeedbackConfig) -> PreTrainedModel
 
 
 def _lora_weights(model: nn.Module, adapter: dict[str, object]) -> int:
-    """At least so many. PEFT's default targets are the query and value projections."""
+    """A lower bound on an adapter's weights. PEFT's default targets are the query and value projections."""
     targets, rank = adapter.get("target_modules") or ("q_proj", "v_proj"), adapter.get("r")
     layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
     if targets == "all-linear":
@@ -167,7 +170,7 @@ def _lora_weights(model: nn.Module, adapter: dict[str, object]) -> int:
 
 
 def _stored_bytes(model: nn.Module, dtype: object, quantization: BitsAndBytesConfig | None) -> float:
-    """bitsandbytes quantizes the linear layers but for the head."""
+    """The bytes of a model's weights as they are loaded. bitsandbytes quantizes linear layers but for the head."""
     width = 4 if str(dtype).endswith("float32") else 2
     total = sum(weight.numel() for weight in model.parameters())
     if quantization is None:
@@ -178,7 +181,7 @@ def _stored_bytes(model: nn.Module, dtype: object, quantization: BitsAndBytesCon
 
 
 def _cache_bytes(config: PreTrainedConfig) -> int:
-    """Only the layers that attend to the whole sequence are counted."""
+    """The bytes of one token's keys and values, in the layers that attend to the whole sequence."""
     text = config.get_text_config()
     if not getattr(text, "num_attention_heads", None) or hasattr(text, "kv_lora_rank"):
         return 0
@@ -189,7 +192,7 @@ def _cache_bytes(config: PreTrainedConfig) -> int:
 
 
 def _optimizer_bytes(args: FeedbackConfig) -> float:
-    """For each trained weight. Optimizers with less state than Adam's, or with paged state, count as having none."""
+    """The optimizer's bytes for each trained weight. State that is paged, or less than Adam's, counts as none."""
     name = str(getattr(args.optim, "value", args.optim))
     if not name.startswith("adamw") or "anyprecision" in name:
         return 0

@@ -97,13 +97,13 @@ def peer_groups(trees: Sequence[Group]) -> list[list[Attempt]]:
 
 
 def among_siblings(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-    """Compares the attempts that TRL's loss is to train on."""
+    """GRPO's advantages, for the attempts that TRL's loss is to train on."""
     return comparison.within(peer_groups(trees))
 
 
 @dataclass(frozen=True)
 class Method:
-    """With every default, this is GRPO. All ranks hold the same trees, so no part needs a collective of its own."""
+    """A method's parts, which by default are GRPO's. All ranks hold the same trees, so none needs a collective."""
 
     expander: Expander | None = None
     signal: Signal = verifier_reward
@@ -161,6 +161,6 @@ class Stateful(Protocol):
     """A part with something to remember across a resume."""
 
     def state_dict(self, checkpoint: Path) -> State:
-        """Tensors go in files of its own in `checkpoint`."""
+        """The part's state, as JSON data. Tensors go in files of its own in `checkpoint`."""
 
     def load_state_dict(self, state: State, checkpoint: Path) -> None: ...

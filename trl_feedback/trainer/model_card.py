@@ -101,5 +101,5 @@ def _table(cells: Sequence[Sequence[str]]) -> str:
 
 
 def _as_text(cell: str) -> str:
-    """So that a template or a name cannot add markup to the card."""
+    """Escape a cell, so that a template or a name cannot add markup to the card."""
     return re.sub(r"[\\`*\[\]<>|&$~]|(?<!\w)_", r"\\\g<0>", " ".join(cell.split()))

@@ -9,7 +9,7 @@ _NARROW = (torch.bfloat16, torch.float16)
 
 
 def keep_master_weights(policy: nn.Module, reference: nn.Module | None, args: FeedbackConfig) -> None:
-    """Not for DeepSpeed, which keeps float32 copies of its own. `bf16=True` still computes in bfloat16."""
+    """Widen the trained weights to float32, as DeepSpeed does by itself. `bf16=True` still computes in bfloat16."""
     narrow = {name: weight for name, weight in policy.named_parameters() if weight.dtype in _NARROW}
     trained = {name: weight for name, weight in narrow.items() if weight.requires_grad}
     if not trained or compensates(args):

@@ -22,7 +22,7 @@ _PUBLISHED = re.compile(
 
 
 class Uploads:
-    """`private` names the files of a checkpoint that must not be uploaded."""
+    """Chooses the files to upload, and names once those left out. `private` are a checkpoint's that must stay."""
 
     def __init__(self, private: Collection[str]) -> None:
         self._private = {*private, seen.FILE}
@@ -39,7 +39,7 @@ class Uploads:
 
 
 def _files_in(folder: Path, is_checkpoint: bool) -> set[str]:
-    """Those that transformers would upload."""
+    """The files in a folder that transformers would upload."""
     files = set()
     for entry in folder.iterdir():
         if is_checkpoint or not entry.name.startswith(("_", "checkpoint-")):

@@ -37,6 +37,8 @@ def expected_cost(args: FeedbackConfig) -> str:
 
 
 class Reporter:
+    """Gathers a trainer's metrics and timings, writes its rollout log, and warns of a run that cannot learn."""
+
     def __init__(self, args: FeedbackConfig, logs: TrlLogs, rewards: TrlRewards, ranks: Ranks) -> None:
         self._args, self._trl, self._rewards, self._ranks = args, logs, rewards, ranks
         self._writer = RolloutWriter(str(args.folder), args.max_logged_trees)
@@ -49,7 +51,7 @@ class Reporter:
         self._has_warned_of_ratios = self._has_warned_of_truncation = ranks.index != 0
 
     def start_training(self, step: int, method: str) -> None:
-        """On the first rank alone."""
+        """Open the run's log and its file of metrics. Only the first rank calls it."""
         self._writer.rewind(step)
         settings = {name: str(value) for name, value in self._args._summary().items()}
         history.append(self._args.folder, step, method=method, settings=settings)
@@ -77,7 +79,7 @@ class Reporter:
             )
 
     def report(self, trees: Sequence[Group], diagnosis: Diagnosis | None) -> None:
-        """A batch whose advantages are assigned. A collective."""
+        """Log a batch whose advantages are assigned. A collective."""
         attempts, state = attempts_of(trees), self._trl.state
         if self._trl.is_training:
             self._trl.count_tokens(sum(len(attempt.prompt_ids) + len(attempt.sample.ids) for attempt in attempts))
@@ -107,7 +109,7 @@ class Reporter:
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:
-        """A phase inside another counts for the inner one alone."""
+        """Count this block's time for a phase. A phase inside another counts for the inner one alone."""
         started, before = time.perf_counter(), self._inner_seconds
         self._inner_seconds = 0.0
         yield
@@ -116,7 +118,7 @@ class Reporter:
         self._inner_seconds = before + seconds
 
     def count(self, phase: str, seconds: float) -> None:
-        """So much of the phase that is being timed was another."""
+        """Move so many seconds from the phase that is being timed to this one."""
         self._seconds[phase] += seconds
         self._inner_seconds += seconds
 

@@ -15,6 +15,8 @@ from .method import State, Stateful
 
 
 class Resumed(NamedTuple):
+    """Where a run starts from."""
+
     step: int
     position: Position
     chosen: State | None  # what the run made of its "auto" options. Checkpoints from before those have none
@@ -59,6 +61,8 @@ def _continues_in_place(args: FeedbackConfig, checkpoint: Path | None) -> bool:
 
 @dataclass(frozen=True)
 class Checkpointer:
+    """Saves and restores what TRL's checkpoints lack: the place in the data, the parts and a moving reference."""
+
     args: FeedbackConfig
     ranks: Ranks
     method: str
@@ -80,7 +84,7 @@ class Checkpointer:
         return Resumed(state["global_step"], position, state.get("chosen"))
 
     def save(self, checkpoint: Path, step: int, position: Position, chosen: State) -> None:
-        """A collective."""
+        """Add those to a checkpoint. A collective."""
         weights = {}
         if self.moving_reference is not None:
             weights = checkpoints.reference_weights(self.moving_reference, wanted=self.args.should_save)

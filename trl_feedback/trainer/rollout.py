@@ -41,7 +41,7 @@ class RolloutWorker:
     _explained: set[str | None] = field(default_factory=set)
 
     def grow(self, trees: Sequence[Group], expander: Expander | None) -> Sequence[Group]:
-        """The grown trees, on every rank. A collective."""
+        """Grow a batch's trees, and return all of them on every rank. A collective."""
         sampler, reporter = self.sampler, self.reporter
         reason = self._reason_for_lockstep(len(trees))
         is_first = self._explain(reason)
@@ -81,6 +81,7 @@ class RolloutWorker:
     def _stream(
         self, trees: Sequence[Group], sampler: StreamingSampler, expander: Expander | None, is_first: bool
     ) -> list[Group]:
+        """Grow this rank's share of the trees at its own pace, and then exchange them."""
         mine, busy_before = self.ranks.share(trees), sampler.busy.seconds
         guard = NoCollectives() if is_first and self.ranks.count > 1 else nullcontext()  # it slows every torch call
         with (
@@ -95,11 +96,12 @@ class RolloutWorker:
 
 
 def without_tasks(trees: Sequence[Group]) -> list[Group]:
-    """Copies that share their samples and grades with the originals."""
+    """Copies of trees to send to other ranks, which have the tasks already. They share samples and grades."""
     return [_with_task(copy.copy(tree), {}) for tree in trees]
 
 
 def with_task_of(own: Group, grown: Group) -> Group:
+    """A tree that was received without its task, with that of this rank's `own` first-turn group."""
     return _with_task(grown, own.task)
 
 

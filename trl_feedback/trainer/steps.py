@@ -44,7 +44,7 @@ class StepEdges(TrainerCallback):
 
 @contextmanager
 def _holding_interrupts() -> Iterator[None]:
-    """Ctrl-C takes effect when the block ends. A second one does at once."""
+    """Put Ctrl-C off until the block ends. A second one takes effect at once."""
     usual = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(usual):
         yield

@@ -21,6 +21,8 @@ Tasks = TypeVar("Tasks", Dataset, IterableDataset)
 
 
 class TaskLoader:
+    """Checks tasks, gives them their system prompt and format, and builds their first-turn groups."""
+
     def __init__(
         self,
         args: FeedbackConfig,
@@ -39,7 +41,7 @@ class TaskLoader:
         self.trained_prompts: set[str] = set()  # their digests
 
     def tasks(self, rows: Sequence[Task], size: int) -> list[Task]:
-        """TRL repeats each task `size` times and deals the copies to ranks. Recover each once, on all ranks."""
+        """A batch's tasks, once each and on all ranks. TRL repeats each `size` times and deals the copies."""
         total = len(rows) * self._ranks.count
         if total % size != 0:
             raise ValueError(
@@ -67,7 +69,7 @@ class TaskLoader:
         self.trained_prompts.update(seen.digest(task["prompt"]) for task in tasks if task.get("prompt"))
 
     def real_count(self, tasks: Sequence[Task], is_training: bool) -> int:
-        """accelerate pads an evaluation's last batch with tasks from its first. Call this once for each batch."""
+        """How many tasks are not the padding of an evaluation's last batch. Call this once for each batch."""
         if is_training:
             return len(tasks)
         count = min(len(tasks), self.evaluation_tasks_left)
@@ -80,7 +82,7 @@ class TaskLoader:
         return [Group(task, self._context(task), ids, size=size) for task, ids in instructed]
 
     def build_unrendered_groups(self, tasks: Sequence[Task], size: int) -> list[Group]:
-        """Environments and a `rollout_func` supply prompts and columns of their own."""
+        """Groups with no context yet, since environments and a `rollout_func` supply prompts of their own."""
         return [Group(task, task.get("prompt", ""), NO_IDS, size=size) for task in map(self._instructed, tasks)]
 
     def _render(self, task: Task) -> Ids:
@@ -114,7 +116,7 @@ class TaskLoader:
         return self._args.skip_long_prompts or self._args.max_context_length is None
 
     def _fits(self, task: Task) -> bool:
-        """A row that is no task at all is let through, to be refused by name with its batch."""
+        """Whether a task fits. A row that is no task at all is let through, to be refused by name with its batch."""
         return not isinstance(task.get("prompt"), str | list) or len(self._render(task)) <= self._prompts.limit
 
     def _rows_that_fit(self, dataset: Dataset, rows: Sequence[int]) -> list[int]:

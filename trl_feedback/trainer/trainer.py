@@ -64,7 +64,7 @@ Tasks: TypeAlias = Dataset | IterableDataset
 
 
 class FeedbackTrainer(PublishingTrainer):
-    """A method subclasses this, sets `config_class` and `card`, and names its parts in `method`.
+    """The base of all methods. A method sets `config_class` and `card`, and names its parts in `method`.
 
     The arguments are those of [`~trl.GRPOTrainer`].
     """
@@ -409,7 +409,7 @@ class FeedbackTrainer(PublishingTrainer):
 
 
 def _tokenizer_of_adapter(folder: str, args: FeedbackConfig) -> PreTrainedTokenizerBase:
-    """It may have tokens that its base model's lacks."""
+    """An adapter's own tokenizer, which may have tokens that its base model's lacks."""
     tokenizer = load_tokenizer(folder, {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})})
     tokenizer.padding_side = tokenizer.truncation_side = "left"
     return tokenizer

@@ -22,7 +22,7 @@ _INTERRUPTED = "interrupted"
 
 @contextmanager
 def working_apart(ranks: Ranks, timeout: float) -> Iterator[Callable[[], None]]:
-    """Ranks leave the block together, or all raise. It gives a check that raises if another rank has failed.
+    """A block that ranks leave together, or in which all raise. It gives a check for another rank's failure.
 
     Args:
         timeout: Seconds that a rank waits for the others, once it is done.
@@ -40,6 +40,8 @@ def working_apart(ranks: Ranks, timeout: float) -> Iterator[Callable[[], None]]:
 
 
 class _AbortSignal:
+    """The first failure of any rank in one batch, and a count of the ranks that are done."""
+
     def __init__(self, ranks: Ranks) -> None:
         self._ranks, self._checked = ranks, 0.0
         store = distributed.distributed_c10d._get_default_store()
@@ -70,7 +72,7 @@ class _AbortSignal:
 
 
 class NoCollectives(TorchDispatchMode):
-    """On this thread, a collective raises. Ranks call reward functions at their own pace, so it would hang."""
+    """Makes a collective on this thread raise. Ranks call reward functions at their own pace, so it would hang."""
 
     def __torch_dispatch__(
         self, func: OpOverload, types: Sequence[type], args: Sequence[object] = (), kwargs: Options | None = None
@@ -81,14 +83,17 @@ class NoCollectives(TorchDispatchMode):
 
 
 def claim_weights(*models: nn.Module | None) -> None:
-    """As those of a policy or a reference. They stay claimed, since DeepSpeed keeps them past their trainer."""
+    """Mark weights as the trainer's own. They stay marked, since DeepSpeed keeps them past their trainer."""
     for model in filter(None, models):
         for parameter in model.parameters():
             vars(parameter)[_CLAIMED] = True
 
 
 def has_other_sharded_weights() -> bool:
-    """ZeRO-3 shards any model that is loaded after its config, such as one that a reward function uses."""
+    """Whether this process holds sharded weights that no trainer has claimed.
+
+    ZeRO-3 shards any model that is loaded after its config, such as one that a reward function uses.
+    """
     was_frozen = gc.get_freeze_count() > 0
     gc.unfreeze()  # `gc.freeze` hides objects from `get_objects`
     try:

@@ -59,7 +59,7 @@ def check_adapter(config: "PeftConfig", args: FeedbackConfig) -> None:
 
 @contextmanager
 def keeping_adapter_intact(model: object) -> Iterator[None]:
-    """Around TRL's constructor, which would rewrite a PiSSA base once more, and round a QLoRA adapter to bfloat16."""
+    """Keep TRL's constructor from rewriting a PiSSA base again, and from rounding a QLoRA adapter to bfloat16."""
     if not isinstance(model, nn.Module) or not is_peft_model(model):
         yield
         return
@@ -107,7 +107,7 @@ def paired_weights(model: "PeftModel", name: str) -> dict[str, tuple[nn.Paramete
 
 
 def keep_differentiable(model: nn.Module) -> None:
-    """On some CPUs bitsandbytes repacks 4-bit weights, for good, for a kernel that has no gradient."""
+    """Keep bitsandbytes from repacking 4-bit weights, as it does on some CPUs, for a kernel with no gradient."""
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]

@@ -35,7 +35,7 @@ def max_num_seqs(args: FeedbackConfig) -> int:
 
 @contextmanager
 def constructing(args: FeedbackConfig) -> Iterator[None]:
-    """Around TRL's constructor."""
+    """Make TRL's constructor, inside this block, build the reference policy and the vLLM that the method needs."""
 
     build = grpo_trainer.VLLMGeneration
 
@@ -53,6 +53,7 @@ def constructing(args: FeedbackConfig) -> Iterator[None]:
 
 
 def _taking_seeds() -> AbstractContextManager[None]:
+    """Give the vLLM that TRL builds in this block the options that it needs for seeded requests."""
     needed = options_for_seeds()
     if not needed:
         return nullcontext()
@@ -62,7 +63,9 @@ def _taking_seeds() -> AbstractContextManager[None]:
 
 @contextmanager
 def _keeping_classes_usable(model: nn.Module) -> Iterator[None]:
-    """vLLM's Transformers backend replaces `__init__` and `__call__` on transformers' own decoder class.
+    """Keep transformers' decoder classes working for the policy, once vLLM has been built in this block.
+
+    vLLM's Transformers backend replaces `__init__` and `__call__` on them.
 
     Before vLLM 0.35, the policy then cannot be called, for want of `do_not_compile`, and no other model of its
     architecture can be built. Setting that attribute is no cure: the call would skip the module's hooks, by which

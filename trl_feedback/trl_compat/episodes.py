@@ -28,6 +28,8 @@ _Lists = tuple[list[list[int]], list[list[float]] | None, list[list[Sequence[int
 
 
 class _Counts(NamedTuple):
+    """The episodes, tool calls and failed calls of one rank in one turn."""
+
     episodes: int
     calls: float
     failures: float
@@ -49,7 +51,7 @@ class EpisodeSampler:
         return await self._batcher.one(group)
 
     def _sample_turn(self, groups: Sequence[Group]) -> list[Sample]:
-        """A rank that is dealt no episode plays one that nobody reads."""
+        """Play one episode for each group. A rank that is dealt none plays one that nobody reads."""
         ranks = self._trainer.ranks
         mine = ranks.share(groups)
         samples = ranks.concatenate(self._play(mine or groups[:1])[: len(mine)])
@@ -89,14 +91,14 @@ class EpisodeSampler:
         return samples
 
     def _lost_a_result(self, completion: Text) -> bool:
-        """TRL drops a tool's result that does not fit, and ends the episode as if the model had."""
+        """Whether TRL dropped a tool's result that did not fit, and ended the episode as if the model had."""
         replies = [] if isinstance(completion, str) else [one for one in completion if one["role"] == "assistant"]
         is_unanswered = bool(self._trainer.tools and replies and completion[-1] is replies[-1])
         may_go_on = len(replies) <= self._trainer.max_tool_calling_iterations
         return is_unanswered and bool(replies[-1].get("tool_calls")) and may_go_on
 
     def _tool_result_ids(self, render: Callable[[list[Record]], list[int]], messages: list[Record]) -> list[int]:
-        """Results become plain text. One that could never fit loses its middle, so that the episode can go on."""
+        """Render results as plain text. One that could never fit loses its middle, so that the episode goes on."""
         text, limit = self._prompts.text, self._trainer.max_completion_length or 0
         for message in messages:
             content = message["content"]
@@ -118,7 +120,7 @@ class EpisodeSampler:
         return [*opening[:-1], opening[-1] | {"content": content[:start] + observation}]
 
     def _read_last_reply(self, sample: Sample, group: Group, completion: Text, written: Sequence[int]) -> None:
-        """TRL's completion holds the tools' results too. Only its last reply can be all reasoning."""
+        """Set a sample's completion to TRL's, which holds the tools' results. Only its last reply can be unfinished."""
         start = max((index + 1 for index, flag in enumerate(written) if not flag), default=0)
         context = [*group.prompt_ids.tolist(), *sample.ids[:start].tolist()]
         last, reader = sample.ids[start:].tolist(), self._replies.reader
@@ -130,7 +132,10 @@ class EpisodeSampler:
             )
 
     def _run_trl(self, groups: Sequence[Group], tasks: list[Task]) -> list[Any]:
-        """What TRL's `_generate` returns. The tasks get the prompts and columns that TRL would give to rewards."""
+        """Run TRL's loop up to its rewards, and return what its `_generate` gave.
+
+        The tasks get the prompts and columns that TRL would give to rewards.
+        """
         trainer, generate, tokenize = self._trainer, self._trainer._generate, self._trainer._tokenize_prompts
         results: list[Any] = []
         logged: dict[str, list[float]] = defaultdict(list)
@@ -173,12 +178,13 @@ class EpisodeSampler:
 
 
 def _row_of(group: Group) -> Task:
+    """The dataset's row from which a group's environments are reset."""
     episode = group.parent.sample.episode if group.parent else None
     return episode.given if episode else group.task
 
 
 def _retry_prompt(group: Group, opening: Text) -> Text:
-    """The expander extended the prompt of the tree's first episode. This puts the fresh `opening` in its place."""
+    """A group's prompt, with a fresh `opening` in place of the first episode's, which the expander extended."""
     first, prompt = group.root.prompt, group.prompt
     if group.parent is None:
         return opening
@@ -208,7 +214,10 @@ def _refuse_images() -> ValueError:
 
 
 class _SharedTurns:
-    """Before each call of the generator, the ranks say whether they have work. One that has none joins in idly."""
+    """Keeps ranks in step through episodes of unequal length.
+
+    Before each call of the sampler, the ranks say whether they have work. One that has none joins in idly.
+    """
 
     def __init__(self, trainer: TrlTrainer, sampler: TrlSampler, group: Group) -> None:
         self._trainer, self._sampler, self._group = trainer, sampler, group

@@ -31,17 +31,19 @@ class Head(NamedTuple):
     scale: float
 
     def entropy(self) -> Tensor:
-        """Only inside `at_head`, where ZeRO-3 has gathered the weight."""
+        """Each token's entropy. Call it only inside `at_head`, where ZeRO-3 has gathered the weight."""
         labels = torch.zeros(len(self.hidden), dtype=torch.long, device=self.hidden.device)
         return _LOG_PROBS.apply(*self[:3], labels, *self[3:], ("log_probs", "entropy"), None, None)[1]
 
     def divergence_from(self, teacher: "Head", mixture: float) -> Tensor:
-        """(tokens,). `mixture` is 1 for KL(self || teacher), and 0.5 for the Jensen-Shannon divergence."""
+        """Each token's divergence. `mixture` is 1 for KL(self || teacher), and 0.5 for Jensen-Shannon's."""
         transforms = (self.scale, self.softcap, teacher.scale, teacher.softcap)
         return ChunkedDivergenceFunction.apply(*self[:3], *teacher[:3], mixture, self.temperature, *transforms)[0]
 
 
 class Reading(Generic[T]):
+    """Holds what `at_head` has read, once the forward pass has run."""
+
     value: T
 
 

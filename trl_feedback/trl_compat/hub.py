@@ -1,4 +1,4 @@
-"""Lets the engine choose what is uploaded, and keeps keys out of what is saved."""
+"""Lets the trainer choose what is uploaded, and keeps keys out of what is saved."""
 
 import copy
 import glob
@@ -27,6 +27,8 @@ class Card(NamedTuple):
 
 
 class PublishingTrainer(TrlTrainer):
+    """A trainer that uploads only the files that its subclass allows, and saves no credentials."""
+
     card: ClassVar[Card]
 
     def __init_subclass__(cls) -> None:
@@ -60,7 +62,7 @@ class PublishingTrainer(TrlTrainer):
             self._save_beside_weights(Path(output_dir or self.args.folder))
 
     def _args_without_credentials(self) -> AbstractContextManager[None]:
-        """transformers pickles the whole config into `training_args.bin`, `hub_token` included."""
+        """Hide the config's keys in this block, since transformers pickles all of it into `training_args.bin`."""
         clean = copy.copy(self.args)
         vars(clean).update(without_credentials(vars(self.args)))
         return swapped(self, args=clean)

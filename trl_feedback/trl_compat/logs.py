@@ -18,6 +18,8 @@ _TRACKERS = "transformers.integrations"
 
 
 class TrlLogs:
+    """Access to the metrics and completions that TRL keeps until it next logs."""
+
     def __init__(self, trainer: TrlTrainer) -> None:
         self._trainer = trainer
 
@@ -30,7 +32,7 @@ class TrlLogs:
         return self._trainer.state
 
     def append(self, name: str, value: float) -> None:
-        """A training metric. TRL averages its values until it next logs, so of an extreme only one is kept."""
+        """Add a value to a training metric. TRL averages a metric's values, so of an extreme only one is kept."""
         values = self._trainer._metrics["train"][name]
         values.append(value)
         if extreme := extreme_of(name):
@@ -61,7 +63,7 @@ class TrlLogs:
 
     @contextmanager
     def watching(self, see: Callable[[Mapping[str, float | None]], None] | None) -> Iterator[None]:
-        """Around `log`: `see` gets each entry first, and trackers get it without the metrics that have no value."""
+        """Show `see` each entry that is logged in this block, and keep metrics with no value from the trackers."""
         handler = self._trainer.callback_handler
         on_log = handler.on_log
 

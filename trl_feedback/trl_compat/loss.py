@@ -1,4 +1,4 @@
-"""TRL's loss and its scoring of rows, for passes that differ in size from rank to rank."""
+"""TRL's loss and its scoring of rows, for micro-batches that differ in size from rank to rank."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def whole_rows(batch: Batch) -> tuple[Tensor, Tensor, int]:
 
 
 class LossSettings(NamedTuple):
-    """As they stand now, since a callback may change them on the trainer."""
+    """The loss's settings as they stand now, since a callback may change them on the trainer."""
 
     loss_type: str
     beta: float
@@ -38,6 +38,8 @@ class LossSettings(NamedTuple):
 
 
 class TrlLoss:
+    """Access to TRL's loss, its models and its backward pass, one micro-batch at a time."""
+
     def __init__(self, trainer: TrlTrainer) -> None:
         self._trainer = trainer
         self.device: torch.device = trainer.accelerator.device
@@ -63,7 +65,7 @@ class TrlLoss:
         return self._trainer.current_gradient_accumulation_steps if self._trainer.model.training else 1
 
     def logps(self, model: nn.Module, batch: Batch, packed: bool) -> Tensor:
-        """(rows, completion tokens)."""
+        """The completions' log-probabilities, of shape (rows, completion tokens)."""
         return self._trainer._score(model, *whole_rows(batch), packed, sampling_mask=batch.get("sampling_mask"))[0]
 
     @contextmanager
@@ -100,6 +102,7 @@ class TrlLoss:
 
     @contextmanager
     def reference(self) -> Iterator[nn.Module]:
+        """The reference policy: a model of its own or, under PEFT, the policy with another adapter or none."""
         trainer = self._trainer
         with self.policy() as policy:
             if trainer.ref_model is not None:
@@ -111,7 +114,7 @@ class TrlLoss:
 
     @contextmanager
     def accumulating(self, model: nn.Module) -> Iterator[None]:
-        """Around a pass that is not a step's last. Under DeepSpeed, `sync_gradients` would step the optimizer."""
+        """Only accumulate gradients in this block. Under DeepSpeed, `sync_gradients` would step the optimizer."""
         accelerator = self._trainer.accelerator
         unsynchronised = nullcontext() if self._trainer.is_deepspeed_enabled else accelerator.no_sync(model)
         with swapped(accelerator, sync_gradients=False), unsynchronised:

@@ -1,4 +1,4 @@
-"""Temporary changes to TRL's objects, which let the engine call TRL's methods instead of copying them."""
+"""Temporary changes to TRL's objects, which let the trainer call TRL's methods instead of copying them."""
 
 import inspect
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def swapped(target: object, **attributes: object) -> Iterator[None]:
 
 
 class LocalAccelerator:
-    """Keeps TRL's metrics on this rank. Its gathers need equal rows on all ranks, which passes and retries lack."""
+    """An accelerator that gathers nothing. TRL's gathers need equal rows on all ranks, which micro-batches lack."""
 
     def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
@@ -52,7 +52,7 @@ class LocalAccelerator:
 
 
 def head_tiles_for(device: torch.device) -> AbstractContextManager[None]:
-    """TRL's head scores the vocabulary in tiles sized for a GPU. A CPU would map fresh memory for each of those."""
+    """Give TRL's head smaller tiles of the vocabulary on a CPU, which would map fresh memory for each large one."""
     return swapped(utils, _CHUNKED_LOGPROB_CHUNK_SIZE=_CPU_TILE) if device.type == "cpu" else nullcontext()
 
 
@@ -78,7 +78,7 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def router_logits_of(model: PreTrainedModel) -> Iterator[list[Tensor]]:
-    """Collects each layer's, in the forward pass inside the block. TRL's head would keep them to itself."""
+    """Collect each router's logits in the forward pass inside the block. TRL's head would keep them to itself."""
     backbone = backbone_of(model)
     logits: list[Tensor] = []
 

@@ -1,4 +1,4 @@
-"""Exchange between ranks."""
+"""Exchange between ranks, and access to weights that ZeRO-3 has spread over them."""
 
 import traceback
 from collections.abc import Callable, Iterable
@@ -44,7 +44,7 @@ class TorchRanks(Ranks):
 
 
 def whole(parameter: nn.Parameter, writer: int | None) -> AbstractContextManager[object]:
-    """Inside the block the parameter is whole. What the rank `writer` puts in it is kept. A collective."""
+    """Gather a sharded parameter for this block. What the rank `writer` puts in it is kept. A collective."""
     if not hasattr(parameter, "ds_id"):
         return nullcontext()
     from deepspeed import zero

@@ -13,7 +13,10 @@ from .trainer import TrlTrainer
 
 
 def stop_at_end_of_turn(trainer: TrlTrainer) -> None:
-    """TRL sees to this only where the dataset's own prompts are chats. Its generators all hold this one list."""
+    """Make replies end with the chat's turn, which TRL does only where the dataset's own prompts are chats.
+
+    TRL's samplers all hold the one list that is changed here.
+    """
     token = end_of_turn(trainer.text_tokenizer)
     if token is not None and token not in trainer.eos_token_ids:
         trainer.eos_token_ids.append(token)
@@ -21,7 +24,7 @@ def stop_at_end_of_turn(trainer: TrlTrainer) -> None:
 
 
 def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
-    """Contexts are rendered by TRL, which is how the model will see them in deployment."""
+    """The policy's prompts. TRL renders them, which is how the model will see them in deployment."""
 
     def render_in(environment: str | None, prompt: Text) -> Ids:
         with swapped(trainer, _batch_environments=[environment]):
@@ -31,7 +34,7 @@ def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
         return np.asarray(ids, dtype=np.int32)
 
     def render(prompt: Text) -> Ids:
-        """Of several environments, the one with the longest list of tools decides what fits."""
+        """Render with the environment that has the longest list of tools, since that decides what fits."""
         names = getattr(trainer, "_env_tools", [None])
         return max((render_in(name, prompt) for name in names), key=len)
 
@@ -39,7 +42,7 @@ def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
 
 
 def critic_prompts_for(trainer: TrlTrainer, prompts: Prompts) -> Prompts:
-    """The policy as its own critic does not think aloud, and is asked in a form at whose end it stops."""
+    """The prompts of the policy as its own critic: without thinking, and in a form at whose end it stops."""
 
     def render(prompt: Text) -> Ids:
         options: Options = {**trainer.chat_template_kwargs, "enable_thinking": False}

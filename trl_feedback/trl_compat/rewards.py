@@ -24,6 +24,8 @@ _LISTS = ("reward_funcs", "reward_func_names", "reward_processing_classes")
 
 
 class TrlRewards:
+    """The trainer's reward functions and models, with their names and weights, and the verifier among them."""
+
     def __init__(self, trainer: TrlTrainer) -> None:
         self._trainer, self._ranks = trainer, trainer.ranks
         _join_environments(trainer)
@@ -38,7 +40,7 @@ class TrlRewards:
 
     @property
     def names(self) -> list[str]:
-        """With the verifier's first, as `weights` has."""
+        """The rewards' names, with the verifier's first, as in `weights`."""
         return verifier_first(self._trainer.reward_func_names, self.verifier)
 
     @property
@@ -50,7 +52,7 @@ class TrlRewards:
         return self._trainer.args.solved_threshold if self.pass_mark is None else self.pass_mark
 
     def add(self, function: RewardFunction, weight: float) -> None:
-        """One more shaping reward."""
+        """Add a shaping reward after the others."""
         trainer = self._trainer
         trainer.reward_funcs.append(function)
         trainer.reward_func_names[:] = distinct_names([*trainer.reward_func_names, name_of(function)])
@@ -121,7 +123,10 @@ class TrlRewards:
         return self._ranks.join(lambda: grader.grade_batch(graded, partial(profiling_context, trainer))[: len(mine)])
 
     def _model_scores(self, place: int, rows: Sequence[Row], width: int) -> list[float]:
-        """TRL gathers equal tensors, so every rank scores `width` rows, in batches no larger than TRL's own."""
+        """One reward model's scores.
+
+        TRL gathers equal tensors, so every rank scores `width` rows, in batches no larger than TRL's own.
+        """
         trainer = self._trainer
         padded = [*rows, *[rows[0]] * (width - len(rows))]
         size = trainer.args.attempts_per_generation // self._ranks.count
@@ -138,7 +143,7 @@ class TrlRewards:
 
 
 def _join_environments(trainer: TrlTrainer) -> None:
-    """TRL gives each class of environment a reward that is `None` for the others' tasks. Together they are one."""
+    """Join the rewards that TRL gives to each class of environment, which are `None` for the others' tasks."""
     functions, names = trainer.reward_funcs, trainer.reward_func_names
     is_trls = [getattr(function, "__module__", None) == GRPOTrainer.__module__ for function in functions]
     if len(functions) < 2 or not all(is_trls) or trainer.args.verifier is not None:

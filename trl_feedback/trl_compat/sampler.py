@@ -50,7 +50,7 @@ class TrlSampler:
         return as_generated(self._trainer, *self._trainer._generate_single_turn(prompts, None, {}, repeats))
 
     def _limited_to(self, max_tokens: int) -> AbstractContextManager[None]:
-        """Inside the block, completions end after so many tokens."""
+        """End completions after so many tokens, inside this block."""
         raise NotImplementedError
 
     def _sample_turn(self, sequences: Sequence[Group]) -> list[Sample]:
@@ -83,7 +83,7 @@ class TransformersSampler(TrlSampler):
         return swapped(self._trainer.generation_config, max_new_tokens=max_tokens)
 
     def _without_model_defaults(self) -> AbstractContextManager[None]:
-        """transformers fills what the trainer leaves unset, such as `min_p`, from the checkpoint's own config."""
+        """Hide the checkpoint's generation config, from which transformers would fill options such as `min_p`."""
         return swapped(unwrapped(self._trainer.model), generation_config=GenerationConfig())
 
     @property

@@ -25,7 +25,10 @@ _ADAPTER = "teacher"
 
 
 class TeacherModel:
-    """Its weights mean nothing until they are set. Building it is a collective."""
+    """A copy of the policy (under PEFT, a second adapter) that gets no gradients.
+
+    Set its weights before use. All ranks must construct it together.
+    """
 
     model: PreTrainedModel
     _runner: nn.Module

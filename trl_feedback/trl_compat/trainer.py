@@ -1,4 +1,4 @@
-"""`GRPOTrainer`'s hooks, each turned into a typed call of the engine."""
+"""`GRPOTrainer`'s hooks, each turned into a typed call of `FeedbackTrainer`."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ Scores = tuple[Tensor, Tensor | None, Tensor | None]  # log-probabilities, entro
 
 
 class Work(Protocol):
-    """One rank's passes for one call of `compute_loss`."""
+    """One rank's micro-batches for one call of `compute_loss`."""
 
     def run(self, model: nn.Module) -> Tensor: ...
 
@@ -47,6 +47,8 @@ class Position(NamedTuple):
 
 
 class TrlTrainer(GRPOTrainer):
+    """A `GRPOTrainer` that leaves sampling and the loss to its subclass, and can resume at an exact batch."""
+
     args: FeedbackConfig
     model: PreTrainedModel
     train_dataset: Dataset | IterableDataset
@@ -64,7 +66,10 @@ class TrlTrainer(GRPOTrainer):
         raise NotImplementedError
 
     def _save_own_state(self, checkpoint: Path) -> None:
-        """A collective. It comes after every other file but the trainer's state, which marks a checkpoint as whole."""
+        """Add the package's files to a checkpoint. A collective.
+
+        It comes after every other file but the trainer's state, which marks a checkpoint as whole.
+        """
         raise NotImplementedError
 
     # What `FeedbackTrainer` calls
@@ -101,7 +106,7 @@ class TrlTrainer(GRPOTrainer):
         return {"generation": self._roll_out(inputs)}
 
     def _prepare_inputs(self, generation_batch: list[Task]) -> dict[str, Work]:  # type: ignore[override]
-        """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
+        """Sample if that is due, and give the next batch's work. TRL's method would drop rows of unequal batches."""
         if not self.model.training:
             generation = self._generate_and_score_completions(generation_batch)["generation"]
             return {"work": generation.plan(0, 1)[0]}
@@ -139,6 +144,7 @@ class TrlTrainer(GRPOTrainer):
         return self._score(model, input_ids, attention_mask, logits_to_keep, self.sharing.packed, **options)
 
     def _score(self, model: nn.Module, ids: Tensor, mask: Tensor, width: int, packed: bool, **options: Any) -> Scores:
+        """Score rows, plain or as a prefix tree: their log-probabilities, entropies and any router's loss."""
         is_asked = options.pop("compute_aux_loss", False)
         is_routed = is_asked or (self.aux_loss_enabled and torch.is_grad_enabled())
         routers: AbstractContextManager[list[Tensor]] = router_logits_of(self.model) if is_routed else nullcontext([])
@@ -180,7 +186,7 @@ class TrlTrainer(GRPOTrainer):
     # Checkpoints
 
     def _save_rng_state(self, output_dir: str) -> None:
-        """The last hook before the trainer's state is written. Ranks leave it together, with their files complete."""
+        """Save our files in the last hook before the trainer's state is written. Ranks leave it together."""
         self.ranks.gather(lambda: GRPOTrainer._save_rng_state(self, output_dir))
         self._save_own_state(Path(output_dir))
 

@@ -62,6 +62,7 @@ class StreamingSampler(TrlSampler):
         return {}
 
     async def _request(self, group: Group, index: int) -> Generated:
+        """Sample one attempt by a request of its own."""
         raise NotImplementedError
 
     def _limited_to(self, max_tokens: int) -> AbstractContextManager[None]:
@@ -78,7 +79,7 @@ class ColocatedSampler(StreamingSampler):
 
     @contextmanager
     def awake(self) -> Iterator[None]:
-        """TRL would put vLLM to sleep, and push the weights, at each turn."""
+        """Keep vLLM awake for a whole batch. TRL would put it to sleep, and push the weights, at each turn."""
         trainer, vllm = self._trainer, self._vllm
         self._cached, self._prompted = Counter(), Counter()
         engine = vllm.llm.llm_engine  # an interrupted step leaves requests, whose outputs would join the next

@@ -37,6 +37,8 @@ _FRAME_TOKENS = 8  # the separator, and what the tokenizer adds
 
 
 class Discriminator:
+    """A classifier that tells demonstrations from the policy's outputs, with an optimizer of its own."""
+
     def __init__(
         self, model: str | PreTrainedModel, tokenizer: PreTrainedTokenizerBase, args: VARLConfig, ranks: TorchRanks
     ) -> None:
@@ -61,7 +63,7 @@ class Discriminator:
         self._frozen_dtype = next((p.dtype for p in self.model.parameters() if p.dtype != torch.float32), None)
 
     def text(self, example: Example) -> str:
-        """The prompt gets only the room that the features leave."""
+        """An example as the classifier reads it. The prompt gets only the room that the features leave."""
         room = self._max_length - _FRAME_TOKENS
         features = self._text.shorten(self._text.defuse(example.features), room)
         prompt = self._text.shorten(self._text.defuse(example.prompt), max(room - self._text.length(features), 0))
@@ -134,7 +136,7 @@ class Discriminator:
 
 
 def count_weights(model: str | PreTrainedModel, trust_remote_code: bool) -> int:
-    """Of a name, from its config alone."""
+    """A model's number of weights. For a name, only the config is read."""
     if isinstance(model, str):
         config = AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
         with unsharded(), torch.device("meta"), torch.random.fork_rng(devices=[]):
@@ -143,7 +145,7 @@ def count_weights(model: str | PreTrainedModel, trust_remote_code: bool) -> int:
 
 
 def least_bytes(weights: int, lora_rank: int | None) -> int:
-    """A frozen base in 16 bits, or float32 weights with their gradients and Adam's two moments."""
+    """The least memory it needs: a frozen base in 16 bits, or float32 weights, gradients and Adam's moments."""
     return weights * (2 if _rank_for(weights, lora_rank) else 16)
 
 

@@ -16,6 +16,7 @@ _MAX_EDITS_SHOWN = 20
 
 
 def code_tokens(code: str) -> list[str]:
+    """A program's tokens, without its comments, docstrings and formatting."""
     tree = parse(code)
     if tree is None:
         return re.findall(r"\w+|\S", re.sub(r"#.*", "", code))

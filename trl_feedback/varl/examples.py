@@ -12,7 +12,7 @@ from .replay import Example
 
 
 class Examples:
-    """`separate` is a dataset of demonstrations, if they are not a column of the tasks."""
+    """Makes the discriminator's examples. `separate` holds the demonstrations, if the tasks have no such column."""
 
     def __init__(self, feature_map: features.FeatureMap | None, separate: Sequence[Task] | None, ranks: Ranks) -> None:
         self._feature_map, self._separate, self._ranks = feature_map, separate, ranks
@@ -48,7 +48,7 @@ class Examples:
         return [_example(task, text) for (_, task), text in zip(items, mapped, strict=True)]
 
     def of_demonstrations(self, tasks: Sequence[Task]) -> list[Example | None]:
-        """`None` for a task with no demonstration. Features are cached, since a summary costs a request."""
+        """Each task's demonstration as an example, or `None`. They are cached, since a summary costs a request."""
         keys = [hashlib.sha256(ascii(features.inputs(self._feature_map, task)).encode()).digest() for task in tasks]
         new = {key: t for key, t in zip(keys, tasks, strict=True) if t.get("demonstration") and key not in self._cache}
         examples = self.of_replies([(task["demonstration"], task) for task in new.values()])

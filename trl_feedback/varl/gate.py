@@ -17,6 +17,8 @@ from .replay import Example, Pair, Replay
 
 
 class Gate:
+    """Scores a batch's attempts with the discriminator, and trains that on them once the step is taken."""
+
     def __init__(self, discriminator: Discriminator, examples: Examples, args: VARLConfig) -> None:
         self._discriminator, self._examples, self._args = discriminator, examples, args
         self.replay = Replay(args.replay_recent_size, args.replay_reservoir_size, args.seed)

@@ -10,10 +10,13 @@ T = TypeVar("T")
 
 
 class Example(NamedTuple):
+    """What the discriminator reads of one reply or demonstration."""
+
     prompt: str
     features: str
 
     def alone(self) -> "Example":
+        """The example without its prompt."""
         return Example("", self.features)
 
 

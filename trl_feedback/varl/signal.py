@@ -8,7 +8,7 @@ from ..rollouts.metrics import mean
 
 
 def credit(mode: str, solved: bool, score: float | None) -> float | None:
-    """`solved * D`, or an ablation. `score` is `None` if the reply has no features."""
+    """An attempt's reward: `solved * D`, or an ablation. `score` is `None` if the reply has no features."""
     if mode == "gated" and not solved:
         return 0.0
     if score is None:
@@ -17,7 +17,7 @@ def credit(mode: str, solved: bool, score: float | None) -> float | None:
 
 
 def balanced_accuracy(human: Sequence[float], policy: Sequence[float]) -> float:
-    """NaN unless both sides have scores."""
+    """The mean of the discriminator's accuracies on the two sides. It is NaN unless both have scores."""
     return (mean(score > 0.5 for score in human) + mean(score <= 0.5 for score in policy)) / 2
 
 

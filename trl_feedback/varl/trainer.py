@@ -75,7 +75,7 @@ class VARLTrainer(FeedbackTrainer):
         self.stateful_parts = [self._gate]
 
     def _extra_memory(self, args: FeedbackConfig, policy: memory.Size) -> dict[str, memory.Item]:
-        """Every rank holds the whole discriminator."""
+        """The discriminator's memory, all of which every rank holds."""
         given, remedy = self._given_discriminator, "a smaller discriminator=, such as a 0.5B model of the same family"
         if given is None and policy.weights > _LARGEST_DEFAULT_DISCRIMINATOR:
             raise ValueError(
@@ -120,7 +120,7 @@ class VARLTrainer(FeedbackTrainer):
         return super().set_initial_training_values(longer, dataloader)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler:
-        """The policy's schedule starts when an added warm-up ends."""
+        """Create the policy's schedule, which starts when an added warm-up ends."""
         added, is_given = self._added_steps, self.lr_scheduler is not None
         scheduler = super().create_scheduler(num_training_steps - added, optimizer)
         if added and not is_given and isinstance(scheduler, LambdaLR):
@@ -157,7 +157,7 @@ def _delayed(factor: Callable[[int], float], delay: int, step: int) -> float:
 
 
 def _shown_and_not_trained(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-    """In the warm-up, the log shows what would be trained."""
+    """The warm-up's advantages, which the log shows although no attempt is trained on."""
     advantages = among_siblings(trees, comparison)
     for attempt in attempts_of(trees):
         attempt.objective = None

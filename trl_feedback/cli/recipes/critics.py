@@ -12,6 +12,8 @@ from .settings import TaskArguments
 
 @dataclass
 class CriticArguments(TaskArguments):
+    """The options of a recipe whose method can ask a critic."""
+
     feedback_source: str = option(
         "auto",
         "Who gives feedback. 'auto' is feedback_model if there is one, or else the verifier; in MulFeRL, the policy "
@@ -26,7 +28,10 @@ class CriticArguments(TaskArguments):
 
 
 def critic_for(script: CriticArguments, explains: bool = True) -> Provider | None:
-    """`None` for the verifier alone. `explains` is whether the verifier can be expected to say what went wrong."""
+    """The feedback provider, or `None` for the verifier alone.
+
+    `explains` is whether the verifier can be expected to say what went wrong.
+    """
     source = script.feedback_source
     if script.feedback_provider:
         if source != "auto":

@@ -87,7 +87,7 @@ def _code_reward(script: TaskArguments, all_or_nothing: bool = False) -> CodeRew
 
 
 def kinds_of(arguments: Options) -> list[str | None]:
-    """Of the training tasks, and then of any evaluation tasks."""
+    """The kinds of the training tasks, and then of any evaluation tasks."""
     kinds: list[str | None] = []
     for tasks in filter(None, (arguments["train_dataset"], arguments["eval_dataset"])):
         columns = [column for column in tasks.column_names if column in ("prompt", *COLUMNS)]

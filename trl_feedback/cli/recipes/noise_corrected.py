@@ -21,6 +21,8 @@ Config = NoiseCorrectedGRPOConfig
 
 @dataclass
 class Arguments(TaskArguments):
+    """The options that choose the noisy verifier, and how it is measured."""
+
     reward_model: str | None = option(None, "The noisy verifier. Default: a flipped grader, or your own reward.")
     reward_model_dtype: str = option(
         "auto", "'auto' is the type it is stored in.", choices=["auto", "bfloat16", "float16", "float32"]
@@ -58,7 +60,7 @@ def build(script: Arguments, args: NoiseCorrectedGRPOConfig, model: ModelConfig)
 
 
 def _noisy_verifier(script: Arguments, args: NoiseCorrectedGRPOConfig, clean: RewardFunction) -> Reward | None:
-    """`None` if the user's own reward is the noisy one."""
+    """A reward model or a flipped grader, or `None` if the user's own reward is the noisy one."""
     flips = (script.flip_false_positive_rate, script.flip_false_negative_rate)
     if script.reward_model and any(flips):
         raise ValueError("a reward model is not flipped. Set both --flip_ rates to 0.")
@@ -70,7 +72,7 @@ def _noisy_verifier(script: Arguments, args: NoiseCorrectedGRPOConfig, clean: Re
 
 
 def _reward_model(script: Arguments, args: NoiseCorrectedGRPOConfig) -> PreTrainedModel:
-    """Given only its id, TRL would load it as it does the policy, in float32."""
+    """Load the reward model in its own type. Given only its id, TRL would load it in float32."""
     return AutoModelForSequenceClassification.from_pretrained(
         script.reward_model, num_labels=1, dtype=script.reward_model_dtype, trust_remote_code=args.trust_remote_code
     )

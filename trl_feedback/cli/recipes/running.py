@@ -27,6 +27,8 @@ from .summary import print_shares
 
 @dataclass(frozen=True)
 class Run:
+    """A trainer that is ready to start, with what to print while it trains and afterwards."""
+
     trainer: FeedbackTrainer
     shown: Sequence[str]  # the starts of the names of the metrics to print
     shares: Mapping[str, str]  # the metrics of the closing summary, with their labels

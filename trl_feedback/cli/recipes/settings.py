@@ -59,13 +59,15 @@ class TaskArguments(Watched):
 
 
 class Settings(NamedTuple):
+    """A run's options, in the three groups that its recipe takes."""
+
     script: TaskArguments
     args: FeedbackConfig
     model: ModelArguments
     given: set[str]  # the options that the user has set to other values than their defaults
 
     def refuse_unused(self) -> None:
-        """Call it once the trainer is built."""
+        """Refuse any option that was set and has had no effect. Call it once the trainer is built."""
         reasons = self.args._inert()
         for options in (self.script, self.model):
             unread = options.__dataclass_fields__.keys() - options._read

@@ -9,7 +9,7 @@ from ...trainer.trainer import FeedbackTrainer
 
 
 def print_shares(trainer: FeedbackTrainer, labels: Mapping[str, str]) -> None:
-    """The mean of each metric over the logged steps, under its label."""
+    """Print the mean of each metric over the logged steps, under its label."""
     print("\nOver the logged steps")
     for metric, label in labels.items():
         values = [entry[metric] for entry in trainer.state.log_history if entry.get(metric) is not None]
@@ -22,7 +22,7 @@ def retry_shares(turns: int) -> dict[str, str]:
 
 
 def print_a_repair(trainer: FeedbackTrainer) -> None:
-    """The shortest one in the log."""
+    """Print the log's shortest failed attempt that was repaired, with its feedback and its repair."""
     columns = ["step", "id", "parent", "solved", "task", "completion", "feedback"]
     rows = {(row["step"], row["id"]): row for row in read_rollouts(trainer.args.folder).select_columns(columns)}
     repairs = []

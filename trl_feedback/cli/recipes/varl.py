@@ -28,6 +28,8 @@ _MEASURES = ("rewards/edit_distance/mean", "rewards/PairwiseJudgeReward/mean")
 
 @dataclass
 class Arguments(TaskArguments):
+    """The options that choose the discriminator, what it sees, and any judge."""
+
     discriminator: str | None = option(None, "Its model. Default: the policy's.")
     feature_map: str | None = option(None, "Your own feature map, as FILE.py:NAME or MODULE:NAME.")
     raw_text: bool = option(False, "The ablation with no feature map.")

@@ -1,1 +1,1 @@
-"""Trees in, gradient out: which rows go in which pass, and what each pass computes."""
+"""Turns trees into a gradient: which rows go in which micro-batch, and what each micro-batch computes."""

@@ -12,7 +12,7 @@ from ...rollouts.tree import Attempt, Grade, Group, Ids, Sample
 
 
 def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_truncated: bool) -> dict[str, Tensor]:
-    """Prompts are padded on the left and completions on the right, as in TRL."""
+    """TRL's loss inputs for these rows. Prompts are padded on the left and completions on the right, as in TRL."""
 
     def stack(arrays: Iterable[NDArray[np.generic]], value: int = 0, side: str = "right") -> Tensor:
         tensors = [torch.tensor(array, dtype=None if array.dtype.kind == "f" else torch.long) for array in arrays]
@@ -39,11 +39,12 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
 
 
 def trained_mask(batch: dict[str, Tensor]) -> Tensor:
-    """(rows, completion tokens): 1 for what the policy wrote, and the loss counts."""
+    """The mask of what the policy wrote and the loss counts, of shape (rows, completion tokens)."""
     return batch["completion_mask"] * batch.get("tool_mask", 1)
 
 
 def _rectangle(ids: Ids, counts: Ids) -> Ids:
+    """Rows of unequal length, given end to end, as one array that is padded with -1."""
     rectangle = np.full((len(counts), counts.max()), -1, np.int32)
     rectangle[np.arange(counts.max()) < counts[:, None]] = ids
     return rectangle

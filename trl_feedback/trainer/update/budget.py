@@ -1,4 +1,4 @@
-"""How many tokens a pass may hold."""
+"""How many tokens a micro-batch may hold."""
 
 import logging
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 
 class MicroBatchBudget:
+    """Works out each generation's limit on a micro-batch, and warns once of rows that exceed it."""
+
     def __init__(self, args: FeedbackConfig) -> None:
         self._args = args
         self._has_warned = args.process_index != 0

@@ -1,4 +1,4 @@
-"""One generation's attempts, dealt into batches, cut into micro_batches, and run."""
+"""One generation's attempts, dealt into batches, cut into micro-batches, and run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -73,7 +73,7 @@ class Generation:
 
 @dataclass(frozen=True)
 class Work:
-    """This rank's passes for one call of `compute_loss`."""
+    """This rank's micro-batches for one call of `compute_loss`."""
 
     generation: Generation
     micro_batches: Sequence[MicroBatch]
@@ -82,7 +82,10 @@ class Work:
     is_last: bool
 
     def run(self, model: nn.Module) -> Tensor:
-        """Every backward but the last is done here. The last is the caller's, on the result."""
+        """Return the micro-batches' total loss.
+
+        Every backward pass is done here but the last, which is the caller's.
+        """
         trl = self.generation.scorer.trl
         earlier = torch.zeros((), device=trl.device)
         for micro_batch in self.micro_batches[:-1]:

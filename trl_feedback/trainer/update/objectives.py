@@ -1,4 +1,4 @@
-"""What is minimised. A pass holds the units of one objective, and its loss is that pass's share of the step's."""
+"""What is minimised. A micro-batch holds the units of one objective, and its loss is its share of the step's."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Totals:
     ranks: int
 
     def token_share(self, tokens: int) -> float:
-        """What turns a mean over one pass's tokens into its part of the mean over the batch, once ranks average."""
+        """The factor from a mean over a micro-batch's tokens to its part of the batch's, once ranks average."""
         return self.ranks * tokens / max(self.batch_tokens, 1)
 
     def unit_share(self, units: int) -> float:
@@ -45,6 +45,8 @@ class Totals:
 
 
 class Loss(NamedTuple):
+    """One micro-batch's loss, with its metrics."""
+
     value: Tensor
     size: int  # what its metrics weigh beside those of other micro-batches
     metrics: dict[str, float]
@@ -52,17 +54,19 @@ class Loss(NamedTuple):
 
 
 class Objective(Protocol):
+    """A loss over units, which are the rows that it needs together in one micro-batch."""
+
     def units(self, trees: Sequence[Group]) -> list[Unit]:
-        """All that its normalisers count."""
+        """All the units that its normalisers count."""
 
     def needed(self, units: Sequence[Unit], scorer: Scorer) -> list[Unit]:
-        """Those that can contribute to the gradient."""
+        """Those of the units that can contribute to the gradient."""
 
     def prepare(self, units: Sequence[Unit], scorer: Scorer) -> None:
         """Score what the loss needs of other models. A collective."""
 
     def loss(self, model: nn.Module, units: Sequence[Unit], totals: Totals, scorer: Scorer) -> Loss:
-        """With exactly one forward pass of `model`, since every rank must make as many."""
+        """One micro-batch's loss. It makes exactly one forward pass of `model`, since all ranks must make as many."""
 
     def idle(self, model: nn.Module, scorer: Scorer) -> Tensor:
         """A loss of 0 for a rank with no units, by the same collectives as `loss`. The first objective's is used."""

@@ -1,4 +1,4 @@
-"""Decides which rows go in which step, pass and rank. Pure: every rank computes the same plan."""
+"""Decides which rows go in which step, micro-batch and rank. It is pure, so every rank computes the same plan."""
 
 import bisect
 import itertools
@@ -16,7 +16,7 @@ Unit = tuple[Attempt, ...]  # rows that a loss needs together: one for GRPO, or 
 
 
 class MicroBatch(NamedTuple):
-    """One forward and backward pass. One with no units only keeps its rank in step with the others."""
+    """The units of one forward and backward pass. With none, it only keeps its rank in step with the others."""
 
     kind: int = 0  # which of the lists of units its own come from
     units: Sequence[Unit] = ()
@@ -76,6 +76,7 @@ class _Costs:
         return len(self.units), cost
 
     def cut(self, budget: int) -> list[tuple[int, Sequence[Unit]]]:
+        """Cut all the units into runs that fit, each with its cost."""
         runs: list[tuple[int, Sequence[Unit]]] = []
         start = 0
         while start < len(self.units):
@@ -88,7 +89,7 @@ class _Costs:
 def plan_micro_batches(
     kinds: Sequence[Sequence[Unit]], budget: int, packed: bool, ranks: int, at_least: int = 1, multiple: int = 1
 ) -> list[list[MicroBatch]]:
-    """Cut units into passes of at most `budget` tokens, and deal the passes to ranks.
+    """Cut units into micro-batches of at most `budget` tokens, and deal those to ranks.
 
     Args:
         kinds: Lists of units. A micro-batch takes its units from one list.

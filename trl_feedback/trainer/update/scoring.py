@@ -17,7 +17,7 @@ from .planning import MicroBatch, Unit, plan_micro_batches
 
 @dataclass(frozen=True)
 class Scorer:
-    """`budget` is the most tokens in a pass."""
+    """Cuts rows into micro-batches of at most `budget` tokens, collates them, and scores them with a model."""
 
     trl: TrlLoss
     args: FeedbackConfig
@@ -34,15 +34,15 @@ class Scorer:
         return {key: tensor.to(self.trl.device) for key, tensor in batch.items()}
 
     def logps(self, model: nn.Module, batch: Batch) -> Tensor:
-        """(rows, completion tokens)."""
+        """The completions' log-probabilities, of shape (rows, completion tokens)."""
         return self.trl.logps(model, batch, self.sharing.packed)
 
     def places(self, batch: Batch) -> Tensor:
-        """(rows, completion tokens): where each is predicted, among the pass's last hidden states."""
+        """The hidden state from which each completion token is predicted, of shape (rows, completion tokens)."""
         return self.sharing.places(*whole_rows(batch))
 
     def tokens(self, units: Sequence[Unit]) -> int:
-        """How many of their tokens are trained on."""
+        """How many of the units' tokens are trained on."""
         mask_truncated = self.trl.settings.mask_truncated
         return sum(row.sample.trained_tokens(mask_truncated) for unit in units for row in unit)
 
@@ -52,7 +52,7 @@ class Scorer:
         )
 
     def store_old(self, rows: Sequence[Attempt]) -> None:
-        """Only where the policy will have moved before its rows are trained on."""
+        """Keep the policy's present scores of the rows, if it will have moved before they are trained on."""
         uses = self.args.batches_per_generation * self.args.num_iterations
         if rows and self.trl.settings.is_training and self.args.gradient_accumulation_steps % uses != 0:
             with self.trl.policy() as model:

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SharingCheck:
+    """Runs a few rows through the model, plain and as a prefix tree, and sets `sharing` by the result."""
+
     sharing: Sharing
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
