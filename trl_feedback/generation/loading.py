@@ -1,4 +1,4 @@
-"""Finds and loads a model's files."""
+"""Finds and loads a model's files, and readies a model to be run without training."""
 
 import importlib.util
 import json
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.integrations import deepspeed
 from transformers.utils import cached_file, find_adapter_config_file
@@ -33,6 +34,18 @@ def unsharded() -> Iterator[None]:
     finally:
         if config is not None:
             deepspeed.set_hf_deepspeed_config(config)
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    """Put a model in evaluation mode for this block, and then give each module its own mode back."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
 
 
 def hub_access(loading: Options) -> Options:

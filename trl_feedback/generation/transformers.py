@@ -15,7 +15,7 @@ from ..rollouts.batching import Batcher
 from ..rollouts.tree import Group, Sample
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
-from .loading import adapter_config, load_adapter, load_tokenizer
+from .loading import adapter_config, load_adapter, load_tokenizer, without_dropout
 from .sampler import Generated, InferenceSampler, Sampling, seed_of
 
 
@@ -43,7 +43,7 @@ class TransformersSampler(InferenceSampler):
     def _sample_turn(self, groups: Sequence[Group]) -> list[Sample]:
         order = sorted(range(len(groups)), key=lambda row: len(groups[row].prompt_ids))
         generated: dict[int, Generated] = {}
-        with self._seeded(seed_of(groups[0])), _evaluating(self.model):
+        with self._seeded(seed_of(groups[0])), without_dropout(self.model):
             for start in range(0, len(order), self.batch_size):
                 rows = order[start : start + self.batch_size]
                 batch = self._generate([groups[row].prompt_ids.tolist() for row in rows])
@@ -86,16 +86,6 @@ def _without_defaults(model: PreTrainedModel) -> dict[str, float | list[int] | N
     """Options of `generate` that undo the model's generation config."""
     settings = [name for name in model.generation_config.to_diff_dict() if not name.startswith(("_", "transformers"))]
     return dict.fromkeys(settings) | {"num_beams": 1, "num_return_sequences": 1}
-
-
-@contextmanager
-def _evaluating(model: PreTrainedModel) -> Iterator[None]:
-    was_training = model.training
-    model.eval()
-    try:
-        yield
-    finally:
-        model.train(was_training)
 
 
 def load(model: str, loading: Options) -> PreTrainedModel:

@@ -315,7 +315,10 @@ class FeedbackTrainer(PublishingTrainer):
             print(expected_cost(self.args), flush=True)
 
     def training_step(
-        self, model: nn.Module, inputs: list[Task], num_items_in_batch: Tensor | int | None = None
+        self,
+        model: nn.Module,
+        inputs: list[Task],  # type: ignore[override]
+        num_items_in_batch: Tensor | int | None = None,
     ) -> Tensor:
         with self._reporter.timed("updating"):
             return super().training_step(model, inputs, num_items_in_batch)
@@ -359,7 +362,11 @@ class FeedbackTrainer(PublishingTrainer):
         return output._replace(metrics=metrics)
 
     def prediction_step(
-        self, model: nn.Module, inputs: list[Task], prediction_loss_only: bool, ignore_keys: list[str] | None = None
+        self,
+        model: nn.Module,
+        inputs: list[Task],  # type: ignore[override]
+        prediction_loss_only: bool,
+        ignore_keys: list[str] | None = None,
     ) -> tuple[Tensor, None, None]:
         with self._reporter.timed("updating"):
             result = super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
-from .patching import LocalAccelerator, swapped, without_dropout
+from ..generation.loading import without_dropout
+from .patching import LocalAccelerator, swapped
 from .trainer import Scores, TrlTrainer
 
 Batch = dict[str, Tensor]

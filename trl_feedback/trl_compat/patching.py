@@ -66,17 +66,6 @@ def backbone_of(model: PreTrainedModel) -> nn.Module:
 
 
 @contextmanager
-def without_dropout(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-@contextmanager
 def router_logits_of(model: PreTrainedModel) -> Iterator[list[Tensor]]:
     """Collect each router's logits in the forward pass inside the block. TRL's head would keep them to itself."""
     backbone = backbone_of(model)

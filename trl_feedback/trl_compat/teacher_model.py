@@ -13,9 +13,9 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from trl.models import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head, use_adapter
 
+from ..generation.loading import without_dropout
 from .abort_signal import claim_weights
 from .adapters import add_frozen_copy, paired_weights
-from .patching import without_dropout
 from .trainer import TrlTrainer
 
 if TYPE_CHECKING:

@@ -128,7 +128,10 @@ class VARLTrainer(FeedbackTrainer):
         return scheduler
 
     def training_step(
-        self, model: nn.Module, inputs: list[Task], num_items_in_batch: Tensor | int | None = None
+        self,
+        model: nn.Module,
+        inputs: list[Task],  # type: ignore[override]
+        num_items_in_batch: Tensor | int | None = None,
     ) -> Tensor:
         # In the warm-up the gradient is zero, but weight decay alone would move the policy.
         is_warming_up = self.state.global_step < self.args.discriminator_warmup_steps

@@ -9,12 +9,12 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ...config import FeedbackConfig
+from ...generation.loading import without_dropout
 from ...packing import attention, flex, layers, probe, recurrence
 from ...packing.sharing import Sharing
 from ...rollouts.ranks import Ranks
 from ...rollouts.tree import Attempt, Grade, Group, Sample
 from ...trl_compat.loss import TrlLoss
-from ...trl_compat.patching import without_dropout
 from .batches import collate
 
 logger = logging.getLogger(__name__)
