@@ -57,9 +57,9 @@ class Distillation(PolicyLoss):
         is_taught = torch.tensor([row in self.contexts for row in rows], device=scorer.trl.device)
         chosen = trained_mask(batch).bool() & is_taught[:, None]
         places = scorer.places(batch)[chosen]
-        with self._comparing(taught, places, scorer) as divergence, scorer.trl.keeping_logps() as logps:
+        with self._comparing(taught, places, scorer) as divergence:
             trls = super().loss(model, units, totals, scorer)
-        weights = self._importance(batch, logps[0])[chosen] * _confidence(taught, scorer)
+        weights = self._importance(batch, scorer.trl.latest_logps)[chosen] * _confidence(taught, scorer)
         total = (divergence.value * weights).sum() if taught else divergence.value.sum() * 0.0
         batches = scorer.args.batches_per_generation if scorer.trl.settings.is_training else 1
         tokens_per_step = max(totals.generation_tokens, 1) * scorer.trl.accumulation / batches

@@ -12,7 +12,7 @@ from trl.trainer.utils import use_adapter
 
 from ..generation.loading import without_dropout
 from .patching import LocalAccelerator, swapped
-from .trainer import Scores, TrlTrainer
+from .trainer import TrlTrainer
 
 Batch = dict[str, Tensor]
 
@@ -69,18 +69,10 @@ class TrlLoss:
         """The completions' log-probabilities, of shape (rows, completion tokens)."""
         return self._trainer._score(model, *whole_rows(batch), packed, sampling_mask=batch.get("sampling_mask"))[0]
 
-    @contextmanager
-    def keeping_logps(self) -> Iterator[list[Tensor]]:
-        """Collects the log-probabilities of each forward pass inside the block, which TRL's loss keeps to itself."""
-        score, kept = self._trainer._score, []
-
-        def keeping(model: nn.Module, ids: Tensor, mask: Tensor, width: int, packed: bool, **options: object) -> Scores:
-            scores = score(model, ids, mask, width, packed, **options)
-            kept.append(scores[0].detach())
-            return scores
-
-        with swapped(self._trainer, _score=keeping):
-            yield kept
+    @property
+    def latest_logps(self) -> Tensor:
+        """The log-probabilities of the latest forward pass, detached. TRL's loss keeps them to itself."""
+        return self._trainer.latest_logps
 
     def loss(
         self, model: nn.Module, batch: Batch, entropy_coef: float, router_coef: float

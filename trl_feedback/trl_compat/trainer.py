@@ -56,6 +56,7 @@ class TrlTrainer(GRPOTrainer):
     reward_processing_classes: list[Any]
     ranks: TorchRanks
     sharing: Sharing
+    latest_logps: Tensor
     chat_template_kwargs: Options
     _start = Position()
     _batch_environments = []  # noqa: RUF012  (TRL sets it at the first batch)
@@ -154,6 +155,7 @@ class TrlTrainer(GRPOTrainer):
                     logps, entropies, rows = self.sharing.scores(model, ids, mask, width, options.get("sampling_mask"))
             else:
                 logps, entropies, _ = super()._get_per_token_logps_and_entropies(model, ids, mask, width, **options)
+        self.latest_logps = logps.detach()
         if not routed:
             return logps, entropies, logps.new_zeros(()) if is_asked else None
         if not packed:
