@@ -11,7 +11,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 
 from ..rollouts.ranks import Ranks
 from ..trainer.method import State
-from ..trl_compat.sharding import whole
+from ..trl_compat.ranks import whole
 from ..trl_compat.teacher_model import TeacherModel
 
 VERSION = "1"
@@ -19,7 +19,9 @@ _FILES = "teacher-*.safetensors"
 
 
 class Teacher(TrainerCallback):
-    """The average is kept in float32, since a step of 1% would be lost to rounding in bfloat16.
+    """Moves the teacher's weights toward the policy's after each step, and saves them.
+
+    The average is kept in float32, since a step of 1% would be lost to rounding in bfloat16.
 
     Under ZeRO-3 each weight's average is kept, and saved, by one rank.
     """

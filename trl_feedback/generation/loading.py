@@ -1,12 +1,13 @@
-"""Finds and loads a model's files."""
+"""Finds and loads a model's files, and readies a model to be run without training."""
 
 import importlib.util
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
+from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.integrations import deepspeed
 from transformers.utils import cached_file, find_adapter_config_file
@@ -18,14 +19,13 @@ if TYPE_CHECKING:
     from peft import PeftModel
     from torch import Tensor
 
-Loading: TypeAlias = Options  # for `from_pretrained`, or for vLLM's `LLM`
 # These rewrite the base model as the adapter is made, from data or random numbers that are not saved with it.
 _UNREPEATABLE_STARTS = ("pissa_niter", "corda", "astra", "lora_ga", "loftq")
 
 
 @contextmanager
 def unsharded() -> Iterator[None]:
-    """Once ZeRO-3 is configured, transformers shards every model that it builds. Inside this block it does not."""
+    """Keep the models built in this block whole. Once ZeRO-3 is configured, transformers would shard them."""
     reference = deepspeed._hf_deepspeed_config_weak_ref
     config = reference() if reference else None
     deepspeed.unset_hf_deepspeed_config()
@@ -36,12 +36,24 @@ def unsharded() -> Iterator[None]:
             deepspeed.set_hf_deepspeed_config(config)
 
 
-def hub_access(loading: Loading) -> Loading:
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    """Put a model in evaluation mode for this block, and then give each module its own mode back."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def hub_access(loading: Options) -> Options:
     """The options that say which revision of a Hub repository to read, and as whom."""
     return {key: loading[key] for key in ("revision", "token") if key in loading}
 
 
-def adapter_config(model: str, loading: Loading | None = None) -> Loading | None:
+def adapter_config(model: str, loading: Options | None = None) -> Options | None:
     """The settings of the adapter in a folder or a Hub repository. `None` if it holds a whole model."""
     path = find_adapter_config_file(model, **hub_access(loading or {}))
     if path is None:
@@ -51,7 +63,7 @@ def adapter_config(model: str, loading: Loading | None = None) -> Loading | None
     return dict(json.loads(Path(path).read_text()))
 
 
-def base_of(folder: str, adapter: Loading, loading: Loading) -> tuple[str, Loading]:
+def base_of(folder: str, adapter: Options, loading: Options) -> tuple[str, Options]:
     """An adapter's base model, and the options to load it with. A Hub adapter's `revision` is not its base's."""
     base, options = adapter.get("base_model_name_or_path"), dict(loading)
     if not base:
@@ -62,7 +74,7 @@ def base_of(folder: str, adapter: Loading, loading: Loading) -> tuple[str, Loadi
     return base, options
 
 
-def load_adapter(folder: str, loading: Loading, is_trainable: bool = False) -> "PeftModel":
+def load_adapter(folder: str, loading: Options, is_trainable: bool = False) -> "PeftModel":
     """An adapter on its base model, as it was when it was saved. The base is float32 unless `loading` has a `dtype`.
 
     PEFT makes the adapter again before it reads the weights, which repeats what PiSSA and OLoRA did to the base.
@@ -94,7 +106,7 @@ def load_adapter(folder: str, loading: Loading, is_trainable: bool = False) -> "
 
 
 def _fit_vocabulary(base: PreTrainedModel, saved: "dict[str, Tensor]") -> None:
-    """An adapter that added tokens holds whole embeddings, which may be padded beyond its tokenizer's length."""
+    """Resize the base to the embeddings of an adapter that added tokens, which may outnumber its tokenizer's."""
     embeddings = base.get_input_embeddings()
     place = next(name for name, module in base.named_modules() if module is embeddings)
     for name, weight in saved.items():
@@ -104,8 +116,8 @@ def _fit_vocabulary(base: PreTrainedModel, saved: "dict[str, Tensor]") -> None:
             return
 
 
-def load_tokenizer(model: str, loading: Loading) -> PreTrainedTokenizerBase:
-    """An adapter that was saved without a tokenizer uses its base model's."""
+def load_tokenizer(model: str, loading: Options) -> PreTrainedTokenizerBase:
+    """A model's tokenizer. An adapter that was saved without one uses its base model's."""
     adapter, access = adapter_config(model, loading), hub_access(loading)
     if adapter and not cached_file(
         model, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False, **access

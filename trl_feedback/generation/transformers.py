@@ -15,7 +15,7 @@ from ..rollouts.batching import Batcher
 from ..rollouts.tree import Group, Sample
 from ..text.prompts import Prompts
 from ..text.replies import ReplyReader, stop_tokens
-from .loading import Loading, adapter_config, load_adapter, load_tokenizer
+from .loading import adapter_config, load_adapter, load_tokenizer, without_dropout
 from .sampler import Generated, InferenceSampler, Sampling, seed_of
 
 
@@ -43,7 +43,7 @@ class TransformersSampler(InferenceSampler):
     def _sample_turn(self, groups: Sequence[Group]) -> list[Sample]:
         order = sorted(range(len(groups)), key=lambda row: len(groups[row].prompt_ids))
         generated: dict[int, Generated] = {}
-        with self._seeded(seed_of(groups[0])), _evaluating(self.model):
+        with self._seeded(seed_of(groups[0])), without_dropout(self.model):
             for start in range(0, len(order), self.batch_size):
                 rows = order[start : start + self.batch_size]
                 batch = self._generate([groups[row].prompt_ids.tolist() for row in rows])
@@ -88,17 +88,7 @@ def _without_defaults(model: PreTrainedModel) -> dict[str, float | list[int] | N
     return dict.fromkeys(settings) | {"num_beams": 1, "num_return_sequences": 1}
 
 
-@contextmanager
-def _evaluating(model: PreTrainedModel) -> Iterator[None]:
-    was_training = model.training
-    model.eval()
-    try:
-        yield
-    finally:
-        model.train(was_training)
-
-
-def load(model: str, loading: Loading) -> PreTrainedModel:
+def load(model: str, loading: Options) -> PreTrainedModel:
     placement = {"device_map": "auto", "dtype": "auto"} if torch.accelerator.is_available() else {"dtype": "float32"}
     if adapter_config(model, loading):
         return load_adapter(model, placement | loading)  # type: ignore[return-value]
@@ -113,7 +103,7 @@ def start(
     model: str | PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase | None,
     sampling: Sampling,
-    loading: Loading,
+    loading: Options,
     batch_size: int,
 ) -> TransformersSampler:
     if tokenizer is None:

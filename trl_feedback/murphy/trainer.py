@@ -87,9 +87,9 @@ class MurphyTrainer(FeedbackTrainer):
         elif not self.rewards.has_verifier:
             signal = partial(as_in_trl, threshold=args.solved_threshold)
 
-        def advantages(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+        def advantages(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
             compare = partial(noise.compare, comparison=comparison, toolkit=toolkit) if noise else comparison.within
-            return _among_chains(forest, compare) if args.credit == "trajectory" else compare(peer_groups(forest))
+            return _among_chains(trees, compare) if args.credit == "trajectory" else compare(peer_groups(trees))
 
         return Method(
             expander=args.expander(toolkit, critic),
@@ -116,10 +116,10 @@ def _pruning(args: MurphyConfig) -> Selection:
 
 
 def _among_chains(
-    forest: Sequence[Group], compare: Callable[[list[list[Attempt]]], dict[Attempt, float]]
+    trees: Sequence[Group], compare: Callable[[list[list[Attempt]]], dict[Attempt, float]]
 ) -> dict[Attempt, float]:
     """GRPO-MT: a task's chains are compared by their last attempts, and every attempt gets its chain's advantage."""
-    endings = [[chain[-1] for chain in credit.chains(tree)] for tree in forest]
+    endings = [[chain[-1] for chain in credit.chains(tree)] for tree in trees]
     advantages = {}
     for last, advantage in compare(endings).items():
         advantages.update(dict.fromkeys(last.lineage(), advantage))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ..records import Column
+from ..records import Options
 from ..rewards import MathReward
 from ..rewards.calling import RewardFunction, Rewards, apply
 from .calibration import Calibration
@@ -79,7 +79,7 @@ def score(
     scores: Rewards = []
     for start in range(0, len(examples), _BATCH):
         batch = examples[start : start + _BATCH]
-        known: dict[str, Column] = {"trainer_state": trainer_state}
+        known: Options = {"trainer_state": trainer_state}
         if batch[0].ids is not None:
             known["completion_ids"] = [example.ids for example in batch]
         scores += apply(verifier, [(example.task, example.completion) for example in batch], **known)
@@ -95,6 +95,7 @@ def measure(
     confidence: float,
     seed: int,
 ) -> Calibration:
+    """Count a verifier's mistakes from its scores of labelled examples, choosing a threshold if it needs one."""
     scored = [(example, value) for example, value in zip(examples, scores, strict=True) if value is not None]
     unscorable = len(examples) - len(scored)
     if threshold is None and any(value not in (0, 1) for _, value in scored):

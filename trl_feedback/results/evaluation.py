@@ -13,6 +13,8 @@ from typing import Self
 from ..records import Record
 from . import summary
 
+logger = logging.getLogger(__name__)
+
 FORMAT, VERSION = "trl_feedback.evaluation", 2
 FOLDER = "_evaluations"  # inside a model's folder, where its model card looks
 _FREE = "model weights backend model_kwargs seed rounds num_samples group_by as_trained".split()  # in a comparison
@@ -93,7 +95,7 @@ def decode(content: bytes, path: str | os.PathLike[str]) -> Record:
 
 
 def weights_digest(folder: str | Path) -> str | None:
-    """Tells a folder's weights from those that a later run saves there, from 64 pieces of each file."""
+    """A digest of 64 pieces of each weights file, which tells them from those that a later run saves there."""
     paths = sorted(path for name in ("*model*.safetensors", "*_model*.bin") for path in Path(folder).glob(name))
     digest = hashlib.sha256()
     for path in paths:
@@ -104,11 +106,8 @@ def weights_digest(folder: str | Path) -> str | None:
     return digest.hexdigest()[:16] if paths else None
 
 
-logger = logging.getLogger(__name__)
-
-
 def set_aside(path: Path) -> None:
-    """Rename it to the first free name of `NAME.earlier-1`, `NAME.earlier-2` and so on."""
+    """Rename a file to the first free name of `NAME.earlier-1`, `NAME.earlier-2` and so on."""
     names = (Path(f"{path}.earlier-{number}") for number in itertools.count(1))
     kept = path.rename(next(name for name in names if not name.exists()))
     logger.warning(f"The earlier result in {path} is kept as {kept.name}.")

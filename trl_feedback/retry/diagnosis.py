@@ -20,6 +20,8 @@ class Diagnosis:
 
 @dataclass
 class Evidence:
+    """Counts of what the verifier has said so far."""
+
     first_attempts: int = 0
     solved_first: int = 0
     solved: int = 0
@@ -46,7 +48,7 @@ class Evidence:
 
 
 def findings(evidence: Evidence, diagnosis: Diagnosis, names: Sequence[str], threshold: float) -> Iterator[str]:
-    """Each names the function, the consequence and the option to change. The verifier is the first name."""
+    """The warnings, each with the function, the consequence and the option to change. The verifier is `names[0]`."""
     who, option = f"The verifier {names[0]!r}", diagnosis.threshold_option
     if not evidence.first_attempts:
         yield f"{who} gave None for every attempt, so nothing is learnt. Check it, or name another with verifier=."
@@ -61,8 +63,8 @@ def findings(evidence: Evidence, diagnosis: Diagnosis, names: Sequence[str], thr
         other = other or "If it only checks the format, name the function that checks the answer with verifier=. "
         yield f"{who} counts {share:.0%} of first attempts as solved, so {diagnosis.always_solved}. {other}{scale}"
     elif not evidence.solved:
-        advice = f"{other}{scale} If it is, the tasks may be too hard."
-        yield f"{who} has never counted an attempt as solved, so {diagnosis.never_solved}. {advice}"
+        remedy = f"{other}{scale} If it is, the tasks may be too hard."
+        yield f"{who} has never counted an attempt as solved, so {diagnosis.never_solved}. {remedy}"
     elif threshold == 1.0 < highest and len(evidence.solved_rewards) > 1:
         yield f"{who} counts {share:.0%} of first attempts as solved, some with less than its best reward. {scale}"
     if diagnosis.no_feedback and evidence.failed and not evidence.failed_with_feedback:

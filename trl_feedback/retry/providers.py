@@ -76,7 +76,7 @@ class CriticFeedback:
 
     @contextmanager
     def _reporting(self, usage: Mapping[str, int], log_metric: Callable[[str, float], None] | None) -> Iterator[None]:
-        """Calls may overlap, so each reports what has been used since the last report."""
+        """Log the chat's usage after this block. Calls may overlap, so each logs what is new since the last."""
         with _COUNTING:
             self._reported = self._reported if self._calls else Counter(usage)
             self._calls += 1
@@ -85,8 +85,9 @@ class CriticFeedback:
         finally:
             with _COUNTING:
                 before, self._reported, self._calls = self._reported, Counter(usage), self._calls - 1
-                for name, count in self._reported.items() if log_metric else ():
-                    log_metric(f"feedback/{name}", count - before[name])  # type: ignore[misc]
+                if log_metric:
+                    for name, count in self._reported.items():
+                        log_metric(f"feedback/{name}", count - before[name])
 
     def _critique(self, chat: Chat, questions: list[str], completions: Sequence[Sequence[Text]]) -> list[str | None]:
         size = self._subgroup_size

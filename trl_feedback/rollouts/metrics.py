@@ -1,4 +1,4 @@
-"""Metrics of trees and of micro_batches, under TRL's names where TRL has them. Pure."""
+"""Pure metrics of trees and of micro-batches, under TRL's names where TRL has them."""
 
 import math
 import re
@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 
 from .advantages import Array, deviation, weighted_total
+from .credit import Children, own_children
 from .tree import Attempt, Group, attempts_of, groups_of, verifier_first
 
 _EXTREME = re.compile(r"completions/(min|max)_.*|clip_ratio/.*_(min|max)|sampling/.*/(min|max)")
-RetriesOf = Callable[[Attempt], list[Attempt]]
 
 
 class Mean(float):
@@ -30,7 +30,7 @@ class Mean(float):
 
 
 class Deviation(float):
-    """A sample deviation that keeps its values, for the same purpose."""
+    """A sample deviation that keeps its values, so that those of several batches can be pooled."""
 
     values: Array
 
@@ -41,7 +41,7 @@ class Deviation(float):
 
 
 def mean(values: Iterable[float]) -> Mean:
-    """NaN for no values, which TRL leaves out when it averages a metric over steps."""
+    """The mean of the values that are not NaN. With none it is NaN, which TRL leaves out of its averages."""
     known = [value for value in values if not math.isnan(value)]
     return Mean(sum(known) / len(known) if known else math.nan, len(known))
 
@@ -49,7 +49,9 @@ def mean(values: Iterable[float]) -> Mean:
 def extreme_of(name: str) -> Callable[[Sequence[float]], float] | None:
     """`min` or `max`, if the metric is one of TRL's extremes. A user's own metrics are means, whatever their names."""
     found = _EXTREME.fullmatch(name)
-    return found and (min if found[found.lastindex or 0] == "min" else max)
+    if found is None:
+        return None
+    return min if "min" in found.groups() else max
 
 
 def pooled(name: str, batches: Sequence[tuple[float, float]]) -> float | None:
@@ -66,7 +68,7 @@ def pooled(name: str, batches: Sequence[tuple[float, float]]) -> float | None:
 
 
 def reward_matrix(attempts: Sequence[Attempt]) -> Array:
-    """(attempts, reward functions), with the verifier first, and NaN for `None`."""
+    """The rewards, of shape (attempts, reward functions), with the verifier first and NaN for `None`."""
     grades = [attempt.grade for attempt in attempts]
     return np.array([verifier_first(grade.rewards, grade.verifier) for grade in grades], dtype=np.float64)
 
@@ -106,16 +108,12 @@ def solve_rates(trees: Sequence[Group], turns: int) -> dict[str, float]:
     }
 
 
-def own_retries(attempt: Attempt) -> list[Attempt]:
-    return attempt.children
-
-
 def first_attempts(trees: Sequence[Group]) -> list[Attempt]:
-    """The scorable ones."""
+    """The scorable attempts of the first turn."""
     return [attempt for tree in trees for attempt in tree.attempts if attempt.reward is not None]
 
 
-def solved_within(trees: Sequence[Group], turns: int, retries_of: RetriesOf = own_retries) -> dict[str, float]:
+def solved_within(trees: Sequence[Group], turns: int, retries_of: Children = own_children) -> dict[str, float]:
     """The share of scorable first attempts that are solved by each turn, themselves or by any of their retries."""
 
     def is_solved(attempt: Attempt, turn: int) -> bool:
@@ -127,7 +125,7 @@ def solved_within(trees: Sequence[Group], turns: int, retries_of: RetriesOf = ow
 
 
 def merge_micro_batches(micro_batches: Iterable[tuple[int, Mapping[str, float]]]) -> dict[str, float]:
-    """Merge the (size, metrics) of many micro_batches: extremes stay extremes, and means are weighted by size."""
+    """Merge the (size, metrics) of micro-batches: extremes stay extremes, and means are weighted by size."""
     columns = defaultdict(list)
     for size, metrics in micro_batches:
         for name, value in metrics.items():

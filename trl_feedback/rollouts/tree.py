@@ -8,13 +8,13 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..records import Column, Record
+from ..records import Record
 
 T = TypeVar("T")
 Ids: TypeAlias = NDArray[np.int32]
 Floats: TypeAlias = NDArray[np.float32]
 Text: TypeAlias = str | list[Record]  # plain text, or chat messages
-Task: TypeAlias = dict[str, Column]  # one row of a dataset
+Task: TypeAlias = Record  # one row of a dataset
 NO_IDS: Ids = np.zeros(0, np.int32)
 
 
@@ -28,12 +28,12 @@ class Episode(NamedTuple):
 
 @dataclass(slots=True)
 class Sample:
-    """What the generator produced. `ids` are trained on verbatim; `completion` is only for graders and people."""
+    """What a sampler produced. `ids` are trained on verbatim; `completion` is only for graders and people."""
 
     ids: Ids
     completion: Text
     truncated: bool = False
-    logprobs: Floats | None = None  # the generator's own, for vLLM's importance correction
+    logprobs: Floats | None = None  # the sampler's own, for vLLM's importance correction
     support: tuple[Ids, Ids] | None = None  # tokens that top-k and top-p left at each position: (all ids, counts)
     written: Ids | None = None  # 0 for tokens that came from a tool or an environment, which are not trained on
     unfinished: str = ""  # its reasoning, if it never came to an answer; `completion` is then empty
@@ -43,7 +43,7 @@ class Sample:
 
     @property
     def transcript(self) -> str:
-        """For people."""
+        """The reply as people read it, or its reasoning if it came to no answer."""
         return f"<think>{self.unfinished}" if self.unfinished else as_text(self.completion)
 
     @property
@@ -114,7 +114,7 @@ class Attempt:
 
     @property
     def failed(self) -> bool:
-        """An unscorable attempt is neither solved nor failed."""
+        """Whether it was scored and is not solved. An unscorable attempt is neither solved nor failed."""
         return self.reward is not None and not self.grade.solved
 
     @property
@@ -128,7 +128,7 @@ class Attempt:
 
     @property
     def completion(self) -> Text:
-        """As reward functions get it."""
+        """The completion as reward functions get it."""
         return Row(self.group, self.sample).completion
 
     @property
@@ -158,6 +158,7 @@ class Group:
 
     @classmethod
     def retrying(cls, parent: Attempt, prompt: Text, prompt_ids: Ids, size: int) -> "Group":
+        """A group of `size` retries of `parent`, to be sampled from this context."""
         return cls(parent.group.task, prompt, prompt_ids, parent, size=size, name=parent.group.name)
 
     @property
@@ -188,7 +189,7 @@ class Row(NamedTuple):
 
     @property
     def completion(self) -> Text:
-        """As reward functions get it. A plain-text prompt has a plain-text reply, even if it was put as a chat."""
+        """The completion as reward functions get it: plain text for a plain prompt, even one put as a chat."""
         return (
             as_text(self.sample.completion) if isinstance(self.columns.get("prompt"), str) else self.sample.completion
         )
@@ -231,7 +232,7 @@ def content_text(content: object) -> str:
 
 
 def steps_of(completion: Text) -> list[str]:
-    """Each call and each result, in order."""
+    """Each tool call and each result in a completion, in order."""
     steps = []
     for message in [] if isinstance(completion, str) else completion:
         for call in message.get("tool_calls") or ():

@@ -19,9 +19,9 @@ from ..retry.diagnosis import Diagnosis
 from ..rollouts.advantages import Array, group_advantages
 from ..rollouts.loop import Expander
 from ..rollouts.metrics import reward_matrix
+from ..rollouts.ranks import Ranks
 from ..rollouts.tree import Attempt, Group, attempts_of, groups_of
 from ..text.prompts import Prompts
-from ..trl_compat.ranks import TorchRanks
 from .update.objectives import Objective, PolicyLoss
 
 
@@ -97,13 +97,13 @@ def peer_groups(trees: Sequence[Group]) -> list[list[Attempt]]:
 
 
 def among_siblings(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-    """Compares the attempts that TRL's loss is to train on."""
+    """GRPO's advantages, for the attempts that TRL's loss is to train on."""
     return comparison.within(peer_groups(trees))
 
 
 @dataclass(frozen=True)
 class Method:
-    """With every default, this is GRPO. All ranks hold the same trees, so no part needs a collective of its own."""
+    """A method's parts, which by default are GRPO's. All ranks hold the same trees, so none needs a collective."""
 
     expander: Expander | None = None
     signal: Signal = verifier_reward
@@ -142,7 +142,7 @@ class Toolkit:
     prompts: Prompts
     tokenizer: PreTrainedTokenizerBase
     ask_policy: AskPolicy
-    ranks: TorchRanks
+    ranks: Ranks
     state: TrainerState
     is_training: bool
     seed: str
@@ -161,6 +161,6 @@ class Stateful(Protocol):
     """A part with something to remember across a resume."""
 
     def state_dict(self, checkpoint: Path) -> State:
-        """Tensors go in files of its own in `checkpoint`."""
+        """The part's state, as JSON data. Tensors go in files of its own in `checkpoint`."""
 
     def load_state_dict(self, state: State, checkpoint: Path) -> None: ...

@@ -8,13 +8,15 @@ from typing import NamedTuple
 from torch import nn
 
 from ..config import FeedbackConfig
-from ..trl_compat.ranks import TorchRanks
+from ..rollouts.ranks import Ranks
 from ..trl_compat.trainer import Position
-from . import checkpoints, folder, reference
+from . import checkpoints, folder
 from .method import State, Stateful
 
 
 class Resumed(NamedTuple):
+    """Where a run starts from."""
+
     step: int
     position: Position
     chosen: State | None  # what the run made of its "auto" options. Checkpoints from before those have none
@@ -60,8 +62,10 @@ def _continues_in_place(args: FeedbackConfig, checkpoint: Path | None) -> bool:
 
 @dataclass(frozen=True)
 class Checkpointer:
+    """Saves and restores what TRL's checkpoints lack: the place in the data, the parts and a moving reference."""
+
     args: FeedbackConfig
-    ranks: TorchRanks
+    ranks: Ranks
     method: str
     parts: Sequence[Stateful]
     moving_reference: nn.Module | None
@@ -73,7 +77,7 @@ class Checkpointer:
         for index, part in enumerate(self.parts):
             part.load_state_dict(own_states[index] if index < len(own_states) else state["method_state"], checkpoint)
         if self.moving_reference is not None:
-            reference.load(self.moving_reference, checkpoint)
+            checkpoints.load_reference(self.moving_reference, checkpoint)
         position = Position(state["batches_seen"], state["finished_epochs"])
         if is_streamed:
             in_stream = checkpoints.place_in_stream(checkpoint, self.args.gradient_accumulation_steps)
@@ -81,10 +85,10 @@ class Checkpointer:
         return Resumed(state["global_step"], position, state.get("chosen"), state.get("sampled_tokens", 0))
 
     def save(self, checkpoint: Path, step: int, position: Position, chosen: State, sampled_tokens: int) -> None:
-        """A collective."""
+        """Add those to a checkpoint. A collective."""
         weights = {}
         if self.moving_reference is not None:
-            weights = reference.weights_of(self.moving_reference, wanted=self.args.should_save)
+            weights = checkpoints.reference_weights(self.moving_reference, wanted=self.args.should_save)
 
         def write() -> None:
             if not self.args.should_save:
@@ -97,6 +101,6 @@ class Checkpointer:
             own = {"chosen": chosen, "sampled_tokens": sampled_tokens}
             checkpoints.write_state(checkpoint, self.method, {**place, **of_parts, **own})
             if weights:
-                reference.save(weights, checkpoint)
+                checkpoints.save_reference(weights, checkpoint)
 
         self.ranks.gather(write)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from ..config import FeedbackConfig
 from ..rollouts.batching import BatchGrader
 from ..rollouts.loop import Expander, grow
+from ..rollouts.ranks import Ranks
 from ..rollouts.tree import Grade, Group, Row, Task
 from ..trl_compat.abort_signal import NoCollectives, working_apart
 from ..trl_compat.episodes import EpisodeSampler
-from ..trl_compat.ranks import TorchRanks
 from ..trl_compat.rewards import TrlRewards
 from ..trl_compat.sampler import TransformersSampler, TrlSampler
 from ..trl_compat.trainer import TrlTrainer
@@ -33,7 +33,7 @@ class RolloutWorker:
     """One rank's part in sampling and grading. `episodes` takes the sampler's place where there are tools."""
 
     args: FeedbackConfig
-    ranks: TorchRanks
+    ranks: Ranks
     sampler: TrlSampler
     episodes: EpisodeSampler | None
     rewards: TrlRewards
@@ -41,7 +41,7 @@ class RolloutWorker:
     _explained: set[str | None] = field(default_factory=set)
 
     def grow(self, trees: Sequence[Group], expander: Expander | None) -> Sequence[Group]:
-        """The grown trees, on every rank. A collective."""
+        """Grow a batch's trees, and return all of them on every rank. A collective."""
         sampler, reporter = self.sampler, self.reporter
         reason = self._reason_for_lockstep(len(trees))
         is_first = self._explain(reason)
@@ -81,6 +81,7 @@ class RolloutWorker:
     def _stream(
         self, trees: Sequence[Group], sampler: StreamingSampler, expander: Expander | None, is_first: bool
     ) -> list[Group]:
+        """Grow this rank's share of the trees at its own pace, and then exchange them."""
         mine, busy_before = self.ranks.share(trees), sampler.busy.seconds
         guard = NoCollectives() if is_first and self.ranks.count > 1 else nullcontext()  # it slows every torch call
         with (
@@ -95,11 +96,12 @@ class RolloutWorker:
 
 
 def without_tasks(trees: Sequence[Group]) -> list[Group]:
-    """Copies that share their samples and grades with the originals."""
+    """Copies of trees to send to other ranks, which have the tasks already. They share samples and grades."""
     return [_with_task(copy.copy(tree), {}) for tree in trees]
 
 
 def with_task_of(own: Group, grown: Group) -> Group:
+    """A tree that was received without its task, with that of this rank's `own` first-turn group."""
     return _with_task(grown, own.task)
 
 

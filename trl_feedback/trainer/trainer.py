@@ -48,7 +48,7 @@ from ..trl_compat.logs import TrlLogs
 from ..trl_compat.loss import TrlLoss
 from ..trl_compat.ranks import TorchRanks
 from ..trl_compat.rewards import TrlRewards
-from ..trl_compat.trainer import Position, Rows
+from ..trl_compat.trainer import Position
 from . import checks, memory, model_card, resuming
 from .folder import locked, set_aside
 from .method import Comparison, Method, State, Stateful, Toolkit
@@ -73,7 +73,7 @@ Tasks: TypeAlias = Dataset | IterableDataset
 
 
 class FeedbackTrainer(PublishingTrainer):
-    """A method subclasses this, sets `config_class` and `card`, and names its parts in `method`.
+    """The base of all methods. A method sets `config_class` and `card`, and names its parts in `method`.
 
     The arguments are those of [`~trl.GRPOTrainer`].
     """
@@ -341,7 +341,12 @@ class FeedbackTrainer(PublishingTrainer):
             return self.token_budget.schedule(create, num_training_steps)
         return create(num_training_steps)
 
-    def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def training_step(
+        self,
+        model: nn.Module,
+        inputs: list[Task],  # type: ignore[override]
+        num_items_in_batch: Tensor | int | None = None,
+    ) -> Tensor:
         with self._reporter.timed("updating"):
             return super().training_step(model, inputs, num_items_in_batch)
 
@@ -386,7 +391,11 @@ class FeedbackTrainer(PublishingTrainer):
         return output._replace(metrics=metrics)
 
     def prediction_step(
-        self, model: nn.Module, inputs: Rows, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+        self,
+        model: nn.Module,
+        inputs: list[Task],  # type: ignore[override]
+        prediction_loss_only: bool,
+        ignore_keys: list[str] | None = None,
     ) -> tuple[Tensor, None, None]:
         with self._reporter.timed("updating"):
             result = super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
@@ -436,7 +445,7 @@ class FeedbackTrainer(PublishingTrainer):
 
 
 def _tokenizer_of_adapter(folder: str, args: FeedbackConfig) -> PreTrainedTokenizerBase:
-    """It may have tokens that its base model's lacks."""
+    """An adapter's own tokenizer, which may have tokens that its base model's lacks."""
     tokenizer = load_tokenizer(folder, {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})})
     tokenizer.padding_side = tokenizer.truncation_side = "left"
     return tokenizer

@@ -13,7 +13,7 @@ from trl import GRPOTrainer
 
 from ..generation.sampler import Generated
 from ..options import refuse
-from ..records import Record as Message
+from ..records import Record
 from ..rollouts.batching import Batcher
 from ..rollouts.metrics import Mean
 from ..rollouts.tree import Episode, Group, Sample, Task, Text, content_text
@@ -22,8 +22,14 @@ from .patching import LocalAccelerator, swapped
 from .sampler import LogMetrics, TrlSampler, as_generated
 from .trainer import TrlTrainer
 
+T = TypeVar("T")
+# What `_generate_single_turn` returns: ids, log-probabilities, and the tokens that top-k and top-p left.
+_Lists = tuple[list[list[int]], list[list[float]] | None, list[list[Sequence[int]]] | None]
+
 
 class _Counts(NamedTuple):
+    """The episodes, tool calls and failed calls of one rank in one turn."""
+
     episodes: int
     calls: float
     failures: float
@@ -45,7 +51,7 @@ class EpisodeSampler:
         return await self._batcher.one(group)
 
     def _sample_turn(self, groups: Sequence[Group]) -> list[Sample]:
-        """A rank that is dealt no episode plays one that nobody reads."""
+        """Play one episode for each group. A rank that is dealt none plays one that nobody reads."""
         ranks = self._trainer.ranks
         mine = ranks.share(groups)
         samples = ranks.concatenate(self._play(mine or groups[:1])[: len(mine)])
@@ -67,10 +73,10 @@ class EpisodeSampler:
         rows = [_row_of(group) for group in groups]
         tasks, trainer = copy.deepcopy([dict(row) for row in rows]), self._trainer
         loop = partial(self._run_trl, groups, tasks)
-        outputs = loop() if trainer.rollout_func else SharedTurns(trainer, self._replies, groups[0]).run(loop)
+        outputs = loop() if trainer.rollout_func else _SharedTurns(trainer, self._replies, groups[0]).run(loop)
         prompt_ids, ids, masks, completions, logprobs, supports, _, images, _ = outputs
         if images and any(images):
-            raise refuse_images()
+            raise _refuse_images()
         samples = []
         for row, generated in enumerate(as_generated(trainer, ids, logprobs, supports)):
             task = tasks[row]
@@ -85,19 +91,19 @@ class EpisodeSampler:
         return samples
 
     def _lost_a_result(self, completion: Text) -> bool:
-        """TRL drops a tool's result that does not fit, and ends the episode as if the model had."""
+        """Whether TRL dropped a tool's result that did not fit, and ended the episode as if the model had."""
         replies = [] if isinstance(completion, str) else [one for one in completion if one["role"] == "assistant"]
         is_unanswered = bool(self._trainer.tools and replies and completion[-1] is replies[-1])
         may_go_on = len(replies) <= self._trainer.max_tool_calling_iterations
         return is_unanswered and bool(replies[-1].get("tool_calls")) and may_go_on
 
-    def _tool_result_ids(self, render: Callable[[list[Message]], list[int]], messages: list[Message]) -> list[int]:
-        """Results become plain text. One that could never fit loses its middle, so that the episode can go on."""
+    def _tool_result_ids(self, render: Callable[[list[Record]], list[int]], messages: list[Record]) -> list[int]:
+        """Render results as plain text. One that could never fit loses its middle, so that the episode goes on."""
         text, limit = self._prompts.text, self._trainer.max_completion_length or 0
         for message in messages:
             content = message["content"]
             if isinstance(content, list) and any(isinstance(part, dict) and "image" in part for part in content):
-                raise refuse_images()
+                raise _refuse_images()
             whole = content_text(content).encode(errors="replace").decode()
             is_too_long = limit and text.shorten(whole, limit) != whole
             message["content"] = text.shorten(whole, limit // (2 * len(messages))) if is_too_long else whole
@@ -114,7 +120,7 @@ class EpisodeSampler:
         return [*opening[:-1], opening[-1] | {"content": content[:start] + observation}]
 
     def _read_last_reply(self, sample: Sample, group: Group, completion: Text, written: Sequence[int]) -> None:
-        """TRL's completion holds the tools' results too. Only its last reply can be all reasoning."""
+        """Set a sample's completion to TRL's, which holds the tools' results. Only its last reply can be unfinished."""
         start = max((index + 1 for index, flag in enumerate(written) if not flag), default=0)
         context = [*group.prompt_ids.tolist(), *sample.ids[:start].tolist()]
         last, reader = sample.ids[start:].tolist(), self._replies.reader
@@ -126,7 +132,10 @@ class EpisodeSampler:
             )
 
     def _run_trl(self, groups: Sequence[Group], tasks: list[Task]) -> list[Any]:
-        """What TRL's `_generate` returns. The tasks get the prompts and columns that TRL would give to rewards."""
+        """Run TRL's loop up to its rewards, and return what its `_generate` gave.
+
+        The tasks get the prompts and columns that TRL would give to rewards.
+        """
         trainer, generate, tokenize = self._trainer, self._trainer._generate, self._trainer._tokenize_prompts
         results: list[Any] = []
         logged: dict[str, list[float]] = defaultdict(list)
@@ -150,7 +159,7 @@ class EpisodeSampler:
             raise _Sampled
 
         def skip_scoring(*_: object, **__: object) -> tuple[None, None, None]:
-            """The engine scores the old and reference policies, and logs lengths, itself."""
+            """The trainer scores the old and reference policies, and logs lengths, itself."""
             return None, None, None
 
         hooks = {"_generate": keep, "_calculate_rewards": stop, "_get_per_token_logps_and_entropies": skip_scoring}
@@ -169,12 +178,13 @@ class EpisodeSampler:
 
 
 def _row_of(group: Group) -> Task:
+    """The dataset's row from which a group's environments are reset."""
     episode = group.parent.sample.episode if group.parent else None
     return episode.given if episode else group.task
 
 
 def _retry_prompt(group: Group, opening: Text) -> Text:
-    """The expander extended the prompt of the tree's first episode. This puts the fresh `opening` in its place."""
+    """A group's prompt, with a fresh `opening` in place of the first episode's, which the expander extended."""
     first, prompt = group.root.prompt, group.prompt
     if group.parent is None:
         return opening
@@ -199,16 +209,15 @@ def _tool_metrics(counts: Sequence[_Counts]) -> dict[str, float]:
     }
 
 
-T = TypeVar("T")
-_Lists = tuple[list[list[int]], list[list[float]] | None, list[list[Sequence[int]]] | None]
-
-
-def refuse_images() -> ValueError:
+def _refuse_images() -> ValueError:
     return refuse("images from tools or environments", "attempts are trained as text only", "Return text")
 
 
-class SharedTurns:
-    """Before each call of the generator, the ranks say whether they have work. One that has none joins in idly."""
+class _SharedTurns:
+    """Keeps ranks in step through episodes of unequal length.
+
+    Before each call of the sampler, the ranks say whether they have work. One that has none joins in idly.
+    """
 
     def __init__(self, trainer: TrlTrainer, sampler: TrlSampler, group: Group) -> None:
         self._trainer, self._sampler, self._group = trainer, sampler, group
@@ -223,7 +232,7 @@ class SharedTurns:
                 result = loop()
         except Exception as error:
             if not self._is_sampling:  # the other ranks wait for word from this one
-                ranks.gather(_raising(error))
+                ranks.gather(partial(_raise, error))
             raise
         while any(ranks.concatenate([False])):
             self._sampler.generate([], 1)
@@ -231,7 +240,7 @@ class SharedTurns:
 
     def _turn(self, prompt_ids: Sequence[Sequence[int]], images: object, *_: object, **__: object) -> _Lists:
         if isinstance(images, list) and any(images):
-            raise refuse_images()
+            raise _refuse_images()
         groups = [replace(self._group, prompt_ids=np.asarray(ids, np.int32), size=1) for ids in prompt_ids]
         self._is_sampling = True
         self._trainer.ranks.concatenate([True])
@@ -241,11 +250,8 @@ class SharedTurns:
         return _as_lists(generated)
 
 
-def _raising(error: Exception) -> Callable[[], None]:
-    def fail() -> None:
-        raise error
-
-    return fail
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _as_lists(generated: Sequence[Generated]) -> _Lists:

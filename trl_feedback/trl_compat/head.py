@@ -8,10 +8,10 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 from trl.kernels.chunked_divergence import ChunkedDivergenceFunction
 from trl.trainer import utils
 
-from ..records import Column
 from .patching import backbone_of, swapped
 
 T = TypeVar("T")
@@ -31,17 +31,19 @@ class Head(NamedTuple):
     scale: float
 
     def entropy(self) -> Tensor:
-        """Only inside `at_head`, where ZeRO-3 has gathered the weight."""
+        """Each token's entropy. Call it only inside `at_head`, where ZeRO-3 has gathered the weight."""
         labels = torch.zeros(len(self.hidden), dtype=torch.long, device=self.hidden.device)
         return _LOG_PROBS.apply(*self[:3], labels, *self[3:], ("log_probs", "entropy"), None, None)[1]
 
     def divergence_from(self, teacher: "Head", mixture: float) -> Tensor:
-        """(tokens,). `mixture` is 1 for KL(self || teacher), and 0.5 for the Jensen-Shannon divergence."""
+        """Each token's divergence. `mixture` is 1 for KL(self || teacher), and 0.5 for Jensen-Shannon's."""
         transforms = (self.scale, self.softcap, teacher.scale, teacher.softcap)
         return ChunkedDivergenceFunction.apply(*self[:3], *teacher[:3], mixture, self.temperature, *transforms)[0]
 
 
 class Reading(Generic[T]):
+    """Holds what `at_head` has read, once the forward pass has run."""
+
     value: T
 
 
@@ -57,14 +59,24 @@ def at_head(
     """
     reading, states = Reading[T](), []
 
-    def keep(module: nn.Module, args: Column, output: Column) -> None:
-        states.append(output.last_hidden_state)
+    def keep(module: nn.Module, args: object, output: ModelOutput) -> None:
+        states.append(output["last_hidden_state"])
 
-    def apply(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, *options: Column) -> object:
+    def apply(
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        labels: Tensor,
+        temperature: float,
+        tile: int,
+        softcap: float | None,
+        scale: float,
+        *others: object,
+    ) -> object:
         chosen = states.pop().flatten(0, 1)[places].to(hidden)
-        reading.value = read(Head(chosen, weight, bias, *options[:4]))
+        reading.value = read(Head(chosen, weight, bias, temperature, tile, softcap, scale))
         if scores:
-            return _LOG_PROBS.apply(hidden, weight, bias, labels, *options)
+            return _LOG_PROBS.apply(hidden, weight, bias, labels, temperature, tile, softcap, scale, *others)
         return hidden.new_zeros(len(hidden), dtype=torch.float32), *[None] * _OPTIONAL_OUTPUTS
 
     with (

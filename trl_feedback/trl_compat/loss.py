@@ -1,4 +1,4 @@
-"""TRL's loss and its scoring of rows, for passes that differ in size from rank to rank."""
+"""TRL's loss and its scoring of rows, for micro-batches that differ in size from rank to rank."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
-from ..records import Column
-from .patching import LocalAccelerator, swapped, without_dropout
-from .trainer import Scores, TrlTrainer
+from ..generation.loading import without_dropout
+from .patching import LocalAccelerator, swapped
+from .trainer import TrlTrainer
 
 Batch = dict[str, Tensor]
 
@@ -25,7 +25,7 @@ def whole_rows(batch: Batch) -> tuple[Tensor, Tensor, int]:
 
 
 class LossSettings(NamedTuple):
-    """As they stand now, since a callback may change them on the trainer."""
+    """The loss's settings as they stand now, since a callback may change them on the trainer."""
 
     loss_type: str
     beta: float
@@ -39,6 +39,8 @@ class LossSettings(NamedTuple):
 
 
 class TrlLoss:
+    """Access to TRL's loss, its models and its backward pass, one micro-batch at a time."""
+
     def __init__(self, trainer: TrlTrainer) -> None:
         self._trainer = trainer
         self.device: torch.device = trainer.accelerator.device
@@ -64,21 +66,13 @@ class TrlLoss:
         return self._trainer.current_gradient_accumulation_steps if self._trainer.model.training else 1
 
     def logps(self, model: nn.Module, batch: Batch, packed: bool) -> Tensor:
-        """(rows, completion tokens)."""
+        """The completions' log-probabilities, of shape (rows, completion tokens)."""
         return self._trainer._score(model, *whole_rows(batch), packed, sampling_mask=batch.get("sampling_mask"))[0]
 
-    @contextmanager
-    def keeping_logps(self) -> Iterator[list[Tensor]]:
-        """Collects the log-probabilities of each forward pass inside the block, which TRL's loss keeps to itself."""
-        score, kept = self._trainer._score, []
-
-        def keeping(*args: Column, **kwargs: object) -> Scores:
-            scores = score(*args, **kwargs)
-            kept.append(scores[0].detach())
-            return scores
-
-        with swapped(self._trainer, _score=keeping):
-            yield kept
+    @property
+    def latest_logps(self) -> Tensor:
+        """The log-probabilities of the latest forward pass, detached. TRL's loss keeps them to itself."""
+        return self._trainer.latest_logps
 
     def loss(
         self, model: nn.Module, batch: Batch, entropy_coef: float, router_coef: float
@@ -101,6 +95,7 @@ class TrlLoss:
 
     @contextmanager
     def reference(self) -> Iterator[nn.Module]:
+        """The reference policy: a model of its own or, under PEFT, the policy with another adapter or none."""
         trainer = self._trainer
         with self.policy() as policy:
             if trainer.ref_model is not None:
@@ -112,7 +107,7 @@ class TrlLoss:
 
     @contextmanager
     def accumulating(self, model: nn.Module) -> Iterator[None]:
-        """Around a pass that is not a step's last. Under DeepSpeed, `sync_gradients` would step the optimizer."""
+        """Only accumulate gradients in this block. Under DeepSpeed, `sync_gradients` would step the optimizer."""
         accelerator = self._trainer.accelerator
         unsynchronised = nullcontext() if self._trainer.is_deepspeed_enabled else accelerator.no_sync(model)
         with swapped(accelerator, sync_gradients=False), unsynchronised:

@@ -1,4 +1,4 @@
-"""Temporary changes to TRL's objects, which let the engine call TRL's methods instead of copying them."""
+"""Temporary changes to TRL's objects, which let the trainer call TRL's methods instead of copying them."""
 
 import inspect
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from accelerate.accelerator import Accelerator
 from accelerate.utils import is_peft_model
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 from trl.trainer import utils
 
-from ..records import Column, Options
+from ..records import Options
 
 _CPU_TILE = 1024  # entries of the vocabulary
 
@@ -33,7 +34,7 @@ def swapped(target: object, **attributes: object) -> Iterator[None]:
 
 
 class LocalAccelerator:
-    """Keeps TRL's metrics on this rank. Its gathers need equal rows on all ranks, which passes and retries lack."""
+    """An accelerator that gathers nothing. TRL's gathers need equal rows on all ranks, which micro-batches lack."""
 
     def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
@@ -51,7 +52,7 @@ class LocalAccelerator:
 
 
 def head_tiles_for(device: torch.device) -> AbstractContextManager[None]:
-    """TRL's head scores the vocabulary in tiles sized for a GPU. A CPU would map fresh memory for each of those."""
+    """Give TRL's head smaller tiles of the vocabulary on a CPU, which would map fresh memory for each large one."""
     return swapped(utils, _CHUNKED_LOGPROB_CHUNK_SIZE=_CPU_TILE) if device.type == "cpu" else nullcontext()
 
 
@@ -65,27 +66,16 @@ def backbone_of(model: PreTrainedModel) -> nn.Module:
 
 
 @contextmanager
-def without_dropout(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-@contextmanager
 def router_logits_of(model: PreTrainedModel) -> Iterator[list[Tensor]]:
-    """Collects each layer's, in the forward pass inside the block. TRL's head would keep them to itself."""
+    """Collect each router's logits in the forward pass inside the block. TRL's head would keep them to itself."""
     backbone = backbone_of(model)
     logits: list[Tensor] = []
 
-    def ask(module: nn.Module, args: Column, kwargs: Options) -> tuple[Column, Options]:
+    def ask(module: nn.Module, args: tuple[object, ...], kwargs: Options) -> tuple[tuple[object, ...], Options]:
         return args, kwargs | {"output_router_logits": True}
 
-    def keep(module: nn.Module, args: Column, output: Column) -> None:
-        logits.extend(output.router_logits or ())
+    def keep(module: nn.Module, args: object, output: ModelOutput) -> None:
+        logits.extend(output.get("router_logits") or ())
 
     with backbone.register_forward_pre_hook(ask, with_kwargs=True), backbone.register_forward_hook(keep):
         yield logits

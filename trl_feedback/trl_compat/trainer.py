@@ -1,10 +1,10 @@
-"""`GRPOTrainer`'s hooks, each turned into a typed call of the engine."""
+"""`GRPOTrainer`'s hooks, each turned into a typed call of `FeedbackTrainer`."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -22,12 +22,11 @@ from ..rollouts.tree import Task
 from .patching import head_tiles_for, router_logits_of
 from .ranks import TorchRanks
 
-Rows: TypeAlias = Any  # a list of tasks, which transformers types as a dict of tensors
 Scores = tuple[Tensor, Tensor | None, Tensor | None]  # log-probabilities, entropies, and a router's loss
 
 
 class Work(Protocol):
-    """One rank's passes for one call of `compute_loss`."""
+    """One rank's micro-batches for one call of `compute_loss`."""
 
     def run(self, model: nn.Module) -> Tensor: ...
 
@@ -44,10 +43,12 @@ class Position(NamedTuple):
 
     batches: int = 0
     finished_epochs: int = 0
-    in_stream: tuple[int, int] | None = None  # the pass over a streamed dataset, and the batches of it that are done
+    in_stream: tuple[int, int] | None = None  # the epoch of a streamed dataset, and the batches of it that are done
 
 
 class TrlTrainer(GRPOTrainer):
+    """A `GRPOTrainer` that leaves sampling and the loss to its subclass, and can resume at an exact batch."""
+
     args: FeedbackConfig
     model: PreTrainedModel
     train_dataset: Dataset | IterableDataset
@@ -55,17 +56,21 @@ class TrlTrainer(GRPOTrainer):
     reward_processing_classes: list[Any]
     ranks: TorchRanks
     sharing: Sharing
+    latest_logps: Tensor
     chat_template_kwargs: Options
     _start = Position()
     _batch_environments = []  # noqa: RUF012  (TRL sets it at the first batch)
 
-    # What the engine implements
+    # What `FeedbackTrainer` implements
 
     def _roll_out(self, rows: list[Task]) -> Generation:
         raise NotImplementedError
 
     def _save_own_state(self, checkpoint: Path) -> None:
-        """A collective. It comes after every other file but the trainer's state, which marks a checkpoint as whole."""
+        """Add the package's files to a checkpoint. A collective.
+
+        It comes after every other file but the trainer's state, which marks a checkpoint as whole.
+        """
         raise NotImplementedError
 
     @property
@@ -73,7 +78,7 @@ class TrlTrainer(GRPOTrainer):
         """Whether the run has come to its end, and has not merely stopped."""
         return self.state.global_step >= self.state.max_steps
 
-    # What the engine calls
+    # What `FeedbackTrainer` calls
 
     @property
     def text_tokenizer(self) -> PreTrainedTokenizerBase:
@@ -99,15 +104,15 @@ class TrlTrainer(GRPOTrainer):
         self._current_train_step_time = 0.0
         for mode in self._metrics.values():
             mode.clear()
-        self._pending_metrics.clear()
+        self.reward_metrics: dict[str, list[float]] = defaultdict(list)  # what this rank's rewards have logged
 
     # Sampling and the loss
 
     def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Generation]:  # type: ignore[override]
         return {"generation": self._roll_out(inputs)}
 
-    def _prepare_inputs(self, generation_batch: Rows) -> dict[str, Work]:  # type: ignore[override]
-        """Replaces TRL's method, which needs equal batches and would drop the rows left over."""
+    def _prepare_inputs(self, generation_batch: list[Task]) -> dict[str, Work]:  # type: ignore[override]
+        """Sample if that is due, and give the next batch's work. TRL's method would drop rows of unequal batches."""
         if not self.model.training:
             generation = self._generate_and_score_completions(generation_batch)["generation"]
             return {"work": generation.plan(0, 1)[0]}
@@ -145,6 +150,7 @@ class TrlTrainer(GRPOTrainer):
         return self._score(model, input_ids, attention_mask, logits_to_keep, self.sharing.packed, **options)
 
     def _score(self, model: nn.Module, ids: Tensor, mask: Tensor, width: int, packed: bool, **options: Any) -> Scores:
+        """Score rows, plain or as a prefix tree: their log-probabilities, entropies and any router's loss."""
         is_asked = options.pop("compute_aux_loss", False)
         is_routed = is_asked or (self.aux_loss_enabled and torch.is_grad_enabled())
         routers: AbstractContextManager[list[Tensor]] = router_logits_of(self.model) if is_routed else nullcontext([])
@@ -154,6 +160,7 @@ class TrlTrainer(GRPOTrainer):
                     logps, entropies, rows = self.sharing.scores(model, ids, mask, width, options.get("sampling_mask"))
             else:
                 logps, entropies, _ = super()._get_per_token_logps_and_entropies(model, ids, mask, width, **options)
+        self.latest_logps = logps.detach()
         if not routed:
             return logps, entropies, logps.new_zeros(()) if is_asked else None
         if not packed:
@@ -186,7 +193,7 @@ class TrlTrainer(GRPOTrainer):
     # Checkpoints
 
     def _save_rng_state(self, output_dir: str) -> None:
-        """The last hook before the trainer's state is written. Ranks leave it together, with their files complete."""
+        """Save our files in the last hook before the trainer's state is written. Ranks leave it together."""
         self.ranks.gather(lambda: GRPOTrainer._save_rng_state(self, output_dir))
         self._save_own_state(Path(output_dir))
 

@@ -16,6 +16,7 @@ _MAX_EDITS_SHOWN = 20
 
 
 def code_tokens(code: str) -> list[str]:
+    """A program's tokens, without its comments, docstrings and formatting."""
     tree = parse(code)
     if tree is None:
         return re.findall(r"\w+|\S", re.sub(r"#.*", "", code))
@@ -52,6 +53,8 @@ def _kinds(tokens: list[str]) -> str:
     def kind(token: str) -> str:
         if token.isidentifier():
             return token if keyword.iskeyword(token) else "name"
-        return "number" if token[0].isdigit() else "string" if token[-1] in "'\"" else token
+        if token[0].isdigit():
+            return "number"
+        return "string" if token[-1] in "'\"" else token
 
     return " ".join(map(kind, tokens[:12])) + (f" and {len(tokens) - 12} more" if len(tokens) > 12 else "")

@@ -21,7 +21,6 @@ from ..trainer.checkpoints import STATE_NAME
 from ..trainer.method import Comparison, Method, Toolkit, among_siblings
 from ..trainer.trainer import FeedbackTrainer
 from ..trl_compat.hub import Card
-from ..trl_compat.trainer import Rows
 from .config import VARLConfig
 from .discriminator import Discriminator, count_weights, least_bytes
 from .examples import Examples
@@ -76,7 +75,7 @@ class VARLTrainer(FeedbackTrainer):
         self.stateful_parts = [self._gate]
 
     def _extra_memory(self, args: FeedbackConfig, policy: memory.Size) -> dict[str, memory.Item]:
-        """Every rank holds the whole discriminator."""
+        """The discriminator's memory, all of which every rank holds."""
         given, remedy = self._given_discriminator, "a smaller discriminator=, such as a 0.5B model of the same family"
         if given is None and policy.weights > _LARGEST_DEFAULT_DISCRIMINATOR:
             raise ValueError(
@@ -121,14 +120,19 @@ class VARLTrainer(FeedbackTrainer):
         return super().set_initial_training_values(longer, dataloader)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler:
-        """The policy's schedule starts when an added warm-up ends."""
+        """Create the policy's schedule, which starts when an added warm-up ends."""
         added, is_given = self._added_steps, self.lr_scheduler is not None
         scheduler = super().create_scheduler(num_training_steps - added, optimizer)
         if added and not is_given and isinstance(scheduler, LambdaLR):
             scheduler.lr_lambdas = [partial(_delayed, factor, added) for factor in scheduler.lr_lambdas]
         return scheduler
 
-    def training_step(self, model: nn.Module, inputs: Rows, num_items_in_batch: Tensor | int | None = None) -> Tensor:
+    def training_step(
+        self,
+        model: nn.Module,
+        inputs: list[Task],  # type: ignore[override]
+        num_items_in_batch: Tensor | int | None = None,
+    ) -> Tensor:
         # In the warm-up the gradient is zero, but weight decay alone would move the policy.
         is_warming_up = self.state.global_step < self.args.discriminator_warmup_steps
         for group in self.optimizer.param_groups if self.optimizer else ():
@@ -162,10 +166,10 @@ def _delayed(factor: Callable[[int], float], delay: int, step: int) -> float:
     return factor(max(step - delay, 0))
 
 
-def _shown_and_not_trained(forest: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-    """In the warm-up, the log shows what would be trained."""
-    advantages = among_siblings(forest, comparison)
-    for attempt in attempts_of(forest):
+def _shown_and_not_trained(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
+    """The warm-up's advantages, which the log shows although no attempt is trained on."""
+    advantages = among_siblings(trees, comparison)
+    for attempt in attempts_of(trees):
         attempt.objective = None
     return advantages
 

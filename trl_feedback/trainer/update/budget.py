@@ -1,4 +1,4 @@
-"""How many tokens a pass may hold."""
+"""How many tokens a micro-batch may hold."""
 
 import logging
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 
 class MicroBatchBudget:
+    """Works out each generation's limit on a micro-batch, and warns once of rows that exceed it."""
+
     def __init__(self, args: FeedbackConfig) -> None:
         self._args = args
         self._has_warned = args.process_index != 0
@@ -19,7 +21,7 @@ class MicroBatchBudget:
     def tokens(self, trees: Sequence[Group], settings: LossSettings, packed: bool) -> int:
         """`max_tokens_per_pass`, or else what one of TRL's batches of first attempts would hold.
 
-        A prefix tree gets room for one retry's context more, which each pass has to repeat.
+        A prefix tree gets room for one retry's context more, which each micro-batch has to repeat.
         """
         args, attempts = self._args, attempts_of(trees)
         if args.max_tokens_per_pass is None:
@@ -33,6 +35,6 @@ class MicroBatchBudget:
             self._has_warned = True
             logger.warning(
                 f"A row of {max(lengths)} tokens exceeds max_tokens_per_pass={args.max_tokens_per_pass}. Such rows get "
-                "a pass to themselves. To bound them, lower max_context_length."
+                "a micro-batch to themselves. To bound them, lower max_context_length."
             )
         return args.max_tokens_per_pass

@@ -1,4 +1,4 @@
-"""One generation's attempts, dealt into batches, cut into micro_batches, and run."""
+"""One generation's attempts, dealt into batches, cut into micro-batches, and run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from .objectives import Objective, Totals
 from .planning import MicroBatch, Unit, deal_batches
 from .scoring import Scorer
 
-Records = list[tuple[int, dict[str, float]]]  # each pass's size and metrics
+Records = list[tuple[int, dict[str, float]]]  # each micro-batch's size and metrics
 
 
 class Generation:
@@ -73,16 +73,19 @@ class Generation:
 
 @dataclass(frozen=True)
 class Work:
-    """This rank's passes for one call of `compute_loss`."""
+    """This rank's micro-batches for one call of `compute_loss`."""
 
     generation: Generation
     micro_batches: Sequence[MicroBatch]
     totals: Sequence[Totals]  # of each objective
-    records: Records  # shared by the works of one plan
+    records: Records  # shared by every `Work` of one plan
     is_last: bool
 
     def run(self, model: nn.Module) -> Tensor:
-        """Every backward but the last is done here. The last is the caller's, on the result."""
+        """Return the micro-batches' total loss.
+
+        Every backward pass is done here but the last, which is the caller's.
+        """
         trl = self.generation.scorer.trl
         earlier = torch.zeros((), device=trl.device)
         for micro_batch in self.micro_batches[:-1]:
@@ -111,6 +114,6 @@ class Work:
         ranks = self.generation.scorer.ranks
         records = ranks.concatenate(self.records)
         metrics = merge_micro_batches(records)
-        if "policy_loss" in metrics:  # each pass gave its share
+        if "policy_loss" in metrics:  # each micro-batch gave its share
             metrics["policy_loss"] = sum(logged.get("policy_loss", 0.0) for _, logged in records) / ranks.count
         self.generation.record(metrics)

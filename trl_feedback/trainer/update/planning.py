@@ -1,4 +1,4 @@
-"""Decides which rows go in which step, pass and rank. Pure: every rank computes the same plan."""
+"""Decides which rows go in which step, micro-batch and rank. It is pure, so every rank computes the same plan."""
 
 import bisect
 import itertools
@@ -12,11 +12,11 @@ from ...rollouts.ranks import split_evenly
 from ...rollouts.tree import Attempt, Ids
 
 T = TypeVar("T")
-Unit = tuple[Attempt, ...]  # rows that a loss needs in one pass: one for GRPO, or a preferred one and its rival
+Unit = tuple[Attempt, ...]  # rows that a loss needs together: one for GRPO, or a preferred one and its rival
 
 
 class MicroBatch(NamedTuple):
-    """One forward and backward pass. One with no units only keeps its rank in step with the others."""
+    """The units of one forward and backward pass. With none, it only keeps its rank in step with the others."""
 
     kind: int = 0  # which of the lists of units its own come from
     units: Sequence[Unit] = ()
@@ -76,6 +76,7 @@ class _Costs:
         return len(self.units), cost
 
     def cut(self, budget: int) -> list[tuple[int, Sequence[Unit]]]:
+        """Cut all the units into runs that fit, each with its cost."""
         runs: list[tuple[int, Sequence[Unit]]] = []
         start = 0
         while start < len(self.units):
@@ -88,16 +89,16 @@ class _Costs:
 def plan_micro_batches(
     kinds: Sequence[Sequence[Unit]], budget: int, packed: bool, ranks: int, at_least: int = 1, multiple: int = 1
 ) -> list[list[MicroBatch]]:
-    """Cut units into passes of at most `budget` tokens, and deal the passes to ranks.
+    """Cut units into micro-batches of at most `budget` tokens, and deal those to ranks.
 
     Args:
-        kinds: Lists of units. A pass takes its units from one list.
-        budget: Counts unique tokens if `packed`, and padded tokens otherwise. A larger unit gets a pass to itself.
-        at_least: The fewest passes per rank.
+        kinds: Lists of units. A micro-batch takes its units from one list.
+        budget: Counts unique tokens if `packed`, and padded tokens otherwise. A larger unit gets one to itself.
+        at_least: The fewest micro-batches per rank.
         multiple: What the prompts and completions of plain rows are padded to.
 
     Returns:
-        `plan[rank][pass]`. All ranks have the same number of micro_batches, so some may be empty.
+        Each rank's micro-batches. All ranks have the same number, so some may be empty.
     """
     costs = [_Costs(units, packed, multiple) for units in kinds]
 
@@ -109,7 +110,7 @@ def plan_micro_batches(
 
     slots = max(-(-len(cut(budget)) // ranks), at_least) * ranks
     if slots > 1:
-        # Ranks wait for each other at every pass, so take the smallest limit that needs no more passes.
+        # Ranks wait for each other at every micro-batch, so take the smallest limit that needs no more of them.
         smallest = bisect.bisect_left(range(budget), True, lo=1, key=lambda limit: len(cut(limit)) <= slots)
         budget = min(smallest, budget)
     micro_batches = [micro_batch for _, micro_batch in sorted(cut(budget), key=lambda run: -run[0])]

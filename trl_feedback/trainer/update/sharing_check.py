@@ -9,12 +9,12 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ...config import FeedbackConfig
+from ...generation.loading import without_dropout
 from ...packing import attention, flex, layers, probe, recurrence
 from ...packing.sharing import Sharing
+from ...rollouts.ranks import Ranks
 from ...rollouts.tree import Attempt, Grade, Group, Sample
 from ...trl_compat.loss import TrlLoss
-from ...trl_compat.patching import without_dropout
-from ...trl_compat.ranks import TorchRanks
 from .batches import collate
 
 logger = logging.getLogger(__name__)
@@ -22,12 +22,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SharingCheck:
+    """Runs a few rows through the model, plain and as a prefix tree, and sets `sharing` by the result."""
+
     sharing: Sharing
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
     args: FeedbackConfig
     trl: TrlLoss
-    ranks: TorchRanks
+    ranks: Ranks
 
     def decide(self) -> None:
         """Turn sharing on if the model gives the same scores with it. A collective, the first time."""
