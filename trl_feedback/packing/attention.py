@@ -25,6 +25,8 @@ class NotPackedError(RuntimeError):
 
 
 class Options(NamedTuple):
+    """The arguments of an attention call that change what it computes."""
+
     dropout: float = 0.0
     scaling: float | None = None
     window: int | None = None  # how many positions a token sees, with its own
@@ -43,7 +45,7 @@ class Call(NamedTuple):
 
 @dataclass
 class Seen:
-    """What the layers have asked for in one forward pass."""
+    """A record of what the layers have asked for in one forward pass."""
 
     options: list[Options] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)  # arguments that would be ignored
@@ -51,6 +53,7 @@ class Seen:
     recurrences: int = 0
 
     def check(self, layout: Layout) -> None:
+        """Raise `NotPackedError` unless the layers made exactly the calls that `layout` expects."""
         if len(self.options) != len(layout.windows):
             raise NotPackedError(
                 f"{len(self.options)} of its {len(layout.windows)} attention layers take a prefix tree"
@@ -77,6 +80,7 @@ class Replacement:
     def run(
         self, model: nn.Module, layout: Layout, input_ids: Tensor, position_ids: Tensor, **kwargs: Tensor | int | None
     ) -> ModelOutput:
+        """Run one forward pass in which this object computes every layer's attention."""
         self.seen = Seen()
         outputs = model(
             input_ids=input_ids,
@@ -145,12 +149,15 @@ def recording() -> Iterator[list[Call]]:
 
 
 def install(config: PreTrainedConfig) -> None:
-    """It stays in place, because activation checkpointing calls attention again during the backward pass."""
+    """Wrap the model's attention function, so that a forward pass can bring a `Replacement`.
+
+    It stays in place, because activation checkpointing calls attention again during the backward pass.
+    """
     name = config.get_text_config()._attn_implementation
-    if name != "eager" and not isinstance(plain := AttentionInterface()[name], _Switch):
-        AttentionInterface.register(name, _Switch(plain))
     if name == "eager":  # each model brings its own function, as the default of this lookup
         vars(ALL_ATTENTION_FUNCTIONS)["get_interface"] = _get_interface
+    elif not isinstance(plain := AttentionInterface()[name], _Switch):
+        AttentionInterface.register(name, _Switch(plain))
 
 
 def _get_interface(name: str, default: Callable[..., tuple[Tensor, Tensor | None]]) -> Callable[..., object]:
@@ -159,7 +166,7 @@ def _get_interface(name: str, default: Callable[..., tuple[Tensor, Tensor | None
 
 
 def head_shape(config: PreTrainedConfig) -> tuple[int, int, int]:
-    """Query heads, key heads, and the features of each."""
+    """The number of query heads, the number of key heads, and the features of each head."""
     heads = config.num_attention_heads
     features = getattr(config, "head_dim", None) or config.hidden_size // heads
     return heads, getattr(config, "num_key_value_heads", None) or heads, features

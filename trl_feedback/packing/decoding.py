@@ -29,17 +29,17 @@ _MASK_ALIGNMENT = 16  # columns; CUDA's memory-efficient attention copies a mask
 class _Prefill(TrieAttention):
     """Runs the trie of all contexts, and lays each layer's keys and values out by context."""
 
-    def __init__(self, trie: Trie, device: torch.device, multiple: int, slots: int) -> None:
+    def __init__(self, trie: Trie, device: torch.device, multiple: int, capacity: int) -> None:
         super().__init__(trie, device, multiple)
         paths = [torch.as_tensor(path, device=device) for path in trie.paths]
         self._nodes = torch.nn.utils.rnn.pad_sequence(paths, batch_first=True)
-        self._slots = slots
+        self._capacity = capacity
         self.cache: dict[nn.Module, list[Tensor]] = {}
 
     def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
         contexts, length = self._nodes.shape
-        self.cache[module] = [  # empty seats are never written, and a NaN in one would get past the mask
-            part.new_zeros(contexts, part.size(1), self._slots, part.size(3)) for part in (key, value)
+        self.cache[module] = [  # empty slots are never written, and a NaN in one would get past the mask
+            part.new_zeros(contexts, part.size(1), self._capacity, part.size(3)) for part in (key, value)
         ]
         for stored, part in zip(self.cache[module], (key, value), strict=True):
             stored[:, :, :length] = part[0][:, self._nodes].transpose(0, 1)
@@ -47,27 +47,31 @@ class _Prefill(TrieAttention):
 
 
 class _Step(Replacement):
-    """One new token for each unfinished row. Rows of one context share its cache: the context, then for each step
-    one slot per seat, of which a row sees only its own.
+    """Attention for one decoding step, which adds one token to each unfinished row.
+
+    Rows of one context share its cache, in which each sequence has a slot. The cache holds the context, then for
+    each step one column per slot, of which a row sees only its own.
 
     A step's operations are small, so their number sets its time. What the layers have in common is made once.
     """
 
-    def __init__(self, cache: dict[nn.Module, list[Tensor]], lengths: Tensor, context: Tensor, seat: Tensor) -> None:
-        self._cache, self._context, self._seat = cache, context, seat
-        self._seats = int(seat.max()) + 1
+    def __init__(self, cache: dict[nn.Module, list[Tensor]], lengths: Tensor, context: Tensor, slot: Tensor) -> None:
+        self._cache, self._context, self._slot = cache, context, slot
+        self._slots = int(slot.max()) + 1
         prefix = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
-        self._mask = prefix[:, None].expand(-1, self._seats, -1)
+        self._mask = prefix[:, None].expand(-1, self._slots, -1)
         self._common: dict[tuple[torch.Size, int], tuple[Tensor, Tensor]] = {}
 
     def advance(self) -> None:
-        self._slot = self._seat + self._mask.size(2)
-        own = torch.eye(self._seats, dtype=torch.bool, device=self._mask.device)
+        """Add the cache columns of the next step."""
+        self._column = self._slot + self._mask.size(2)
+        own = torch.eye(self._slots, dtype=torch.bool, device=self._mask.device)
         self._mask = torch.cat([self._mask, own.expand(len(self._mask), -1, -1)], dim=2)
         self._common.clear()
 
     def keep(self, rows: Tensor) -> None:
-        self._context, self._seat = self._context[rows], self._seat[rows]
+        """Drop all but `rows`, and the cache of any context that has no row left."""
+        self._context, self._slot = self._context[rows], self._slot[rows]
         contexts, renumbered = self._context.unique(return_inverse=True)
         if 0 < len(contexts) < len(self._mask):
             self._context, self._mask, used = renumbered, self._mask[contexts], self._mask.size(2)
@@ -77,24 +81,24 @@ class _Step(Replacement):
                     parts[index] = part[: len(contexts)]
 
     def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
-        contexts, seats, used = self._mask.shape
+        contexts, slots, used = self._mask.shape
         # Query heads that share a key head are stacked as extra queries, so the cache is never copied.
         heads, groups = query.size(1), query.size(1) // key.size(1)
         if (query.shape, groups) not in self._common:
-            grid = query.new_zeros(contexts, heads, seats, query.size(3))
+            grid = query.new_zeros(contexts, heads, slots, query.size(3))
             self._common[query.shape, groups] = grid, self._bias(groups, value.dtype)
-        seated, bias = self._common[query.shape, groups]
-        seated[self._context, :, self._seat] = query[:, :, 0]
+        queries, bias = self._common[query.shape, groups]
+        queries[self._context, :, self._slot] = query[:, :, 0]
         keys, values = (part[:, :, :used] for part in self._cache[module])
-        keys[self._context, :, self._slot], values[self._context, :, self._slot] = key[:, :, 0], value[:, :, 0]
-        stacked = seated.view(contexts, key.size(1), groups * seats, -1)
+        keys[self._context, :, self._column], values[self._context, :, self._column] = key[:, :, 0], value[:, :, 0]
+        stacked = queries.view(contexts, key.size(1), groups * slots, -1)
         result = scaled_dot_product_attention(stacked, keys, values, bias, options.dropout, scale=options.scaling)
-        return result.unflatten(2, (groups, seats))[self._context, :, :, self._seat].flatten(1, 2)[:, None]
+        return result.unflatten(2, (groups, slots))[self._context, :, :, self._slot].flatten(1, 2)[:, None]
 
     def _bias(self, groups: int, dtype: torch.dtype) -> Tensor:
         """The mask as attention's kernels take it, which they would otherwise convert and pad in every layer."""
-        contexts, seats, used = self._mask.shape
-        padded = self._mask.new_zeros(contexts, 1, groups * seats, used + -used % _MASK_ALIGNMENT, dtype=dtype)
+        contexts, slots, used = self._mask.shape
+        padded = self._mask.new_zeros(contexts, 1, groups * slots, used + -used % _MASK_ALIGNMENT, dtype=dtype)
         return padded[..., :used].masked_fill_(~self._mask.repeat(1, groups, 1)[:, None], -torch.inf)
 
 
@@ -108,20 +112,20 @@ def decode(
     multiple: int = 1,
     **kwargs: Tensor,
 ) -> Tensor:
-    """Returns what transformers' own loop would, drawing the same random numbers. `multiple` pads the prefill."""
+    """Sample what transformers' own loop would, drawing the same random numbers. `multiple` pads the prefill."""
     device, layout, (rows, width) = input_ids.device, Layout.of(model.config), input_ids.shape
     mask = kwargs.get("attention_mask")
     present = np.ones((rows, width), bool) if mask is None else mask.cpu().numpy().astype(bool)
     prompts = [row[keep].astype(np.int32) for row, keep in zip(input_ids.cpu().numpy(), present, strict=True)]
-    contexts, context, seat = _seating(prompts)
+    contexts, context, slot = _assign_slots(prompts)
     # The last token of a context is not prefilled: it is each row's first step.
     lengths = torch.tensor([len(ids) - 1 for ids in contexts], device=device)
-    slots = int(lengths.max()) + (max(seat) + 1) * (generation_config.max_length - width)
+    capacity = int(lengths.max()) + (max(slot) + 1) * (generation_config.max_length - width)
     trie = Trie.of(contexts if lengths.any() else [np.repeat(ids, 2) for ids in contexts])  # a trie needs a node
-    prefill = _Prefill(trie, device, multiple, slots)
+    prefill = _Prefill(trie, device, multiple, capacity)
     prefill.run(model, layout, prefill.tokens, prefill.positions, logits_to_keep=1)
 
-    step = _Step(prefill.cache, lengths, torch.tensor(context, device=device), torch.tensor(seat, device=device))
+    step = _Step(prefill.cache, lengths, torch.tensor(context, device=device), torch.tensor(slot, device=device))
     active, positions = torch.arange(rows, device=device), lengths[context][:, None]
     while len(active):
         step.advance()
@@ -139,34 +143,34 @@ def decode(
     return input_ids
 
 
-def _seating(prompts: list[Ids]) -> tuple[list[Ids], list[int], list[int]]:
-    """The distinct contexts, and each row's context and seat.
+def _assign_slots(prompts: list[Ids]) -> tuple[list[Ids], list[int], list[int]]:
+    """The distinct contexts, and each row's context and slot.
 
-    Every context has as many seats as the fullest, so one with more rows than is usual is listed several times.
+    Every context has as many slots as the fullest, so one with more rows than is usual is listed several times.
     """
     keys = [prompt.tobytes() for prompt in prompts]
     counts = Counter(keys)
-    seats = min(sorted(counts.values())[len(counts) // 2], 16)
+    slots = min(sorted(counts.values())[len(counts) // 2], 16)
     taken: Counter[bytes] = Counter()
     numbers: dict[tuple[bytes, int], int] = {}
     contexts: list[Ids] = []
-    context, seat = [], []
+    context, slot = [], []
     for prompt, key in zip(prompts, keys, strict=True):
-        table, place = divmod(taken[key], seats)
+        copy, place = divmod(taken[key], slots)
         taken[key] += 1
         if place == 0:
-            numbers[key, table] = len(contexts)
+            numbers[key, copy] = len(contexts)
             contexts.append(prompt)
-        context.append(numbers[key, table])
-        seat.append(place)
-    return contexts, context, seat
+        context.append(numbers[key, copy])
+        slot.append(place)
+    return contexts, context, slot
 
 
-def rows_that_fit(model: PreTrainedModel, seats: Sequence[Group], usual: int, completion: int) -> int:
+def rows_that_fit(model: PreTrainedModel, groups: Sequence[Group], usual: int, completion: int) -> int:
     """How many rows that share their contexts' cache fit in the memory of `usual` rows that do not."""
     _, heads, features = head_shape(model.config)
     bytes_per_token = 2 * model.config.num_hidden_layers * heads * features * model.dtype.itemsize
-    longest = max(len(group.prompt_ids) for group in seats)
+    longest = max(len(group.prompt_ids) for group in groups)
     tokens = max(usual * (longest + completion), _SMALL_CACHE_BYTES / bytes_per_token)
-    per_row = completion + longest * len(set(seats)) / len(seats)
+    per_row = completion + longest * len(set(groups)) / len(groups)
     return min(int(tokens / per_row), max(usual, _MAX_EXTRA_ROWS))

@@ -48,6 +48,8 @@ def block_mask(ends: Tensor, positions: Tensor | None = None, window: int | None
 
 
 class FlexTrieAttention(TrieAttention):
+    """`TrieAttention` in one compiled FlexAttention kernel. With dropout it falls back to the plain kernels."""
+
     def __init__(self, trie: Trie, device: torch.device, multiple: int = 1) -> None:
         super().__init__(trie, device, multiple)
         nodes = len(self._ends)
@@ -83,7 +85,7 @@ def _capping(cap: float) -> Callable[..., Tensor]:
 
 
 class Variant(NamedTuple):
-    """What makes one layer's attention compile apart from another's."""
+    """The properties of a layer's attention for which FlexAttention compiles a separate kernel."""
 
     heads: int
     key_heads: int

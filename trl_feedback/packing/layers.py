@@ -1,4 +1,4 @@
-"""What a model's config says of how its layers mix tokens."""
+"""Reads from a model's config how its layers mix tokens."""
 
 from dataclasses import dataclass
 

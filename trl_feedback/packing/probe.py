@@ -20,18 +20,20 @@ Scores = Callable[[], Tensor]
 
 
 def rows(vocabulary: Sequence[int]) -> list[Ids]:
-    """Rows of one length that share a stem. In their trie, most tokens stand away from their positions."""
+    """Make test rows of one length that share a stem. In their trie, most tokens stand away from their positions."""
     tokens = np.random.default_rng(0).choice(vocabulary, STEM + BRANCH * BRANCHES).astype(np.int32)
     return [np.concatenate([tokens[:STEM], branch]) for branch in np.split(tokens[STEM:], BRANCHES)]
 
 
 class Finding(NamedTuple):
+    """The result of comparing a packed forward pass with a plain one."""
+
     difference: str | None  # if it is more than rounding
     calls: Sequence[Call] = ()  # of the packed run
 
 
 def compare(sequences: Sequence[Ids], plain: Scores, packed: Scores, is_exact: bool) -> Finding:
-    """Score `sequences` in the two ways."""
+    """Score `sequences` as plain rows and as a trie, and compare the results."""
     with recording() as plain_calls:
         expected = plain()
     with recording() as packed_calls:
@@ -41,7 +43,10 @@ def compare(sequences: Sequence[Ids], plain: Scores, packed: Scores, is_exact: b
 
 
 def _in_attention(sequences: Sequence[Ids], plain: list[Call], packed: list[Call], is_exact: bool) -> str | None:
-    """A layer that looks at its neighbours in the packed row is wrong only where a branch starts."""
+    """Describe the first layer whose attention differs, if any does.
+
+    Branch starts are compared apart, since a layer that looks at its neighbours in the packed row errs only there.
+    """
     paths = torch.as_tensor(np.stack(Trie.of(sequences).paths))
     for layer, (wanted, found) in enumerate(zip(plain, packed, strict=True), 1):
         for name, as_rows, as_trie in zip(("queries", "keys", "outputs"), wanted[:3], found[:3], strict=True):

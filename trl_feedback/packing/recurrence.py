@@ -46,7 +46,7 @@ class Branches:
         self._windows: dict[int, tuple[Tensor, Tensor]] = {}
 
     def convolve(self, convolution: Convolution, inputs: Tensor, reach: int) -> Tensor:
-        """Lays the runs end to end, each after the `reach` nodes that come before it on its own path."""
+        """Apply a convolution to the runs laid end to end, each after the `reach` nodes before it on its own path."""
         if reach not in self._windows:
             self._windows[reach] = self._laid_out(reach)
         nodes, own = self._windows[reach]
@@ -63,7 +63,10 @@ class Branches:
         return self._tensor(np.concatenate(parts)), self._tensor(own)
 
     def recur(self, rule: Recurrence, query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor) -> Tensor:
-        """All are (1, nodes, ...). Padding has no decay and writes nothing, so it leaves a state as it is."""
+        """Apply a recurrence level by level, so that each run starts from its parent's final state.
+
+        Inputs are (1, nodes, ...). Padding has no decay and writes nothing, so it leaves a state as it is.
+        """
         inputs = [torch.cat([part[0], torch.zeros_like(part[0, :1])]) for part in (query, key, value, g, beta)]
         levels, places = self._levels
         states = value.new_zeros(1, value.size(2), key.size(3), value.size(3), dtype=torch.float32)
@@ -86,9 +89,8 @@ class Branches:
         for _, runs in sorted(alike.items()):
             width = max(map(len, runs))
             nodes = np.stack([np.pad(run, (0, width - len(run)), constant_values=self._size) for run in runs])
-            levels.append(
-                _Level(self._tensor(nodes), self._tensor(np.array([states[self._parents[r[0]]] for r in runs])))
-            )
+            parents = np.array([states[self._parents[run[0]]] for run in runs])
+            levels.append(_Level(self._tensor(nodes), self._tensor(parents)))
             states |= {run[-1]: len(states) + index for index, run in enumerate(runs)}
             laid_out.append(nodes.ravel())
         return levels, self._tensor(np.argsort(np.concatenate(laid_out), kind="stable")[: self._size])

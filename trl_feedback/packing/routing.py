@@ -1,6 +1,6 @@
 """The load-balancing loss of a mixture of experts, for each row on its own. Pure.
 
-Over a whole pass, as transformers computes it, the loss would depend on which rows share the pass.
+Over a whole micro-batch, as transformers computes it, the loss would depend on which rows share the micro-batch.
 """
 
 from collections.abc import Sequence

@@ -16,6 +16,8 @@ _IGNORED = -100
 
 
 class Packed(NamedTuple):
+    """The scores of a batch of rows that went through the model as one trie."""
+
     logps: Tensor
     entropies: Tensor | None
     paths: list[Indices]  # each row's tokens but its last, as places among those that went through the model
@@ -23,7 +25,7 @@ class Packed(NamedTuple):
 
 @dataclass
 class Sharing:
-    """Whether and how one model's rows are packed."""
+    """The settings that say whether and how one model's rows are packed."""
 
     layout: Layout = field(default_factory=Layout)
     multiple: int = 1  # what a tree is padded to
@@ -70,7 +72,10 @@ class Sharing:
         return Packed(unpack(outputs["log_probs"]), entropies, trie.paths)
 
     def places(self, input_ids: Tensor, attention_mask: Tensor, width: int) -> Tensor:
-        """(rows, width): which of the model's last hidden states, flattened, predicts each of the last columns."""
+        """The index, among the model's flattened last hidden states, of the one that predicts each column.
+
+        It covers each row's last `width` columns, and so is (rows, width).
+        """
         if not self.packed:
             return torch.arange(input_ids.numel(), device=input_ids.device).view_as(input_ids)[:, -width - 1 : -1]
         _, scored, tails = _packed(input_ids, attention_mask, width)

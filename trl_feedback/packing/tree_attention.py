@@ -79,7 +79,10 @@ class TrieAttention(Replacement):
 
 
 def _written_out(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, options: Options) -> Tensor:
-    """For what PyTorch's kernels lack. Query heads are grouped by their key head."""
+    """Attention in plain operations, for the soft caps and sinks that PyTorch's kernels lack.
+
+    Query heads are grouped by their key head.
+    """
     grouped = query.unflatten(1, (key.size(1), -1)) * (options.scaling or query.size(3) ** -0.5)
     scores = (grouped @ key[:, :, None].mT.to(grouped.dtype)).float()
     if options.softcap:

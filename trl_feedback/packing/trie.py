@@ -24,7 +24,10 @@ def shared_nodes(first: Ids, second: Ids) -> int:
 
 @dataclass(frozen=True)
 class Trie:
-    """Nodes in depth-first order: node `j` is an ancestor of node `i`, or `i` itself, when `j <= i < ends[j]`."""
+    """A prefix tree of token sequences, as flat arrays.
+
+    Nodes in depth-first order: node `j` is an ancestor of node `i`, or `i` itself, when `j <= i < ends[j]`.
+    """
 
     tokens: Indices
     labels: Indices  # the token that each node predicts
@@ -52,7 +55,7 @@ class Trie:
         return cls(tokens[:size], labels[:size], positions[:size], ends[:size], paths)
 
     def padded(self, multiple: int) -> "Trie":
-        """With a multiple of `multiple` nodes. Each added node sees only itself, and is on no path."""
+        """A copy with a multiple of `multiple` nodes. Each added node sees only itself, and is on no path."""
         size = len(self.ends)
         added = np.arange(size, round_up(size, multiple))
         tokens, labels, positions = (
