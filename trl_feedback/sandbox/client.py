@@ -35,6 +35,8 @@ class IsolationError(RuntimeError):
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one run in the sandbox."""
+
     exceeded: str | None  # the limit that ended the run: "time", "output", "disk" or "thread"
     status: int  # the program's exit status, or minus the signal that ended it
     seconds: float
@@ -44,7 +46,10 @@ class Outcome:
 
 
 class Sandbox:
-    """Raises `IsolationError` at once on a host that cannot isolate programs, unless the caller accepts that."""
+    """Runs programs under `limits`, in a pool of worker processes.
+
+    Raises `IsolationError` at once on a host that cannot isolate programs, unless the caller accepts that.
+    """
 
     def __init__(self, limits: Limits, workers: int | None = None, allow_unisolated: bool = False) -> None:
         self.limits = limits
@@ -55,7 +60,7 @@ class Sandbox:
             logger.warning(f"Model-written code runs without full isolation. {_describe(in_force, missing)}")
 
     def isolation(self) -> tuple[list[str], list[str]]:
-        """What is in force, and what the host could not provide."""
+        """The isolation that is in force, and that which the host could not provide."""
         with self.pool.borrow() as worker:
             self._require_isolation(worker)
             return worker.in_force, worker.missing
@@ -93,6 +98,8 @@ def _describe(in_force: list[str], missing: list[str]) -> str:
 
 
 class _Worker(Helper):
+    """The connection to one worker process, which has a scratch folder of its own."""
+
     def __init__(self) -> None:
         scratch = os.path.realpath(tempfile.mkdtemp(prefix="trl_feedback-"))
         weakref.finalize(self, _remove, scratch, os.getpid())  # in case the worker is killed before it can tidy up
@@ -132,7 +139,7 @@ class _Worker(Helper):
 
 
 def _event(line: str) -> Record:
-    """A line that the test process cannot have written ends the run as the program's failure."""
+    """Parse a line of the report. One that the test process cannot have written fails the program."""
     with suppress(ValueError, RecursionError):
         match event := json.loads(line):
             case {"event": "ready" | "loaded" | "skipped"} if len(event) == 1:
@@ -148,7 +155,7 @@ def _event(line: str) -> Record:
 
 
 def _is_item(item: object) -> bool:
-    """A collected test: the name of its function, and then its parameters."""
+    """Whether `item` describes a collected test: the name of its function, and then its parameters."""
     return isinstance(item, list) and bool(item) and all(isinstance(part, str) for part in item)
 
 

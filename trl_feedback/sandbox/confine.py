@@ -15,7 +15,10 @@ _STACK = 120 * MB  # for deep recursion through C. Linux leaves at least 128 MB 
 
 
 class Confinement:
-    """Built once per worker. `missing` says why files or the network cannot be isolated, if they cannot."""
+    """The isolation that this host allows, prepared once per worker for each forked process to enter.
+
+    `missing` says why files or the network cannot be isolated, if they cannot.
+    """
 
     def __init__(self, scratch: str | None) -> None:
         self.in_force = ["limits on time, memory, output and disk"]
@@ -70,6 +73,7 @@ class Confinement:
 
 
 def _working_filter() -> bytes:
+    """Compile the seccomp filter, and try it in a child, since a filter cannot be taken off again."""
     compiled = seccomp.compile_filter()
     if (pid := os.fork()) == 0:
         try:

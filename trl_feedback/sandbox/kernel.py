@@ -37,10 +37,10 @@ def memory_file() -> BinaryIO:
 
 
 def fork() -> int:
-    """For a process with one thread. It skips Python's after-fork work, which would copy a hundred pages."""
+    """Fork a process that has one thread, without Python's after-fork work, which would copy a hundred pages."""
     return _call(_fork)
 
 
 def drop_capabilities() -> None:
-    """After this, root has no more power than any owner of its files."""
+    """Drop all capabilities, so that root has no more power than any owner of its files."""
     _call(_capset, *_NO_CAPABILITIES)

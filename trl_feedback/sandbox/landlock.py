@@ -56,7 +56,10 @@ def _readable() -> Iterator[tuple[Path, int]]:
 
 
 def _all_but(path: Path, hidden: set[Path]) -> Iterator[tuple[Path, int]]:
-    """Landlock can only grant, so a folder with something hidden in it is granted entry by entry."""
+    """The rules that let a process read `path`, apart from `hidden`.
+
+    Landlock can only grant, so a folder with something hidden in it is granted entry by entry.
+    """
     if path in hidden or path.is_symlink():
         return
     if any(path in secret.parents for secret in hidden):

@@ -1,4 +1,4 @@
-"""What a program may use."""
+"""The limits on what a program may use."""
 
 import math
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ MAX_DESCRIPTORS = 32
 
 @dataclass(frozen=True)
 class Limits:
+    """The time, memory and disk that one program may use."""
+
     timeout: float = 6.0  # seconds for one test case, not counting time spent waiting for a core
     total_timeout: float = 120.0  # the same, for all the cases of one run
     memory_mb: int = 1024

@@ -32,7 +32,7 @@ _ENVIRONMENT = {
 
 
 class Helper:
-    """Runs `module.main(descriptor)` in a fresh interpreter, with none of this process's secrets."""
+    """A process that runs `module.main(descriptor)` in a fresh interpreter, with none of this process's secrets."""
 
     def __init__(self, module: str, kind: socket.SocketKind, **environment: str) -> None:
         self.socket, theirs = socket.socketpair(socket.AF_UNIX, kind)
@@ -65,13 +65,13 @@ def available_cores() -> int:
     return max(len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1), 1)
 
 
-H = TypeVar("H", bound=Helper)
+H = TypeVar("H", bound=Helper, covariant=True)
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 class Pool(Generic[H]):
-    """Helpers start on first use, and end with `close`, with this object, or with the process."""
+    """A fixed number of helpers. They start on first use, and end with `close`, this object or the process."""
 
     def __init__(self, start: Callable[[], H], workers: int | None) -> None:
         if sys.platform != "linux":
@@ -93,12 +93,13 @@ class Pool(Generic[H]):
 
     @contextmanager
     def borrow(self) -> Iterator[H]:
-        """A helper that is in use when an exception is raised is ended, since its state is unknown."""
+        """Lend a helper, waiting for one if need be. An exception ends it, since its state is then unknown."""
         if self._pid != os.getpid():
             self._reset()  # the helpers belong to the process that this one was forked from
         helper = self._idle.get()
         try:
-            helper = helper if helper and helper.process.poll() is None else self._start()
+            if not helper or helper.process.poll() is not None:
+                helper = self._start()
             yield helper
         except BaseException:
             if helper:

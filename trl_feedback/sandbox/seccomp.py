@@ -36,10 +36,14 @@ _OWN_PID = 0x7EADBEEF  # a placeholder in the compiled filter, which each proces
 
 
 class _Comparison(ctypes.Structure):
+    """libseccomp's `struct scmp_arg_cmp`."""
+
     _fields_ = (("arg", ctypes.c_uint), ("op", ctypes.c_int), ("a", ctypes.c_uint64), ("b", ctypes.c_uint64))
 
 
 class _Program(ctypes.Structure):
+    """The kernel's `struct sock_fprog`."""
+
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
@@ -66,7 +70,7 @@ def _rules() -> Iterator[tuple[int, str, list[_Comparison]]]:
 
 
 def compile_filter() -> bytes:
-    """Raises `OSError` if libseccomp is not installed."""
+    """Compile the rules to BPF. Raises `OSError` if libseccomp is not installed."""
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_FAIL | errno.EPERM))

@@ -42,7 +42,10 @@ def watch(pids: Sequence[int], limits: Limits, progress: int, client: int) -> tu
 
 
 def _ends_within(pid: int, seconds: float) -> bool:
-    """The process is not reaped. A pidfd would need Linux 5.3, and a Python that was built with it."""
+    """Whether a process ends within `seconds`. It is not reaped.
+
+    A pidfd would need Linux 5.3, and a Python that was built with it.
+    """
     deadline = time.monotonic() + seconds
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         left = deadline - time.monotonic()

@@ -17,7 +17,7 @@ from ..records import Record
 from . import kernel, script
 from .confine import Confinement
 from .limits import Limits
-from .testing import runner, solution
+from .testing import runner
 from .watch import watch
 
 _COMMON_IMPORTS = "bisect cmath copy dataclasses functools heapq itertools math operator re string typing"
@@ -72,12 +72,12 @@ def _run(job: Record, files: list[int], confinement: Confinement, client: int) -
         if job["kind"] == "script":
             start(script.main, [stdin, stdout, stderr, source, report])
         elif job["same_process"]:
-            start(runner.main, [stdin, stdout, stderr, stdin, stdin, source, report])
+            start(runner.run_tests, [stdin, stdout, stderr, stdin, stdin, source, report])
         else:
             to_solution, to_tests = os.pipe(), os.pipe()
             null = os.open(os.devnull, os.O_RDWR)
-            start(runner.main, [null, null, null, to_tests[0], to_solution[1], source, report])
-            start(solution.main, [stdin, stdout, stderr, to_solution[0], to_tests[1]])
+            start(runner.run_tests, [null, null, null, to_tests[0], to_solution[1], source, report])
+            start(runner.serve_solution, [stdin, stdout, stderr, to_solution[0], to_tests[1]])
             for descriptor in (*to_solution, *to_tests, null):
                 os.close(descriptor)
         exceeded, seconds = watch(pids, limits, report, client)

@@ -18,7 +18,10 @@ _BUILT_IN_ATTRIBUTES: dict[type, tuple[str, ...]] = {  # those that `vars` does 
 
 
 def split_error(error: BaseException, is_wary: bool) -> tuple[Value, ...]:
-    """The tests' own errors keep their objects and their tracebacks to themselves."""
+    """Take an error apart into the arguments of `rebuild_error`.
+
+    The tests' own errors keep their objects and their tracebacks to themselves.
+    """
     attributes = {name: getattr(error, name, None) for name in _built_in_attributes(error)}
     attributes = {name: value for name, value in attributes.items() if value is not None} | vars(error)
     attributes = {name: value for name, value in attributes.items() if not name.startswith(("_", "remote_"))}
@@ -52,7 +55,10 @@ def rebuild_error(
 
 
 def mirror(number: int, name: str, module: str, base: Value) -> type:
-    """`except` and `pytest.raises` need a real class. The standard library's own is used, such as `JSONDecodeError`."""
+    """A local class for an exception class of the other process.
+
+    `except` and `pytest.raises` need a real class. The standard library's own is used, such as `JSONDecodeError`.
+    """
     is_standard = module.partition(".")[0] in sys.stdlib_module_names - {"unittest", "bdb"}  # `SkipTest` drops a case
     known = vars(sys.modules[module]).get(name) if is_standard and module in sys.modules else None
     if isinstance(known, type) and issubclass(known, Exception):
@@ -66,7 +72,7 @@ def _message(error: BaseException) -> str:
 
 
 def _fetch(error: BaseException, name: str) -> Value:
-    """A method or a property of the exception."""
+    """Get a method or a property from the original exception, in the other process."""
     original = vars(error).get("remote_original")
     if original is None or name.startswith("_"):
         raise AttributeError(name)

@@ -28,7 +28,9 @@ FORWARDED: dict[str, Callable[..., Value]] = {
 
 
 class Handle:
-    """In the test process, a handle never takes the solution's word for how it compares with a plain value.
+    """A proxy for an object in the other process.
+
+    In the test process, a handle never takes the solution's word for how it compares with a plain value.
 
     The plain side of a comparison or a difference is the expected value, so it is not sent at all. Only an
     object that the tests made from a class, as in `Vector(1, 2) - 3`, takes part in any arithmetic.
@@ -95,7 +97,10 @@ class Handle:
         await self._peer.awaited(self._peer.ask("begin_aexit", self))
 
     def __exit__(self, kind: Value, error: Value, traceback: Value) -> bool:
-        """The solution neither sees a failed assertion nor swallows any error of the tests."""
+        """Leave the other process's context manager.
+
+        The solution neither sees a failed assertion nor swallows any error of the tests.
+        """
         is_told = isinstance(error, Exception) and not (self._peer.wary and isinstance(error, AssertionError))
         swallows = self._peer.ask("exit", self, split_error(error, self._peer.wary) if is_told else None)
         return not self._peer.wary and bool(swallows)
@@ -138,7 +143,10 @@ def with_role(value: Value, role: str) -> Value:
 
 
 def type_of(value: Value) -> Value:
-    """What the tests' `type(value)` is compiled to. The solution cannot claim a plain type for one of its objects."""
+    """The function that the tests' `type(value)` is compiled to.
+
+    The solution cannot claim a plain type for one of its objects.
+    """
     if type(value) is not Handle:
         return type(value)
     kind = value._peer.ask("type", value)
@@ -146,7 +154,7 @@ def type_of(value: Value) -> Value:
 
 
 def class_of(value: Value) -> Value:
-    """What the tests' `value.__class__` is compiled to."""
+    """The function that the tests' `value.__class__` is compiled to."""
     return type_of(value) if type(value) is Handle else value.__class__
 
 

@@ -1,4 +1,4 @@
-"""How the values of libraries are taken apart into plain data, and put together again from untrusted parts."""
+"""Takes the values of libraries apart into plain data, and puts them together again from untrusted parts."""
 
 import datetime
 import importlib
@@ -14,13 +14,18 @@ _RAW_KINDS = "biufcUSMm"  # NumPy's kinds whose bytes hold no pointers
 
 
 class Carrier(NamedTuple):
+    """The functions that take one type of value to the other process."""
+
     split: Callable[[Value], list[Value]]
     build: Callable[..., Value]
     overwrite: Callable[[Value, Value], object] | None = None  # for a value that can change in place
 
 
 def carrier_name(value: Value) -> str | None:
-    """Only a library's own classes are carried. A subclass may behave differently, and stays where it is."""
+    """The key of the value's carrier in `CARRIERS`, if it has one.
+
+    Only a library's own classes are carried. A subclass may behave differently, and stays where it is.
+    """
     kind = type(value)
     library = str(kind.__module__).partition(".")[0]
     if library not in ("array", "numpy", "pandas", "re", "uuid", "zoneinfo") or library not in sys.modules:
@@ -39,7 +44,7 @@ def carrier_name(value: Value) -> str | None:
 
 
 def split_moment(moment: datetime.datetime | datetime.time) -> list[Value]:
-    """A zone of an unknown class becomes its offset and its name at that moment."""
+    """Take a time apart. A zone of an unknown class becomes its offset and its name at that moment."""
     zone, offset = moment.tzinfo, moment.utcoffset()
     if zone is not None and type(zone) is not datetime.timezone and not carrier_name(zone):
         zone = None if offset is None else datetime.timezone(offset, moment.tzname() or "")

@@ -56,7 +56,9 @@ class PeerGone(BaseException):
 
 
 class Peer:
-    """`wary` is set in the test process, which treats all that it receives as hostile.
+    """One process's end of the channel, which sends requests and serves the other's.
+
+    `wary` is set in the test process, which treats all that it receives as hostile.
 
     `seeded` are the modules whose random numbers the tests may seed.
     """
@@ -94,7 +96,7 @@ class Peer:
         return self.awaited(result) if type(result) is Handle and result._label == "coroutine" else result
 
     async def awaited(self, coroutine: Handle) -> Value:
-        """An event loop needs a real coroutine. This one runs the other process's to its end."""
+        """Run the other process's coroutine to its end, inside a real one, which an event loop needs."""
         return self.ask("await", coroutine)
 
     def ask(self, operation: str, *operands: Value) -> Value:
@@ -211,7 +213,7 @@ def _warning(text: str, category: type[Warning]) -> Warning:
 
 @functools.cache
 def _event_loop() -> Value:
-    """One for all calls, since an asynchronous generator or a queue belongs to the loop in which it started."""
+    """The one event loop of all calls, since an asynchronous generator or a queue belongs to its first loop."""
     return importlib.import_module("asyncio").new_event_loop()
 
 
@@ -224,7 +226,7 @@ async def _finish(awaitable: Awaitable[Value]) -> Value:
 
 
 def _check_request(operation: str, operands: tuple[Value, ...]) -> None:
-    """The solution may use the public side of what the tests gave it, and nothing that leads further."""
+    """Refuse a request of the solution that reaches beyond the public side of what the tests gave it."""
     if operation not in ("getattr", "setattr", "delattr"):
         return
     target, name = operands[:2]

@@ -21,6 +21,8 @@ _ABOUT_HANDLES = re.compile(r"\bHandle\b|does not share the attribute|is not pla
 
 
 class Apart(Session):
+    """A session whose solution runs in another process, where it can neither read the tests nor forge their result."""
+
     def __init__(self, job: Record) -> None:
         super().__init__(job)
         self._peer = Peer(wary=True, seeded=job["seeded"])
@@ -85,7 +87,10 @@ class Apart(Session):
 
 
 class Together(Session):
-    """The solution can do whatever the tests can. These checks stop only the cheats that take no effort."""
+    """A session whose solution shares the tests' process.
+
+    The solution can do whatever the tests can. These checks stop only the cheats that take no effort.
+    """
 
     def __init__(self, job: Record) -> None:
         super().__init__(job)

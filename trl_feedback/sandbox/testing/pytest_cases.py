@@ -24,6 +24,8 @@ for _plugin in default_plugins:
 
 
 class _Plugin:
+    """The pytest plugin that collects the tests from memory, and reports each to the session."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._error: BaseException | None = None
@@ -55,7 +57,7 @@ class _Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
-        """Nothing that the solution defines is a test, whatever its name."""
+        """Collect nothing that the solution defines, whatever its name."""
         is_the_solutions = type(obj).__name__ == "Handle" or getattr(obj, "__module__", None) in _NOT_TESTS
         return [] if is_the_solutions else None
 
@@ -105,7 +107,7 @@ class _Plugin:
 
 
 def _described(item: pytest.Item) -> list[str]:
-    """The name of its function, which is empty if it may be skipped, and then its parameters."""
+    """The name of a test's function, which is empty if it may be skipped, and then its parameters."""
     function = getattr(item, "obj", None)
     is_marked = any(mark.name in ("skip", "skipif", "xfail") for mark in item.iter_markers())
     if is_marked or any(getattr(each, "__unittest_skip__", False) for each in (function, getattr(item, "cls", None))):

@@ -1,4 +1,4 @@
-"""Inside the sandbox: runs the tests, and reports each case."""
+"""Inside the sandbox: the entry points of the test process and of the solution's process."""
 
 import json
 import marshal
@@ -6,15 +6,22 @@ import math
 import os
 import sys
 from functools import partial
+from types import ModuleType
 
 from ...records import Json
+from ..script import execute, new_module, prepare_for_contest
+from .peer import Peer
 from .placements import Apart, Together
 from .session import Session
+from .surroundings import Warnings
 
 _JOB = 5
 
+_MAX_PRINTED = 2**16
 
-def main() -> int:
+
+def run_tests() -> int:
+    """Run the tests, and report each case."""
     job = json.loads(os.read(_JOB, os.fstat(_JOB).st_size).decode())
     if not job["same_process"]:
         sys.setrecursionlimit(5000)  # values may nest as deeply as the solution's own recursion allows
@@ -30,7 +37,7 @@ def main() -> int:
 
 
 def _run_steps(session: Session) -> None:
-    """Statements that run in order in one namespace. Those that are not cases are set-up."""
+    """Run statements in order in one namespace. Those that are not cases are set-up."""
     setup, *steps = marshal.loads(bytes.fromhex(session.job["compiled"]))
     session.load()
     namespace = session.namespace
@@ -57,7 +64,7 @@ def _run_calls(session: Session) -> None:
     def check(arguments: list[Json], expected: Json) -> None:
         actual = session.entry_point()(*arguments)
         note = session.namespace["__note__"]
-        assert same_json(note("Actual", actual), note("Expected", expected))
+        assert _same_json(note("Actual", actual), note("Expected", expected))
 
     for index, (arguments, expected) in enumerate(map(json.loads, session.job["calls"])):
         session.begin(index)
@@ -66,16 +73,41 @@ def _run_calls(session: Session) -> None:
             return
 
 
-def same_json(actual: object, expected: Json) -> bool:
+def _same_json(actual: object, expected: Json) -> bool:
     """Equality for an expected value that came from JSON, which has no tuples, no exact floats and only text keys."""
     if isinstance(expected, list):
         return (
-            isinstance(actual, list | tuple) and len(actual) == len(expected) and all(map(same_json, actual, expected))
+            isinstance(actual, list | tuple) and len(actual) == len(expected) and all(map(_same_json, actual, expected))
         )
     if isinstance(expected, dict) and isinstance(actual, dict):
         found = {key if isinstance(key, str) else json.dumps(key): value for key, value in actual.items()}
-        return found.keys() == expected.keys() and all(same_json(found[key], expected[key]) for key in expected)
+        return found.keys() == expected.keys() and all(_same_json(found[key], expected[key]) for key in expected)
     if isinstance(expected, float) and isinstance(actual, int | float):
         is_rounded = round(actual, 5) == expected or round(expected, 5) == actual
         return is_rounded or math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-6)
     return bool(actual == expected)
+
+
+def serve_solution() -> int:
+    """Hold the solution, and answer the test process."""
+    module, stdout, position = new_module("solution"), sys.stdout, 0
+
+    def load(code: str, names: list[str], is_contest: bool) -> tuple[ModuleType, dict[str, object]]:
+        if is_contest:
+            prepare_for_contest(code)
+        execute(code, module)
+        return module, {name: vars(module)[name] for name in names if name in vars(module)}
+
+    def printed() -> str:
+        nonlocal position
+        if not stdout.closed:
+            stdout.flush()
+        start, position = position, os.fstat(1).st_size
+        if position <= start:
+            return ""
+        return os.pread(1, min(position - start, _MAX_PRINTED), start).decode(errors="replace")
+
+    peer = Peer(wary=False, load=load)
+    peer.printed, peer.warned = printed, Warnings().take
+    peer.serve()
+    return 0

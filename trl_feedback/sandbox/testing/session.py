@@ -39,7 +39,10 @@ def _standard(name: str, attributes: list[str]) -> object:
 
 
 class Session:
-    """`job` is a suite (see `rewards.programs.suites`) with the solution's `code`. A subclass says where that runs."""
+    """One run of a suite against a solution. A subclass says where the solution runs.
+
+    `job` is a suite (see `rewards.programs.suites`) with the solution's `code`.
+    """
 
     def __init__(self, job: Record) -> None:
         self.job = job
@@ -80,11 +83,11 @@ class Session:
         raise NotImplementedError
 
     def solutions_traceback(self, error: BaseException) -> str | None:
-        """`None` if the tests raised the error themselves."""
+        """The traceback of an error that the solution raised. `None` if the tests raised it themselves."""
         raise NotImplementedError
 
     def share_setup(self) -> None:
-        """Called once `test_setup` has run."""
+        """Let the solution see what `test_setup` has defined, where that is possible."""
 
     def _context(self) -> list[str]:
         """Lines that go before the explanation of a failure."""
@@ -95,7 +98,7 @@ class Session:
         return []
 
     def _caveats(self, error: BaseException) -> list[str]:
-        """Lines that go after it."""
+        """Lines that go after the explanation of a failure."""
         return []
 
     def entry_point(self) -> Value:

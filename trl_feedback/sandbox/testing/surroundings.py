@@ -1,4 +1,4 @@
-"""What two processes would share if they were one: the folder, the environment, limits, seeds and warnings."""
+"""Passes on what two processes would share if they were one: folder, environment, limits, seeds and warnings."""
 
 import importlib
 import os

@@ -224,7 +224,7 @@ class Codec:
         return json.dumps(self._apart(value, name)) if name else _contents(value)
 
     def _apart(self, value: Value, name: str) -> list[Wire]:
-        """The parts are numbered on their own, since they are made afresh each time."""
+        """Encode a library's value. Its parts are numbered on their own, since they are made afresh each time."""
         return Codec(self._export, self._resolve)._encode_all(CARRIERS[name].split(value))
 
     def _together(self, name: str, parts: list[Wire]) -> Value:
