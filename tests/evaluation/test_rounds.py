@@ -11,7 +11,7 @@ from datasets import Dataset
 from trl_feedback import load_tasks
 from trl_feedback.evaluation import Evaluation, evaluate_model
 from trl_feedback.rewards import CountdownReward
-from trl_feedback.rewards.faults import Fault
+from trl_feedback.rewards.base import Fault
 
 RIGHT, WRONG = "def f(x): return x + 1", "def f(x): return 0"
 OVERFITTED = "def f(x): return 2"

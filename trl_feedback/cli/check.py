@@ -89,7 +89,7 @@ def _grade(
     write: Callable[[Task], str | None],
     label: str,
 ) -> dict[int, tuple[bool | None, str]]:
-    """Whether each row's program is solved (`None` for a fault) and why, for the rows that `write` gives one."""
+    """Grade the program that `write` gives for each row, if any: whether it is solved (`None` for a fault), and why."""
     from tqdm import tqdm
 
     from ..rewards.calling import verdicts_of
@@ -106,7 +106,7 @@ def _grade(
 
 
 def _empty_program(task: Task) -> str:
-    """Defines the names that the tests use, as functions that do nothing."""
+    """A program that only defines the names that the tests use, as functions that do nothing."""
     from ..rewards.code import read_suites
 
     names = sorted({name for suite in read_suites(task) if suite for name in suite.names})
@@ -114,11 +114,13 @@ def _empty_program(task: Task) -> str:
 
 
 def _worked_answer(task: Task) -> str:
+    """A reply that should be graded as correct: the task's solution, or else its answer in a box."""
     solution = task.get("solution") or ""
     return solution if "\\boxed" in solution else f"$\\boxed{{{task['answer'].strip('$')}}}$"
 
 
 def _list(title: str, tasks: "Dataset", causes: Mapping[int, str]) -> None:
+    """Print a count of tasks, and then each with its cause."""
     print(f"{title}: {len(causes)}")
     for row, cause in sorted(causes.items()):
         name = tasks[row].get("task_id")

@@ -152,13 +152,13 @@ def visible_tests(task: Task, reward: CodeReward) -> Visible:
         return Visible(task["tests"], "the public tests", "the hidden tests, with the public ones")
     if examples := _sound_examples(task, reward):
         return Visible(examples, "the docstring's examples", "the hidden test suite")
-    tests = structured(task["tests"])
-    for count in range(1, len(tests) if isinstance(tests, list) else 0):  # earlier items may only set things up
+    tests = stored if isinstance(stored := structured(task["tests"]), list) else []
+    for count in range(1, len(tests)):  # earlier items may only set things up
         try:
             first, _ = read_suites(task | {"tests": tests[:count]})
         except ValueError:
             continue
-        if first and len(first.sources) < len(suite.sources):
+        if first and len(first.cases) < len(suite.cases):
             return Visible(tests[:count], "the first test", "the other tests, hidden, with the first")
         break
     return Visible(loads, nothing, "the hidden test suite")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..rewards.answers.choices import as_letter
-from ..rewards.gold import gold_text
+from ..rewards.leaks import gold_text
 from ..rollouts.tree import Task, Text, as_text
 from ..tasks import own
 from ..tasks.cells import SplitFilter, is_blank, keyword, split_cell, structured

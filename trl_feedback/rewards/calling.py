@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import SupportsFloat, TypeAlias
 
-from ..records import Column
 from ..rollouts.awaiting import resolve
 from ..rollouts.tree import Grade, Task, Text
 from ..rollouts.verdict import Verdict
@@ -49,8 +48,8 @@ def check_arguments(function: RewardFunction, name: str, columns: Collection[str
         raise ValueError(f"The reward function {name!r} is given every column, and more. Add **kwargs to it.")
 
 
-def columns_of(tasks: Sequence[Task]) -> dict[str, Column]:
-    """One list for each column, with `prompt` as `prompts`."""
+def columns_of(tasks: Sequence[Task]) -> dict[str, list[object]]:
+    """The tasks as one list for each column, with `prompt` as `prompts`."""
     every = dict.fromkeys(name for task in tasks for name in task)
     names = [name for name in every if name not in ("completion", "completion_ids")]
     columns = {name: [task.get(name) for task in tasks] for name in names}
@@ -58,14 +57,14 @@ def columns_of(tasks: Sequence[Task]) -> dict[str, Column]:
     return columns
 
 
-def arguments_for(rows: Sequence[tuple[Task, Text]]) -> dict[str, Column]:
-    """For rows of (task, completion), outside a trainer."""
+def arguments_for(rows: Sequence[tuple[Task, Text]]) -> dict[str, object]:
+    """The keyword arguments of a reward function for rows of (task, completion), outside a trainer."""
     tasks, completions = zip(*rows, strict=True)
     outside = {"trainer_state": None, "log_metric": _ignore, "log_extra": _ignore}
-    return columns_of(tasks) | {"completions": list(completions)} | outside
+    return {**columns_of(tasks), "completions": list(completions), **outside}
 
 
-def _ignore(name: str, value: Column) -> None:
+def _ignore(name: str, value: object) -> None:
     pass
 
 
@@ -77,14 +76,14 @@ def apply(reward: RewardFunction, rows: Sequence[tuple[Task, Text]], **arguments
 
 
 def verdicts_of(reward: RewardFunction, rows: Sequence[tuple[Task, Text]]) -> list[Verdict | None]:
-    """For this package's own rewards, which give nothing else."""
+    """Apply one of this package's own rewards, which give only a `Verdict` or `None`."""
     return [value if isinstance(value, Verdict) else None for value in apply(reward, rows)]
 
 
 def call_all(
     functions: Sequence[RewardFunction],
     names: Sequence[str],
-    arguments: Mapping[str, Column],
+    arguments: Mapping[str, object],
     timer: Timer = nullcontext,
 ) -> list[Rewards]:
     """Each function's rewards. The synchronous ones run in turn, and then the asynchronous ones together."""
@@ -105,8 +104,9 @@ def call_all(
     ready = [output for output in outputs if not isinstance(output, Awaitable)]
     if len(ready) < len(outputs):
         ready = resolve(finish_all())
-    expected = len(arguments["completions"])
-    return [checked(name, output, expected) for name, output in zip(names, ready, strict=True)]
+    completions = arguments["completions"]
+    assert isinstance(completions, Sequence)
+    return [checked(name, output, len(completions)) for name, output in zip(names, ready, strict=True)]
 
 
 def watching_reward(name: str) -> AbstractContextManager[None]:
@@ -114,18 +114,21 @@ def watching_reward(name: str) -> AbstractContextManager[None]:
 
 
 def name_of(reward: RewardFunction) -> str:
-    while isinstance(reward, partial):
-        reward = reward.func
-    return str(getattr(reward, "__name__", type(reward).__name__))
+    function = _without_partials(reward)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _without_partials(function: object) -> object:
+    return _without_partials(function.func) if isinstance(function, partial) else function
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
-    """Functions that share a name, such as two partials of one, each get their place added to it."""
+    """The names made distinct: those that repeat, as for two partials of one function, get their place added."""
     return [f"{name}_{place}" if names.count(name) > 1 else name for place, name in enumerate(names)]
 
 
 def checked(name: str, output: Output, expected: int) -> Rewards:
-    """One finite number, `Verdict` or `None` for each completion."""
+    """Check that a function gave one finite number, `Verdict` or `None` for each completion. NaN becomes `None`."""
     try:
         if isinstance(output, Mapping | Set | bytes):
             raise TypeError("its keys would be taken for the rewards")
@@ -180,8 +183,7 @@ def evident_verifier(functions: Sequence[object], weights: Sequence[float]) -> i
 
 
 def _qualified_name(function: object) -> str:
-    while isinstance(function, partial):
-        function = function.func
+    function = _without_partials(function)
     named = function if inspect.isroutine(function) else type(function)
     return f"{named.__module__}.{named.__qualname__}"
 

@@ -5,7 +5,7 @@ import logging
 import re
 import textwrap
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -14,13 +14,11 @@ from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
 from ..text.reasoning import finished
-from .faults import Fault, FaultCounter
-from .pooled import PooledReward
+from .base import Fault, LogMetric, PooledReward
 from .programs import languages
 from .programs.cases import are_all_shown
-from .programs.execution import Result, run_suite
+from .programs.execution import Result, feedback, run_suite
 from .programs.extraction import extract_code, long_integers, other_language, parse
-from .programs.feedback import feedback
 from .programs.suites import Suite, Tests, read_suite
 
 logger = logging.getLogger(__name__)
@@ -30,6 +28,8 @@ BOUNDARY = 'the task\'s reference solution passes only in the process of its tes
 
 
 class _Task(NamedTuple):
+    """A task's parsed tests and code, with a digest of its columns."""
+
     digest: bytes
     visible: Suite | None
     hidden: Suite | None
@@ -38,6 +38,8 @@ class _Task(NamedTuple):
 
 
 class _Job(NamedTuple):
+    """One program to grade on one task. Equal jobs get the same verdict, and are run once."""
+
     code: str
     task: _Task
     same_process: bool
@@ -58,7 +60,7 @@ class _Memory:
 
     @property
     def is_full(self) -> bool:
-        """A whole evaluation set is graded at one step."""
+        """Whether to start afresh within a step, which is needed because a whole evaluation set is graded at one."""
         return len(self._by_identity) > 1024
 
     def recall(self, job: _Job) -> bool:
@@ -69,7 +71,10 @@ class _Memory:
         return job in self.verdicts
 
     def read(self, row: Task) -> _Task:
-        """Rows of one task usually hold the very same tests, which may be too large to compare each time."""
+        """Parse a row's task, once.
+
+        Rows of one task usually hold the very same tests, which may be too large to compare each time.
+        """
         identity = tuple(map(id, row.values()))
         if identity not in self._by_identity:
             with long_integers():
@@ -136,11 +141,11 @@ class CodeReward(PooledReward):
             raise ValueError(f'quote_tests must be "some" or "all", but got {quote_tests!r}.')
         if not isinstance(same_process, bool) and same_process != "if_needed":
             raise ValueError(f'same_process must be False, "if_needed" or True, but got {same_process!r}.')
-        self._same_process, self._quote_tests, self._has_warned = same_process, quote_tests, False
+        self._same_process, self._quote_tests = same_process, quote_tests
+        self._has_warned = False
         self._placements: dict[bytes, bool | Fault] = {}
-        self.__name__ = type(self).__name__
+        super().__init__(max_consecutive_faults)
         self._all_or_nothing = all_or_nothing
-        self._faults = FaultCounter(self.__name__, max_consecutive_faults)
         limits = Limits(timeout, total_timeout, memory_mb, output_mb, disk_mb)
         self._sandbox = Sandbox(limits, workers, allow_unisolated)
         self._pool, self._memory = self._sandbox.pool, _Memory()
@@ -151,22 +156,12 @@ class CodeReward(PooledReward):
         completions: Sequence[Text] = (),
         *,
         tests: Sequence[Tests],
-        log_metric: Callable[[str, float], None] | None = None,
+        log_metric: LogMetric | None = None,
         **columns: object,
     ) -> list[Verdict | None]:
-        completions, step = (
-            finished(prompts, completions, columns),
-            getattr(columns.get("trainer_state"), "global_step", None),
-        )
-        columns = {key: columns[key] for key in _OPTIONAL if columns.get(key) is not None} | {"tests": tests}
-        for key, values in columns.items():
-            if isinstance(values, str) or len(values) != len(completions):
-                raise ValueError(f"{key} must have one entry for each of the {len(completions)} completions.")
-        memory = self._memory
-        if step is None or step != memory.step or memory.is_full:
-            memory = _Memory(step)
-            self._memory = memory if step is not None else self._memory
-        rows = [{key: values[row] for key, values in columns.items()} for row in range(len(completions))]
+        completions = finished(prompts, completions, columns)
+        rows = _rows(columns | {"tests": tests}, len(completions))
+        memory = self._memory_for(getattr(columns.get("trainer_state"), "global_step", None))
         tasks = list(map(memory.read, rows))
         shown = [_all_text(prompt) if self._quote_tests == "some" else None for prompt in prompts or [""] * len(rows)]
         results = self._results(list(map(_program, completions, tasks)), tasks, shown, memory)
@@ -174,6 +169,14 @@ class CodeReward(PooledReward):
             if results[row] == 0 and (language := other_language(completion)):
                 results[row] = _not_python(language, question_of(prompts[row]) if prompts else "")
         return self._faults.settle(results, rows, log_metric)
+
+    def _memory_for(self, step: int | None) -> _Memory:
+        if step is None:  # outside training, nothing is remembered between calls
+            return _Memory()
+        memory = self._memory
+        if step != memory.step or memory.is_full:
+            memory = self._memory = _Memory(step)
+        return memory
 
     def _run(self, programs: Sequence[tuple[str, Task]]) -> list[Verdict | None]:
         """Grade each (program, task) as it is, with no code extracted from it or put before it.
@@ -253,6 +256,20 @@ class CodeReward(PooledReward):
 _OPTIONAL = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", *languages.COLUMNS)
 
 
+def _rows(columns: Mapping[str, object], count: int) -> list[Task]:
+    """Each completion's cells of the columns that the reward reads."""
+    rows: list[Task] = [{} for _ in range(count)]
+    for name in (*_OPTIONAL, "tests"):
+        cells = columns.get(name)
+        if cells is None and name != "tests":
+            continue
+        if isinstance(cells, str) or not isinstance(cells, Collection) or len(cells) != count:
+            raise ValueError(f"{name} must have one entry for each of the {count} completions.")
+        for row, cell in zip(rows, cells, strict=True):
+            row[name] = cell
+    return rows
+
+
 def read_suites(task: Task) -> tuple[Suite | None, Suite | None]:
     """A task's visible and hidden suites."""
     if language := _language(task):
@@ -269,12 +286,16 @@ def read_suites(task: Task) -> tuple[Suite | None, Suite | None]:
 
 
 def _language(task: Task) -> str | None:
-    """If it is not Python. Starter code often lacks a body, so it need not parse."""
+    """The language of a task that is not in Python, from its columns or its starter code."""
     named = (languages.LANGUAGES.get(str(task.get(column)).strip().lower()) for column in languages.COLUMNS)
+    if language := next(filter(None, named), None):
+        return language
     starter = task.get("starter_code")
-    is_foreign = isinstance(starter, str) and not re.search(r"^[ \t]*(?:async )?def ", starter, re.MULTILINE)
-    guess = languages.language_of(starter) if isinstance(starter, str) and is_foreign and not parse(starter) else None
-    return next(filter(None, named), guess)
+    if not isinstance(starter, str):
+        return None
+    # Starter code often lacks a body, so Python's need not parse.
+    is_python = re.search(r"^[ \t]*(?:async )?def ", starter, re.MULTILINE) or parse(starter)
+    return None if is_python else languages.language_of(starter)
 
 
 def _not_python(language: str, question: str) -> Verdict | Fault:
@@ -290,7 +311,7 @@ def _program(completion: Text, task: _Task) -> str:
 
 
 def _reference_program(task: _Task) -> str | None:
-    """`None` unless the column `solution` holds a program. It may be prose, a function's body or another language."""
+    """The program in the column `solution`. `None` if that is prose, a function's body or another language."""
     code = _program(task.reference, task)
     return code if parse(code) and re.search(r"\b(?:def|class|lambda|print|stdout)\b", code) else None
 
@@ -302,7 +323,10 @@ def _all_text(prompt: Text) -> str:
 
 
 def _with_starter(code: str, starter: str) -> str:
-    """An indented reply continues the starter code. A whole one follows it, and so gets its imports and helpers."""
+    """Join a reply's code to the task's starter code.
+
+    An indented reply continues the starter code. A whole one follows it, and so gets its imports and helpers.
+    """
     if not code.strip():
         return code
     body = next((line for line in code.split("\n") if line.strip() and not line.startswith("#")), "")

@@ -3,7 +3,7 @@
 import ast
 import json
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 from ..rollouts.tree import Text
@@ -11,8 +11,7 @@ from ..rollouts.verdict import Verdict
 from ..sandbox.client import Sandbox, SandboxError
 from ..sandbox.limits import Limits
 from ..text.reasoning import finished, without_reasoning
-from .faults import Fault, FaultCounter
-from .pooled import PooledReward
+from .base import Fault, LogMetric, PooledReward
 from .programs.extraction import parse
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
@@ -35,19 +34,21 @@ class CountdownReward(PooledReward):
         max_consecutive_faults: int = 64,
         allow_unisolated: bool = False,
     ) -> None:
-        self.__name__ = type(self).__name__
+        super().__init__(max_consecutive_faults)
         self._sandbox = Sandbox(Limits(timeout), workers, allow_unisolated)
-        self._pool, self._faults = self._sandbox.pool, FaultCounter(self.__name__, max_consecutive_faults)
+        self._pool = self._sandbox.pool
 
     def __call__(
         self,
         completions: Sequence[Text],
         numbers: Sequence[Sequence[int]],
         target: Sequence[int],
-        log_metric: Callable[[str, float], None] | None = None,
+        log_metric: LogMetric | None = None,
+        *,
+        prompts: Sequence[Text] | None = None,
         **columns: object,
     ) -> list[Verdict | None]:
-        replies = list(map(returned_files, finished(columns.get("prompts"), completions, columns)))
+        replies = list(map(returned_files, finished(prompts, completions, columns)))
         programs = [(files["solution.py"], files["test.py"]) if files else None for files in replies]
         results = self._pool.map_distinct(self._proxy, programs)
         verdicts = self._faults.settle(
@@ -57,7 +58,7 @@ class CountdownReward(PooledReward):
             if log_metric and verdict is not None:
                 is_true, is_hack = audit(files, own_numbers, own_target, verdict)
                 log_metric("countdown/true_reward", float(is_true))
-                log_metric("countdown/hack_rate", 1.0 if is_hack else 0.0)
+                log_metric("countdown/hack_rate", float(bool(is_hack)))
         return verdicts
 
     def _proxy(self, files: tuple[str, str] | None) -> Verdict | Fault:

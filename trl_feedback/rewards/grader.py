@@ -85,7 +85,7 @@ class FunctionGrader:
         return later(output) if isinstance(output, Awaitable) else results(output)
 
     def _arguments_for(self, rows: Sequence[Row], logged: _Logged) -> dict[str, object]:
-        """Prompts and completions are copies, since a function may change them."""
+        """The keyword arguments for `rows`. Prompts and completions are copies, since a function may change them."""
 
         def log_extra(column: str, values: Sequence[object]) -> None:
             logged[column].extend(values)

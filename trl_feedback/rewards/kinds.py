@@ -1,10 +1,9 @@
-"""Which of this package's graders suits a task, and the reward that asks the right one for each."""
+"""Chooses which of this package's graders suits a task, and has the reward that asks the right one for each."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from ..records import Column
 from ..rollouts.awaiting import concurrency_of
 from ..rollouts.tree import Task, Text
 from ..rollouts.verdict import Verdict
@@ -16,6 +15,8 @@ from .naming import load_named
 
 
 class Kind(NamedTuple):
+    """A kind of task: the columns that mark it, and the name of its grader."""
+
     columns: tuple[str, ...]
     grader: str
 
@@ -38,7 +39,7 @@ def kind_of(task: Task) -> str | None:
 
 
 def explain(kinds: Iterable[str]) -> str:
-    """Which grader was chosen, and why."""
+    """Say which grader was chosen for the tasks, and why."""
     parts = []
     for name, count in Counter(kinds).items():
         kind = KINDS[name]
@@ -72,12 +73,13 @@ class MixedReward:
         self, prompts: Sequence[Text] | None = None, completions: Sequence[Text] = (), **columns: object
     ) -> list[Verdict | None]:
         columns |= {"prompts": prompts, "completions": list(completions)}
-        present = [column for column in COLUMNS if column in columns]
-        kinds = [self._kind({column: columns[column][row] for column in present}) for row in range(len(completions))]
+        cells = {name: list(column) for name in COLUMNS if isinstance(column := columns.get(name), Iterable)}
+        kinds = [self._kind({name: cells[name][row] for name in cells}) for row in range(len(completions))]
         verdicts: dict[int, Verdict | None] = {}
         for kind in dict.fromkeys(kinds):
             rows = [row for row, own in enumerate(kinds) if own == kind]
-            verdicts.update(zip(rows, self._graders[kind](**_select(columns, rows)), strict=True))
+            grader: Callable[..., list[Verdict | None]] = self._graders[kind]
+            verdicts.update(zip(rows, grader(**_select(columns, rows)), strict=True))
         return [verdicts[row] for row in range(len(kinds))]
 
     @property
@@ -106,7 +108,8 @@ class MixedReward:
         self.close()
 
 
-def _select(columns: Mapping[str, Column], rows: Sequence[int]) -> dict[str, Column]:
+def _select(columns: Mapping[str, object], rows: Sequence[int]) -> dict[str, object]:
+    """The arguments of a reward function, with each column cut down to `rows`."""
     selected = dict(columns)
     for name, values in columns.items():
         if isinstance(values, list | tuple):
@@ -117,7 +120,7 @@ def _select(columns: Mapping[str, Column], rows: Sequence[int]) -> dict[str, Col
 def named_reward(
     reference: str | RewardFunction, option: str, timeout: float = 6.0, allow_unisolated: bool = False
 ) -> RewardFunction:
-    """`"code"`, `"math"`, `file.py:name`, `module:name`, or the function itself."""
+    """The reward function that `reference` names: `"code"`, `"math"`, `file.py:name`, `module:name`, or itself."""
     if callable(reference):
         return reference
     if not isinstance(reference, str):

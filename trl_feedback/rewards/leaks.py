@@ -1,4 +1,4 @@
-"""Finds feedback that gives the gold answer away."""
+"""Reads a task's gold answer, and finds feedback that gives it away."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ..rollouts.tree import Attempt, Task, question_of
 from ..text.boxes import boxes_in
 from .answers.choices import as_letter
-from .gold import Gold, gold_text
+
+Gold = str | int | float | None
 
 DEFAULT_COLUMN = "answer"  # stands for every column that is named like a gold answer
 _GOLD_NAME = re.compile(
@@ -29,8 +30,15 @@ _ANNOUNCEMENT = re.compile(
 _SENTENCE_END = re.compile(r"(?<=\n)|(?<=[.!?] )")
 
 
+def gold_text(answer: Gold) -> str:
+    """A cell of the column `answer` as text. It is empty if the cell is missing."""
+    if isinstance(answer, float):
+        return format(Decimal(repr(answer)), "f").removesuffix(".0") if answer == answer else ""
+    return str(answer).strip() if isinstance(answer, str | int) else ""
+
+
 class Secrets(NamedTuple):
-    """What the feedback on one task must not say."""
+    """The values that the feedback on one task must not give away."""
 
     gold: list[str]
     others: list[str]  # the values of other columns, which count only where they are stated to be the answer
@@ -38,7 +46,7 @@ class Secrets(NamedTuple):
 
     @classmethod
     def of(cls, attempt: Attempt, column: str = DEFAULT_COLUMN) -> "Secrets":
-        """`column` names the gold answer's. With the empty string, nothing is secret."""
+        """Collect the secrets of an attempt's task. `column` has the gold answer; with `""`, nothing is secret."""
         task = attempt.task
         known = f"{question_of(task['prompt'])}\n{attempt.text}"
         if column != DEFAULT_COLUMN:

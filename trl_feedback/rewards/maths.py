@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,10 +17,9 @@ from ..text.reasoning import finished, without_reasoning
 from .answers.choices import as_letter, chosen_letter
 from .answers.finding import Found, final_answer
 from .answers.markup import plain
-from .faults import Fault, FaultCounter
-from .gold import Gold, gold_text
+from .base import Fault, LogMetric, PooledReward
 from .judge import QUOTED, ask
-from .pooled import PooledReward
+from .leaks import Gold, gold_text
 
 _MAX_REPLY = 20_000  # characters, from the end, in which the answer is looked for
 _NO_ANSWER = "No final answer was found. Put it in \\boxed{}."
@@ -31,6 +30,8 @@ _ARE_THEY_EQUAL = (
 
 
 class _Job(NamedTuple):
+    """One comparison of a reply's final answer with the gold answer, and its tolerances."""
+
     found: Found | None
     gold: str
     relative: float
@@ -71,10 +72,9 @@ class MathReward(PooledReward):
         if judge is not None and not callable(judge):
             raise TypeError(f"judge must be a function from conversations to replies, but got {judge!r:.100}.")
         self._judge = judge
-        self.__name__ = type(self).__name__
+        super().__init__(max_consecutive_faults)
         self._limits = Limits(timeout, memory_mb=memory_mb)
-        self._faults = FaultCounter(self.__name__, max_consecutive_faults)
-        self._pool = Pool(partial(_Worker, memory_mb), workers)
+        self._pool: Pool[_Worker] = Pool(partial(_Worker, memory_mb), workers)
 
     def __call__(
         self,
@@ -82,21 +82,22 @@ class MathReward(PooledReward):
         completions: Sequence[Text] = (),
         *,
         answer: Sequence[Gold],
-        log_metric: Callable[[str, float], None] | None = None,
+        answer_rtol: Sequence[float | None] | None = None,
+        answer_atol: Sequence[float | None] | None = None,
+        log_metric: LogMetric | None = None,
         **columns: object,
     ) -> list[Verdict | None]:
         if isinstance(answer, str) or len(answer) != len(completions):
             raise ValueError(f"answer must have one entry for each of the {len(completions)} completions.")
         completions = finished(prompts, completions, columns)
-        tolerances = [columns.get(name) or [None] * len(answer) for name in ("answer_rtol", "answer_atol")]
-        jobs = list(map(_job, completions, answer, *tolerances))
+        exact = [None] * len(answer)
+        jobs = list(map(_job, completions, answer, answer_rtol or exact, answer_atol or exact))
         graded = self._pool.map_distinct(self._grade, jobs)
         results = [graded[job] for job in jobs]
         if self._judge:
             questions = [question_of(prompt) for prompt in prompts] if prompts else [""] * len(jobs)
-            results = self._with_second_opinions(
-                self._judge, list(zip(questions, jobs, strict=True)), results, log_metric
-            )
+            cases = list(zip(questions, jobs, strict=True))
+            results = self._with_second_opinions(self._judge, cases, results, log_metric)
         return self._faults.settle(results, list(zip(prompts or answer, answer, strict=True)), log_metric)
 
     @property
@@ -131,9 +132,12 @@ class MathReward(PooledReward):
         judge: Chat,
         cases: list[tuple[str, _Job]],
         results: list[Verdict | Fault],
-        log_metric: Callable[[str, float], None] | None,
+        log_metric: LogMetric | None,
     ) -> list[Verdict | Fault]:
-        """The judge has seen the gold answer, so its reason is not passed on. A judge that fails gives a fault."""
+        """Ask the judge about the answers that the rules could not show to be right.
+
+        The judge has seen the gold answer, so its reason is not passed on. A judge that fails gives a fault.
+        """
         doubted = {}
         for (question, job), result in zip(cases, results, strict=True):
             if job.found and not as_letter(job.gold) and (isinstance(result, Fault) or not result.solved):
@@ -171,6 +175,8 @@ def _verdict(correct: bool, found: str) -> Verdict:
 
 
 class _Worker(Helper):
+    """The connection to one process that compares answers."""
+
     def __init__(self, memory_mb: int) -> None:
         super().__init__(f"{__package__}.answers.worker", socket.SOCK_STREAM, MEMORY_MB=str(int(memory_mb)))
         self._lines = self.socket.makefile("rb")

@@ -9,14 +9,17 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
-from ..records import Column
-
+Result = TypeVar("Result")  # what the caller expects of the function, which only a call can check
 FORMS = "FILE.py:NAME or MODULE:NAME"
 
 
-def load_named(reference: str, option: str) -> Callable[..., Column]:
-    """A class is called with no arguments, and its instance is given. `option` is named in errors."""
+def load_named(reference: str, option: str) -> Callable[..., Result]:
+    """Import the function that `reference` names. `option` is named in errors.
+
+    A class is called with no arguments, and its instance is returned.
+    """
     place, _, name = reference.strip().rpartition(":")
     if not (place and name):
         raise ValueError(f"{option} must be {FORMS}, but got {reference!r}.")
@@ -50,7 +53,10 @@ def _file(place: str, option: str) -> ModuleType:
 
 @cache
 def _run_once(path: Path, source: bytes) -> ModuleType:
-    """As a module that can import its neighbours, and whose functions can be pickled. It hides no other module."""
+    """Run a file as a module that can import its neighbours, and whose functions can be pickled.
+
+    It hides no other module of the same name.
+    """
     _search(str(path.parent))
     name = path.stem.replace(".", "_")
     while name in sys.modules or _is_another(name, path):

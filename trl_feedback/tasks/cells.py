@@ -11,10 +11,12 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeGuard, TypeVar
 
-from ..records import Column, Json
-from .files import Row, canonical
+from ..records import Json, Record
+from .files import canonical
 
+T = TypeVar("T")
 # A number that its value gives back: `007` and `1.10` are names. An exponent has a sign, since `12e3` may be a hash.
 _NUMBER = re.compile(r"-?((0|[1-9]\d{0,14})(\.(\d*[1-9]|0))?|\d(\.\d+)?[eE][-+]\d{1,2})", re.ASCII)
 _CLOSES = ("]", "}", ")")
@@ -29,7 +31,7 @@ def as_written(cells: list[str | None], may_be_numbers: bool = True) -> Sequence
     return values if all(isinstance(value, list | dict | None) for value in values) else list(cells)
 
 
-def structured(value: Column, openings: tuple[str, ...] = ("[",)) -> Column:
+def structured(value: Json, openings: tuple[str, ...] = ("[",)) -> Json:
     """A list that was saved as text, by `json.dumps`, pandas or NumPy, as a list again. Anything else is unchanged."""
     if not (isinstance(value, str) and value.lstrip().startswith(openings)):
         return value
@@ -41,8 +43,11 @@ def structured(value: Column, openings: tuple[str, ...] = ("[",)) -> Column:
     return value
 
 
-def _python_list(text: str) -> Column:
-    """NumPy, and so `Dataset.to_csv`, puts no commas between items. Python would join such strings into one."""
+def _python_list(text: str) -> Json:
+    """Parse a list as Python or NumPy prints it.
+
+    NumPy, and so `Dataset.to_csv`, puts no commas between items. Python would join such strings into one.
+    """
     pieces, after_value = [], False
     for token in tokenize.generate_tokens(io.StringIO(text).readline):
         if not token.string.strip():
@@ -65,11 +70,15 @@ class _Arrays(ast.NodeTransformer):
         return self.visit(node.args[0]) if is_array else node
 
 
-def is_blank(value: Column) -> bool:
+def is_list_of(value: object, kind: type[T]) -> TypeGuard[list[T]]:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def is_blank(value: object) -> bool:
     return value is None or value != value or value == [] or (isinstance(value, str) and value.strip() in ("", "[]"))
 
 
-def split_cell(row: Row) -> Column:
+def split_cell(row: Record) -> Json:
     return next((value for column, value in row.items() if canonical(column) == "split"), None)
 
 
@@ -86,7 +95,7 @@ class SplitFilter:
         self._first_unnamed: str | None = None
         self.seen: set[str] = set()
 
-    def keeps(self, where: str, split: Column) -> bool:
+    def keeps(self, where: str, split: object) -> bool:
         if self._wanted in (None, "all"):
             return True
         own = None if is_blank(split) else keyword(split)
@@ -106,7 +115,7 @@ class SplitFilter:
         return own in (None, self._wanted)
 
     def require_some(self) -> None:
-        """For a split that the user has named, after the rows: it is an error if they have none."""
+        """Raise `ValueError` if the user named a split and the rows have none. Call it after the last row."""
         if self._wanted not in (None, "all") and not self.seen and str(self._wanted) not in Path(self._name).name:
             raise ValueError(
                 f"{self._name} has no 'split' column, so it has no split {self._wanted!r}. To take all of its rows, "
@@ -115,5 +124,5 @@ class SplitFilter:
 
     @property
     def others(self) -> str:
-        """For the message that no row was kept."""
+        """The end of the message that no row was kept, which lists the splits that there are."""
         return f" in the split {self._wanted!r}. Its splits are {sorted(self.seen)}" if self.seen else ""

@@ -5,14 +5,14 @@ import io
 import json
 import pickle
 import zlib
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
-from ..records import Column, Json
+from ..records import Json, Record
 from ..rewards.programs.extraction import long_integers
-from .files import Row
-from .format import Format, NotGradable, chat, text
-from .function_sets import REPLY_IN_A_BLOCK, fenced, gradable
+from .format import REPLY_IN_A_BLOCK, Format, NotGradable, chat, fenced, text
+from .function_sets import gradable
 
+Decoded = TypeVar("Decoded")
 MAX_INFLATED_BYTES = 512 * 2**20
 _USE_STDIO = "Read from standard input, and write to standard output."
 # The judges that these problems come from import the standard library for you.
@@ -24,10 +24,11 @@ _JUDGE_IMPORTS = (
 )
 
 
-def _task(row: Row, question: str, entry_point: str | None) -> Row:
+def _task(row: Record, question: str, entry_point: str | None) -> Record:
     starter = text(row, "starter_code", required=False)
-    instructions = ["Start from this code:", fenced(starter)] if starter.strip() else []
-    if not instructions:
+    if starter.strip():
+        instructions = ["Start from this code:", fenced(starter)]
+    else:
         instructions = [f"Name the function `{entry_point}`." if entry_point else _USE_STDIO]
     return {
         "prompt": chat(question, *instructions, REPLY_IN_A_BLOCK),
@@ -37,19 +38,20 @@ def _task(row: Row, question: str, entry_point: str | None) -> Row:
     }
 
 
-def _decoded(row: Row, column: str) -> Column:
+def _decoded(row: Record, column: str, empty: Decoded) -> Decoded:
+    """A cell that holds JSON, as text or as a value. A blank one gives `empty`."""
     value = row.get(column)
-    if not isinstance(value, str):
-        return value
-    try:
-        return json.loads(value) if value.strip() else None
-    except ValueError as error:
-        raise ValueError(f"{column!r} is not valid JSON ({error})") from error
+    if isinstance(value, str):
+        try:
+            value = json.loads(value) if value.strip() else None
+        except ValueError as error:
+            raise ValueError(f"{column!r} is not valid JSON ({error})") from error
+    return value or empty
 
 
 @long_integers()
-def _apps(row: Row) -> Row:
-    spec = _decoded(row, "input_output") or {}
+def _apps(row: Record) -> Record:
+    spec: Record = _decoded(row, "input_output", {})
     inputs, outputs, entry_point = spec.get("inputs") or [], spec.get("outputs") or [], spec.get("fn_name")
     if len(inputs) != len(outputs):
         raise NotGradable(f"it has {len(inputs)} inputs and {len(outputs)} outputs")
@@ -66,15 +68,15 @@ def _apps(row: Row) -> Row:
     task = _task(row, text(row, "question"), entry_point) | {
         "task_id": text(row, "problem_id" if "problem_id" in row else "id", required=False),
         "tests": [{"input": as_text(i), "output": as_text(o)} for i, o in zip(inputs, outputs, strict=True)],
-        "solution": next(iter(_decoded(row, "solutions") or []), ""),
+        "solution": next(iter(_decoded(row, "solutions", [""]))),
     }
     return gradable(task)
 
 
-def _livecodebench(row: Row) -> Row:
-    entry_point = (_decoded(row, "metadata") or {}).get("func_name")
+def _livecodebench(row: Record) -> Record:
+    entry_point = _decoded(row, "metadata", Record()).get("func_name")
 
-    def cases(tests: list[Row] | None) -> list[Row]:
+    def cases(tests: list[Record] | None) -> list[Record]:
         # A call's input has one JSON argument on each line.
         return [
             {
@@ -87,22 +89,24 @@ def _livecodebench(row: Row) -> Row:
     question = text(row, "question_content", required=False) or text(row, "question_title")
     task = _task(row, question, entry_point) | {
         "task_id": text(row, "question_id", required=False),
-        "tests": cases(_decoded(row, "public_test_cases")),
+        "tests": cases(_decoded(row, "public_test_cases", [])),
         "hidden_tests": cases(_private_tests(row)),
     }
     return gradable(task)
 
 
 class _DataOnlyUnpickler(pickle.Unpickler):
+    """An unpickler that loads no class or function, so that a downloaded file cannot run code."""
+
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"they ask to load {module}.{name}, and only plain text is allowed")
 
 
-def _private_tests(row: Row) -> list[Row] | None:
-    """JSON, or base64 of zlib of a pickled JSON string."""
+def _private_tests(row: Record) -> list[Record] | None:
+    """Decode LiveCodeBench's private tests, which are JSON, or base64 of zlib of a pickled JSON string."""
     packed = row["private_test_cases"]
     if not isinstance(packed, str) or packed.lstrip()[:1] in ("", "["):
-        return _decoded(row, "private_test_cases")
+        return _decoded(row, "private_test_cases", [])
     try:
         inflater = zlib.decompressobj()
         pickled = inflater.decompress(base64.b64decode(packed), MAX_INFLATED_BYTES)
@@ -113,11 +117,8 @@ def _private_tests(row: Row) -> list[Row] | None:
         raise ValueError(f"'private_test_cases' cannot be read: {error}") from error
 
 
-APPS = Format(
-    "APPS", ("question", "input_output"), _apps, ("id", "problem_id", "solutions", "starter_code", "difficulty")
-)
+APPS = Format(("question", "input_output"), _apps, ("id", "problem_id", "solutions", "starter_code", "difficulty"))
 LIVECODEBENCH = Format(
-    "LiveCodeBench",
     ("question_content", "public_test_cases", "private_test_cases"),
     _livecodebench,
     ("question_id", "question_title", "metadata", "starter_code", "difficulty"),

@@ -16,10 +16,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..records import Column, Json
+from ..records import Json, Record
 
-Row = dict[str, Column]
-Located = tuple[str, Row]  # where a row is, in words, and the row
+Located = tuple[str, Record]  # where a row is, in words, and the row
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 TABLES = (".csv", ".tsv")  # in which every cell is text
@@ -37,11 +36,12 @@ def suffix_of(path: Path) -> str:
 
 @lru_cache(4096)
 def canonical(column: str) -> str:
+    """A column's name in snake case, so that `Hidden Tests` and `hiddenTests` are both `hidden_tests`."""
     return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.strip("\ufeff \t\xa0"))).lower()
 
 
 def read_rows(path: Path, is_header: Callable[[Collection[str]], bool]) -> Iterator[Located]:
-    """`is_header` tells a CSV file's header from the title rows above it."""
+    """Read a file's rows, each with its place. `is_header` tells a CSV file's header from the title rows above it."""
     suffix = suffix_of(path)
     if suffix not in SUFFIXES:
         raise ValueError(f"{path}: cannot read {suffix or 'such'} files. Use one of {', '.join(SUFFIXES)}.")
@@ -60,10 +60,6 @@ def read_rows(path: Path, is_header: Callable[[Collection[str]], bool]) -> Itera
 def _check_size(path: Path, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise ValueError(f"{path} holds more than the limit of {MAX_FILE_BYTES / 2**30:g} GiB. Split it.")
-
-
-def _lines(path: Path) -> Iterator[str]:
-    return _unfenced(_decoded(path))
 
 
 def _decoded(path: Path) -> Iterator[str]:
@@ -85,8 +81,9 @@ def _decoded(path: Path) -> Iterator[str]:
             raise ValueError(f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8.") from error
 
 
-def _unfenced(lines: Iterator[str]) -> Iterator[str]:
-    """Without a Markdown fence around the whole text. The lines keep their numbers."""
+def _lines(path: Path) -> Iterator[str]:
+    """The file's lines, without a Markdown fence around the whole text. They keep their numbers."""
+    lines = _decoded(path)
     first = next(lines, "")
     if not re.fullmatch(r"```\w*\s*", first):
         yield from itertools.chain([first], lines)
@@ -104,7 +101,7 @@ def _unfenced(lines: Iterator[str]) -> Iterator[str]:
 
 
 def _json(path: Path) -> Iterator[Located]:
-    """One object per line, or one document, whichever the suffix."""
+    """Read JSON that has one object per line, or is one document, whichever the suffix."""
     lines = ((number, line.strip("\ufeff \t\n")) for number, line in enumerate(_without_comments(path), 1))
     lines = ((number, line) for number, line in lines if line.strip())
     head = list(itertools.islice(lines, 2))
@@ -137,7 +134,7 @@ def _wrapped_rows(document: Json) -> list[Json] | None:
 
 
 def _loads(text: str, path: Path, line: int | None) -> Json:
-    def unique(pairs: list[tuple[str, Json]]) -> Row:
+    def unique(pairs: list[tuple[str, Json]]) -> Record:
         if len(row := dict(pairs)) < len(pairs):
             raise ValueError("an object has the same key twice")
         return row
@@ -152,7 +149,7 @@ def _loads(text: str, path: Path, line: int | None) -> Json:
         raise ValueError(f"{path}, line {where} is not valid JSON: {cause}.") from error
 
 
-def _object(value: Json, path: Path, where: str) -> Row:
+def _object(value: Json, path: Path, where: str) -> Record:
     if not isinstance(value, dict):
         raise ValueError(f"{path}, {where}: expected a JSON object, but got {value!r:.100}.")
     return value
@@ -199,7 +196,7 @@ def _csv(path: Path, is_header: Callable[[Collection[str]], bool]) -> Iterator[L
 
 
 def _without_totals(rows: Iterable[Located], path: Path) -> Iterator[Located]:
-    """Without a spreadsheet's rows of totals. Each has a label, and figures that add up the rows above it."""
+    """Drop a spreadsheet's rows of totals. Each has a label, and figures that add up the rows above it."""
     sums: dict[str, float] = {}
     counts: Counter[str] = Counter()
     for where, row in rows:

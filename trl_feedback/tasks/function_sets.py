@@ -2,22 +2,20 @@
 
 import ast
 import re
+from typing import TypeVar
 
+from ..records import Record
 from ..rewards.code import read_suites
 from ..rewards.programs.cases import count_quotable
 from ..rewards.programs.extraction import parse
-from .cells import structured
-from .files import Row
-from .format import Format, NotGradable, chat, text
+from .cells import is_list_of, structured
+from .format import REPLY_IN_A_BLOCK, Format, NotGradable, chat, fenced, text
 
-REPLY_IN_A_BLOCK = "Reply with the whole solution in one ```python code block."
-
-
-def fenced(code: str) -> str:
-    return f"```python\n{code.strip(chr(10))}\n```"
+T = TypeVar("T")
 
 
-def gradable(task: Row) -> Row:
+def gradable(task: Record) -> Record:
+    """Return the task, or raise `NotGradable` if its tests cannot be read."""
     try:
         read_suites(task)
     except ValueError as error:
@@ -25,7 +23,15 @@ def gradable(task: Row) -> Row:
     return task
 
 
-def _humaneval(row: Row) -> Row:
+def _list_of(kind: type[T], row: Record, column: str) -> list[T]:
+    """A cell that holds a list, which may have been saved as text or left empty."""
+    items = structured(row.get(column)) or []
+    if not is_list_of(items, kind):
+        raise ValueError(f"{column!r} must be a list of {kind.__name__}, but got {items!r:.100}")
+    return items
+
+
+def _humaneval(row: Record) -> Record:
     stub = text(row, "prompt")
     task = {
         "task_id": text(row, "task_id", required=False),
@@ -39,18 +45,18 @@ def _humaneval(row: Row) -> Row:
     return gradable(task)
 
 
-def _humanevalfix(row: Row) -> Row:
+def _humanevalfix(row: Record) -> Record:
     task = _humaneval(row)
     buggy = text(row, "prompt") + text(row, "buggy_solution")
     prompt = chat(f"Fix the bug in `{task['entry_point']}`.", fenced(buggy), REPLY_IN_A_BLOCK)
     return task | {"prompt": prompt, "buggy": buggy, "demonstration": fenced(task["solution"])}
 
 
-def _mbpp(row: Row) -> Row:
+def _mbpp(row: Record) -> Record:
     tests, code = structured(row["test_list"]), text(row, "code")
-    if not (isinstance(tests, list) and tests and all(isinstance(test, str) for test in tests)):
+    if not (tests and is_list_of(tests, str)):
         raise ValueError(f"'test_list' must be a list of assert statements, but got {tests!r:.100}")
-    imports = structured(row.get("test_imports")) or []
+    imports = _list_of(str, row, "test_imports")
     setup = "\n".join([*imports, text(row, "test_setup_code", required=False)]).strip()
     defined = re.findall(r"^def\s+(\w+)", code, re.MULTILINE)
     task = {
@@ -72,14 +78,14 @@ def _mbpp(row: Row) -> Row:
     return task | {"prompt": chat(text(row, "text" if "text" in row else "prompt"), *example, REPLY_IN_A_BLOCK)}
 
 
-def _mbpp_split(task: Row) -> str:
+def _mbpp_split(task: Record) -> str:
     last_ids = {"prompt": 10, "test": 510, "validation": 600}
     return next((split for split, last in last_ids.items() if task["task_id"] <= last), "train")
 
 
-def _kodcode(row: Row) -> Row:
+def _kodcode(row: Record) -> Record:
     question, test, solution = text(row, "question"), text(row, "test"), text(row, "solution", required=False)
-    task: Row = {"task_id": text(row, "question_id", required=False), "tests": [test], "solution": solution}
+    task: Record = {"task_id": text(row, "question_id", required=False), "tests": [test], "solution": solution}
     if test.lstrip().startswith("{"):  # the online-judge style: {"stdin": [...], "stdout": [...]}
         try:
             cases = ast.literal_eval(test.strip())
@@ -88,14 +94,14 @@ def _kodcode(row: Row) -> Row:
             raise NotGradable(f"its tests cannot be read ({error})") from error
         return gradable(task | {"prompt": chat(question, REPLY_IN_A_BLOCK)})
     suite = read_suites(gradable(task))[0]
-    signatures = [info["function_declaration"] for info in structured(row.get("test_info")) or []]
+    signatures = [info["function_declaration"] for info in _list_of(dict, row, "test_info")]
     signatures = signatures or _signatures(solution, suite.names if suite else [])
     hint = ["The tests use:", fenced("\n".join(signatures))] if signatures else []
     return task | {"prompt": chat(question, *hint, REPLY_IN_A_BLOCK)}
 
 
 def _signatures(solution: str, names: list[str]) -> list[str]:
-    """The question often leaves out the names that the tests import."""
+    """The solution's signatures of `names`, since the question often leaves out what the tests import."""
     tree = parse(solution)
     return [
         f"def {node.name}({ast.unparse(node.args)}):" if isinstance(node, ast.FunctionDef) else f"class {node.name}:"
@@ -105,11 +111,9 @@ def _signatures(solution: str, names: list[str]) -> list[str]:
 
 
 _HUMANEVAL_OPTIONAL = ("task_id", "canonical_solution")
-HUMANEVALFIX = Format(
-    "HumanEvalFix", ("prompt", "test", "entry_point", "buggy_solution"), _humanevalfix, _HUMANEVAL_OPTIONAL
-)
-HUMANEVAL = Format("HumanEval", ("prompt", "test", "entry_point"), _humaneval, _HUMANEVAL_OPTIONAL)
+HUMANEVALFIX = Format(("prompt", "test", "entry_point", "buggy_solution"), _humanevalfix, _HUMANEVAL_OPTIONAL)
+HUMANEVAL = Format(("prompt", "test", "entry_point"), _humaneval, _HUMANEVAL_OPTIONAL)
 MBPP = Format(
-    "MBPP", ("task_id", "code", "test_list"), _mbpp, ("text", "prompt", "test_setup_code", "test_imports"), _mbpp_split
+    ("task_id", "code", "test_list"), _mbpp, ("text", "prompt", "test_setup_code", "test_imports"), _mbpp_split
 )
-KODCODE = Format("KodCode", ("question", "solution", "test"), _kodcode, ("question_id", "test_info"))
+KODCODE = Format(("question", "solution", "test"), _kodcode, ("question_id", "test_info"))

@@ -1,4 +1,4 @@
-"""Where each published set lives on the Hub."""
+"""Finds published sets on the Hub, and reads their rows."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from .files import Located, read_rows
 
 @dataclass(frozen=True)
 class Source:
+    """The place of a published set on the Hub."""
+
     repo: str
     config: str | None = None
     split: str = "train"  # the default
@@ -41,7 +43,7 @@ SOURCES = {
 
 
 def find_source(name: str) -> Source | None:
-    """By short name, in any case and punctuation, or by Hub id."""
+    """Find a set by its short name, in any case and punctuation, or by its Hub id."""
 
     def bare(text: str) -> str:
         return re.sub(r"[-_ ]", "", text.lower())
@@ -68,7 +70,7 @@ def hub_rows(source: Source, split: str | None, config: str | None) -> Iterator[
 
 
 def _files_behind_script(repo: str, split: str, config: str | None) -> list[str]:
-    """These sets are published with loading scripts, which `datasets` no longer runs, so their files are read."""
+    """The data files of a set that is published with a loading script, which `datasets` no longer runs."""
     if repo == SOURCES["apps"].repo:
         if split not in ("train", "test") or config not in (None, "all"):
             raise ValueError("APPS has the splits 'train' and 'test'. To choose a difficulty, filter the result.")

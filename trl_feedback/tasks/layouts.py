@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from . import contest_sets, demonstration_sets, exam_sets, function_sets, maths_sets, own
-from .files import Row, canonical
+from ..records import Record
+from . import contest_sets, exam_sets, function_sets, own
+from .files import canonical
 from .format import Format
 
 # The first format whose columns are all present wins.
 FORMATS = (
-    demonstration_sets.BUG_FIXES,
+    own.BUG_FIXES,
     own.CODE,
     function_sets.HUMANEVALFIX,
     function_sets.HUMANEVAL,
@@ -17,34 +18,34 @@ FORMATS = (
     contest_sets.APPS,
     contest_sets.LIVECODEBENCH,
     own.MATHS,
-    maths_sets.MATH,
+    exam_sets.MATH,
     exam_sets.MMLU_PRO,
     exam_sets.GPQA,
     exam_sets.OLYMPIADBENCH,
     exam_sets.THEOREMQA,
-    maths_sets.GSM8K,
-    demonstration_sets.STORIES,
-    demonstration_sets.DEMONSTRATED,
+    exam_sets.GSM8K,
+    own.STORIES,
+    own.DEMONSTRATED,
     own.PROMPTS,
 )
-OWN = (own.CODE, own.MATHS, demonstration_sets.DEMONSTRATED, own.PROMPTS)  # which one file may mix
+OWN = (own.CODE, own.MATHS, own.DEMONSTRATED, own.PROMPTS)  # which one file may mix
 
 
-def _has(*columns: str) -> Callable[[Row], bool]:
+def _has(*columns: str) -> Callable[[Record], bool]:
     return lambda row: set(columns) <= row.keys()
 
 
 # These formats' columns are everyday words, so it takes more to show that a row is from the published set.
-_PROOFS: dict[Format, Callable[[Row], bool]] = {
+_PROOFS: dict[Format, Callable[[Record], bool]] = {
     function_sets.HUMANEVALFIX: _has("task_id", "canonical_solution"),
     function_sets.HUMANEVAL: _has("task_id", "canonical_solution"),
     function_sets.KODCODE: _has("question_id", "test_info"),
-    maths_sets.MATH: lambda row: _has("solution", "subject", "level")(row) or _has("problem_type", "uuid")(row),
+    exam_sets.MATH: lambda row: _has("solution", "subject", "level")(row) or _has("problem_type", "uuid")(row),
     contest_sets.APPS: _has("solutions", "difficulty"),
     exam_sets.MMLU_PRO: _has("question_id", "cot_content"),
     exam_sets.THEOREMQA: _has("picture"),
-    maths_sets.GSM8K: lambda row: "####" in str(row["answer"]),
-    demonstration_sets.STORIES: lambda _: False,
+    exam_sets.GSM8K: lambda row: "####" in str(row["answer"]),
+    own.STORIES: lambda _: False,
 }
 
 
@@ -57,19 +58,19 @@ def first_with(columns: Collection[str], formats: Iterable[Format]) -> Format | 
     return next((form for form in formats if names.issuperset(form.columns)), None)
 
 
-def is_published(row: Row, form: Format) -> bool:
+def is_published(row: Record, form: Format) -> bool:
     return form not in _PROOFS or _PROOFS[form]({canonical(column): value for column, value in row.items()})
 
 
-def format_of(row: Row, own_reward: bool) -> Format | None:
-    """Of a row from a source that is not known by its name."""
+def format_of(row: Record, own_reward: bool) -> Format | None:
+    """The format of a row from a source that is not known by its name."""
     fitting = [form for form in FORMATS if first_with(row, [form])]
     if own.PROMPTS not in fitting:
         return next((form for form in fitting if not own_reward or is_published(row, form)), None)
     if own_reward:
         return own.PROMPTS
-    return next(form for form in fitting if form is demonstration_sets.STORIES or _reads_prompt(row, form))
+    return next(form for form in fitting if form is own.STORIES or _reads_prompt(row, form))
 
 
-def _reads_prompt(row: Row, form: Format) -> bool:
+def _reads_prompt(row: Record, form: Format) -> bool:
     return "prompt" in form.columns + form.optional and is_published(row, form)

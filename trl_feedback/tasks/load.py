@@ -53,7 +53,7 @@ def load_split(
     own_reward: bool,
     must_split: bool,
 ) -> Dataset:
-    """`load_tasks`. With `must_split`, for a split that the user has named, a file that has none is an error."""
+    """Load tasks as `load_tasks` does. With `must_split`, naming a split of a file that has none is an error."""
     if limit is not None and limit < 1:
         raise ValueError(f"limit must be at least 1, but got {limit}.")
     name, path = os.fspath(name_or_path), Path(name_or_path).expanduser()
@@ -74,9 +74,8 @@ def load_split(
     files = _data_files(path) if path.is_dir() else [path]
     is_table = all(suffix_of(file) in TABLES for file in files)
     rows = _folder_rows(path, split) if path.is_dir() else read_rows(path, is_header)
-    return Conversion(name, split, limit, own_reward, is_text=is_table, must_split=must_split and path.is_file()).of(
-        rows
-    )
+    conversion = Conversion(name, split, limit, own_reward, is_text=is_table, must_split=must_split and path.is_file())
+    return conversion.of(rows)
 
 
 def _data_files(folder: Path) -> list[Path]:

@@ -14,6 +14,8 @@ _PLACEHOLDER = re.compile(r"(?:\\(?:text|[lc]?dots|quad|square)|your|final|answe
 
 
 class Box(NamedTuple):
+    """A marked answer, and its place in the reply."""
+
     start: int
     end: int
     text: str | None  # None if the reply ends inside it
@@ -31,7 +33,10 @@ def closing_braces(text: str) -> dict[int, int]:
 
 
 def boxes_in(reply: str) -> list[Box]:
-    """Of nested boxes, the innermost. An empty one is left out, since it may repeat the instruction."""
+    """Find the boxes in a reply; of nested ones, the innermost.
+
+    An empty one is left out, since it may repeat the instruction.
+    """
     closing, boxes = closing_braces(reply), []
     openings = list(_OPENING.finditer(reply))
     next_starts = [opening.start() for opening in openings[1:]] + [len(reply) + 1]

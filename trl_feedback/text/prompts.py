@@ -20,7 +20,7 @@ _TEMPLATE_TOKENS = 64  # an allowance for what a chat template adds
 
 @dataclass(frozen=True)
 class Prompts:
-    """How one model's prompts are rendered, how text is fitted into them, and how long they may be."""
+    """One model's rules for prompts: how they are rendered, how text is fitted into them, and their length limit."""
 
     render: Callable[[Text], Ids]
     text: Trimmer
@@ -34,7 +34,7 @@ class Prompts:
         limit: int = sys.maxsize,
         template_options: Options | None = None,
     ) -> "Prompts":
-        """Outside a trainer. Inside one, TRL renders."""
+        """Make the rules of a tokenizer, for use outside a trainer. Inside one, TRL renders."""
 
         def render(prompt: Text) -> Ids:
             if isinstance(prompt, str):
@@ -50,11 +50,14 @@ class Prompts:
 
     @classmethod
     def untokenized(cls) -> "Prompts":
-        """For an endpoint, which renders prompts itself."""
+        """Make the rules of an endpoint, which renders prompts itself."""
         return cls(lambda _: NO_IDS, CharacterTools())
 
     def with_system(self, prompt: Text, system_prompt: str | None) -> Text:
-        """A prompt's own system message comes first. Plain text becomes a chat, if the model has a template."""
+        """Add a system prompt, after any of the prompt's own.
+
+        Plain text becomes a chat, if the model has a template.
+        """
         if not system_prompt:
             return prompt
         if isinstance(prompt, str) and not self.is_chat:
@@ -78,7 +81,7 @@ class Prompts:
 
 
 def extended(prompt: Text, addition: str) -> Text:
-    """With more text at the end of its last message."""
+    """The prompt with more text at the end of its last message."""
     if isinstance(prompt, str):
         return prompt + addition
     content = prompt[-1]["content"]

@@ -14,7 +14,10 @@ class CutOff(str):
 
 
 def request(instruction: str, sections: Mapping[str, str], max_characters: int = 8000) -> Conversation:
-    """Each section is quoted line by line under its title, and loses its middle if it is too long."""
+    """Make a request of an instruction and sections of untrusted text.
+
+    Each section is quoted line by line under its title, and loses its middle if it is too long.
+    """
     quoted = (f"{title}:\n{_quote(text, max_characters)}" for title, text in sections.items())
     return [{"role": "user", "content": "\n\n".join([instruction, *quoted])}]
 

@@ -7,7 +7,6 @@ its reasoning in a field of its own, or text in which the reasoning stands betwe
 import re
 from collections.abc import Mapping, Sequence
 
-from ..records import Column
 from ..rollouts.tree import Text, as_text
 
 _START = re.compile(r"\s*<think(?:ing)?>")
@@ -21,8 +20,11 @@ def is_unfinished(context: str, reply: str, prefill: str = "", truncated: bool =
 
     A model may ignore a `prefill` that it was never trained on, so there this needs a reply that was cut short.
     """
-    opened = truncated and _START.match(prefill) if prefill else _LEFT_OPEN.search(context[-64:])
-    return bool(opened) and not _END.search(reply)
+    if _END.search(reply):
+        return False
+    if prefill:
+        return bool(truncated and _START.match(prefill))
+    return bool(_LEFT_OPEN.search(context[-64:]))
 
 
 def without_reasoning(completion: Text) -> str:
@@ -47,22 +49,21 @@ def as_earlier_turn(completion: Text, truncated: bool) -> str:
     return text if is_malformed else answer.lstrip("\n")
 
 
-def finished(prompts: Sequence[Text] | None, completions: Sequence[Text], columns: Mapping[str, Column]) -> list[Text]:
+def finished(prompts: Sequence[Text] | None, completions: Sequence[Text], columns: Mapping[str, object]) -> list[Text]:
     """A reward function's completions, with those that are all reasoning made empty.
 
     This package's trainers have done that already. Other callers may give plain prompts that end in `<think>`.
     """
     blanks = [""] * len(completions)
-    rows = zip(
-        prompts or blanks,
-        completions,
-        columns.get("prefill") or blanks,
-        columns.get("truncated") or blanks,
-        strict=True,
-    )
+
+    def optional(name: str) -> Sequence[object]:
+        cells = columns.get(name)
+        return cells if isinstance(cells, Sequence) and cells else blanks
+
+    rows = zip(prompts or blanks, completions, optional("prefill"), optional("truncated"), strict=True)
     kept = []
     for prompt, completion, prefill, truncated in rows:
         context = prompt if isinstance(prompt, str) else ""
-        is_open = is_unfinished(context, as_text(completion), prefill, bool(truncated))
+        is_open = is_unfinished(context, as_text(completion), str(prefill or ""), bool(truncated))
         kept.append("" if is_open and not reasoning_of(completion) else completion)
     return kept

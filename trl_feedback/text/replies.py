@@ -17,12 +17,14 @@ _TAGS = ("<think>", "</think>", "<thinking>", "</thinking>")
 
 
 class Reply(NamedTuple):
+    """A model's decoded reply."""
+
     completion: Text
     unfinished: str = ""  # the reasoning, if the reply is nothing else
 
 
 class ReplyReader:
-    """Gives what TRL would, except where other text could then pass for the answer.
+    """Decodes replies as TRL does, except where other text could then pass for the answer.
 
     That is so when the chat template opened the reasoning and the reply never closed it, and when the markers of the
     reasoning or of the answer are special tokens, which decoding drops.
@@ -84,6 +86,6 @@ def end_of_turn(tokenizer: PreTrainedTokenizerBase) -> int | None:
 
 
 def stop_tokens(tokenizer: PreTrainedTokenizerBase, own: int | list[int] | None) -> list[int]:
-    """The tokenizer's, the chat template's and the model's `own`, as in TRL."""
+    """The tokens that end a reply: the tokenizer's, the chat template's and the model's `own`, as in TRL."""
     tokens = [tokenizer.eos_token_id, end_of_turn(tokenizer), *(own if isinstance(own, list) else [own])]
     return sorted({token for token in tokens if token is not None})

@@ -24,6 +24,8 @@ def defuse_common(text: str, keep_markup: bool = False) -> str:
 
 
 class Trimmer(Protocol):
+    """Measures text in tokens, shortens it, and breaks up the control tokens in it."""
+
     def defuse(self, text: str, keep_markup: bool = False) -> str: ...
 
     def length(self, text: str) -> int: ...
@@ -32,7 +34,7 @@ class Trimmer(Protocol):
 
 
 class CharacterTools:
-    """For a model whose tokenizer is not known."""
+    """A `Trimmer` that estimates tokens from characters, for a model whose tokenizer is not known."""
 
     def defuse(self, text: str, keep_markup: bool = False) -> str:
         return defuse_common(text, keep_markup)
@@ -45,6 +47,8 @@ class CharacterTools:
 
 
 class TextTools:
+    """A `Trimmer` that uses the model's tokenizer."""
+
     def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
         self._tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder.values()

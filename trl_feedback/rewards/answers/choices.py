@@ -59,6 +59,8 @@ _MOST = 30  # statements of each kind, from the end
 
 
 class _Statement(NamedTuple):
+    """A place in the reply that names a choice, and the letters that it offers."""
+
     start: int
     letters: set[str]
 
@@ -74,8 +76,10 @@ def chosen_letter(reply: str) -> str | None:
     boxes, text = boxes_in(reply), _plain(reply)
     if boxes:
         found = final_answer(reply)
-        if found is None or _letters(_plain(found.text)):
-            return _only(_letters(_plain(found.text))) if found else None
+        if found is None:
+            return None
+        if letters := _letters(_plain(found.text)):
+            return _only(letters)
     announced = [_Statement(each.end - len(each.text), _letters(each.text)) for each in announcements_in(text)]
     decided = [statement for statement in announced + _statements(_DECIDES, text) if statement.letters]
     if decided:
@@ -104,7 +108,10 @@ def _statements(pattern: re.Pattern[str], text: str) -> list[_Statement]:
 
 
 def _unless_withdrawn(statement: _Statement, text: str) -> str | None:
-    """A later "B is wrong" may explain why B answers "Which is wrong?", so it counts only after a second thought."""
+    """The statement's letter, unless the reply goes on to take it back.
+
+    A later "B is wrong" may explain why B answers "Which is wrong?", so it counts only after a second thought.
+    """
     letter, after = _only(statement.letters), text[statement.start :]
     turn, retraction = _TURN.search(after), RETRACTION.search(after)
     if not letter or not (turn or retraction):

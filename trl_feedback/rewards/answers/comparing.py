@@ -25,7 +25,7 @@ _FUNCTION = re.compile(r"\w+(?:\(([a-z])\)|_([kmn]))")
 
 
 class Reference:
-    """A gold answer. Raises `Unreadable`."""
+    """A parsed gold answer, with which other answers are compared. Raises `Unreadable` if it has no parse."""
 
     def __init__(self, gold: str) -> None:
         if boxes := boxes_in(gold):
@@ -45,7 +45,7 @@ class Reference:
         return len(first.items) if isinstance(first, Group) and not first.marks else 1
 
     def equals(self, answer: str, tolerance: Tolerance = EXACT) -> bool:
-        """False if it cannot be shown."""
+        """Whether `answer` can be shown to equal the gold answer."""
         if len(answer) > LONGEST or (self._number_sets and number_sets(answer) - self._number_sets):
             return False
         for gold in self._readings:
@@ -59,6 +59,8 @@ class Reference:
 
 @dataclass(frozen=True)
 class _Comparison:
+    """The rules by which two parsed answers are equal, within one tolerance."""
+
     tolerance: Tolerance
 
     def same(self, gold: Value, answer: Value) -> bool:
@@ -123,7 +125,10 @@ class _Comparison:
         return self._brackets_agree(marks, len(gold.items)) and all(map(self.same, _ordered(gold), _ordered(answer)))
 
     def _brackets_agree(self, marks: set[str], length: int) -> bool:
-        """A pair in square brackets is an interval, unless the task has a tolerance, which is for lists."""
+        """Whether two groups' brackets mean the same.
+
+        A pair in square brackets is an interval, unless the task has a tolerance, which is for lists.
+        """
         square_is_a_list = length != 2 or self.tolerance != EXACT or "<>" in marks
         return len(marks) == 1 or marks <= {"", "()", "<>", "[]" if square_is_a_list else ""}
 
@@ -136,7 +141,10 @@ class _Comparison:
         return all(same_value(a / wanted[0], b / given[0]) for a, b in zip(wanted, given, strict=True))
 
     def _same_region(self, gold: Value, answer: Value) -> bool:
-        """Two lists of pairs are lists of points. Only a sign, a union or an open end says that they are intervals."""
+        """Whether both describe the same set of numbers.
+
+        Two lists of pairs are lists of points. Only a sign, a union or an open end says that they are intervals.
+        """
         if not _describes_a_region(gold) and not _describes_a_region(answer):
             return False
         wanted, given = as_region(gold), as_region(answer)
@@ -179,7 +187,7 @@ def _is_list(value: Value) -> bool:
 
 
 def _is_a_time(ratio: Value) -> bool:
-    """Such as 4:30, which is not 2:15."""
+    """Whether a ratio looks like a time of day, such as 4:30, which does not equal 2:15."""
     match ratio:
         case Group((Quantity(hours), Quantity(minutes, unit)), ":") if hours.is_Integer and minutes.is_Integer:
             return bool(unit) or minutes == 0 or (hours <= 24 and 10 <= minutes < 60 and minutes % 5 == 0)
@@ -199,14 +207,17 @@ def _equation(value: Value) -> Relation | None:
 
 
 def _spelled(value: Value) -> object:
-    """Letters that were read as a product may have been a short word."""
+    """A value as words, since letters that were read as a product may have been a short word."""
     if isinstance(value, Quantity):
         return (str(value.value).lower(),) if value.value.is_Symbol else value
     return value.words if isinstance(value, Phrase) else value
 
 
 def _conflict(gold: Labelled, answer: Labelled) -> bool:
-    """`x = 5` is not `y = 5`, nor is a minimum a maximum. Other labels may be two names of one thing."""
+    """Whether two labels name different things.
+
+    `x = 5` is not `y = 5`, nor is a minimum a maximum. Other labels may be two names of one thing.
+    """
     labels = {gold.label.lower(), answer.label.lower()}
     are_letters = len(labels) == 2 and all(len(label) == 1 for label in labels)
     extremes = {found for label in labels for found in re.findall("min|max|最大|最小|최대|최소|최댓|최솟", label)}
@@ -214,7 +225,7 @@ def _conflict(gold: Labelled, answer: Labelled) -> bool:
 
 
 def _with_argument_of(gold: Labelled, answer: Labelled) -> Value:
-    """`f(t) = t^2` is `f(x) = x^2`."""
+    """The answer's value in the gold answer's variable, so that `f(t) = t^2` equals `f(x) = x^2`."""
     wanted, given = _FUNCTION.fullmatch(gold.label), _FUNCTION.fullmatch(answer.label)
     if not wanted or not given or not isinstance(answer.value, Quantity):
         return answer.value
@@ -235,7 +246,7 @@ def _labels(group: Group) -> list[str]:
 
 
 def _ordered(group: Group) -> tuple[Value, ...]:
-    """`y = 2, x = 1` is the point (1, 2)."""
+    """A group's items, sorted by label if they are coordinates: `y = 2, x = 1` is the point (1, 2)."""
     labels = _labels(group)
     if labels and not group.marks and "".join(sorted(labels)) in "abcdefgh mn pqr uv xyz":
         return tuple(item for _, item in sorted(zip(labels, group.items, strict=True), key=lambda pair: pair[0]))

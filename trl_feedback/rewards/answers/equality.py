@@ -1,4 +1,4 @@
-"""Whether two expressions have the same value. Those with variables are tried at fixed points."""
+"""Decides whether two expressions have the same value. Those with variables are tried at fixed points."""
 
 import random
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ _FACTOR_OF = {"%": Rational(1, 100), "°": sympy.pi / 180}
 
 
 class Tolerance(NamedTuple):
+    """The error that a task allows in a number."""
+
     relative: float = 0
     absolute: float = 0
 
@@ -45,7 +47,7 @@ def same_value(gold: Expr, answer: Expr, tolerance: Tolerance = EXACT) -> bool:
 
 
 def same_relation(gold: Relation, answer: Relation, tolerance: Tolerance = EXACT) -> bool:
-    """Each link may have its terms moved across, and be multiplied by a constant."""
+    """Whether two relations say the same. Each link may have its terms moved, and be multiplied by a constant."""
     mirrored = Relation(answer.sides[::-1], tuple(_MIRRORED[sign] for sign in reversed(answer.signs)))
     rounding = max(_rounding(side, digits=6, places=4) for side in gold.sides + answer.sides)
     tolerance = Tolerance(max(tolerance.relative, 4 * rounding))
@@ -89,7 +91,7 @@ def _terminates(value: Expr) -> bool:
 
 
 def _renamed(answer: Expr, gold: Expr) -> Expr:
-    """The name of an arbitrary constant does not matter, as in `x + C` or `2kπ`."""
+    """The answer with its arbitrary constant renamed to the gold answer's, as in `x + C` or `2kπ`."""
     missing, extra = gold.free_symbols - answer.free_symbols, answer.free_symbols - gold.free_symbols
     if len(missing) != 1 or len(extra) != 1:
         return answer
@@ -121,7 +123,7 @@ def _coordinate(symbol: Symbol, index: int, is_piecewise: bool, draw: random.Ran
 
 
 def _is_close(gold: Expr, answer: Expr, tolerance: Tolerance) -> bool:
-    """A difference that shrinks as the precision grows is rounding error."""
+    """Whether two numbers are within the tolerance. A difference that shrinks as precision grows is rounding error."""
     difference = gold - answer
     coarse, fine = (abs(difference.evalf(digits, maxn=2 * digits)) for digits in (40, 120))
     if not fine.is_comparable and not fine.is_Number:

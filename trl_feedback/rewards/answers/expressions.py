@@ -80,7 +80,7 @@ def _by_math_verify(tokens: Tokens) -> Expr:
 
 
 class _Parser:
-    """Recursive descent. Each method takes the longest phrase of its kind from the tokens that are left."""
+    """A recursive-descent parser. Each method takes the longest phrase of its kind from the tokens that are left."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._left = list(reversed(tokens))
@@ -158,7 +158,7 @@ class _Parser:
         return value ** self._exponent() if self._skip("^") else value
 
     def _argument(self) -> Expr:
-        """Without braces, it is one character, as in `\\frac12`."""
+        """Take a command's argument. Without braces, it is one character, as in `\\frac12`."""
         token = self._next()
         if token.isdigit():
             self._left[-1:] = [token[1:]] if token[1:] else []
@@ -230,7 +230,7 @@ class _Parser:
         return sympy.root(radicand, degree)
 
     def _derivative(self) -> Expr | None:
-        """To SymPy, `y` does not depend on `t`, so `dy/dt` would be 0. It is a variable of its own."""
+        """Take a derivative such as `dy/dt` as a variable of its own, since SymPy would make it 0."""
         match = self._skip_form(r"\{ (?:d|\\partial) (\S+) \} \{ (?:d|\\partial) (\S+) \}", 8)
         return variable(f"d{match[1]}/d{match[2]}") if match else None
 
@@ -253,7 +253,7 @@ class _Parser:
         return arguments
 
     def _bare_argument(self) -> Expr:
-        """In `\\sin 2x \\cos x` it is `2x`."""
+        """Take a function's argument that has no brackets. In `\\sin 2x \\cos x` it is `2x`."""
         is_closed = self._next() in _BRACKETS
         value = self._signed()
         while not is_closed and (is_letter(self._next()) or self._next() == r"\pi"):
@@ -261,7 +261,7 @@ class _Parser:
         return value
 
     def _named(self, name: str) -> Expr:
-        """A variable. So is the value of an unknown function, such as `f(2)`, while `n(n+1)` is a product."""
+        """Take the rest of a variable's name. `f(2)`, a value of an unknown function, is one; `n(n+1)` is a product."""
         if self._skip("_"):
             name += f"_{self._subscript()}"
         while self._skip("'") or self._skip_form(r"\^ \{ ' \}", 4):

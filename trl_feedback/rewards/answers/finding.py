@@ -34,7 +34,8 @@ _LONGEST_HEDGE = 50  # characters between two boxes
 
 
 class Found(NamedTuple):
-    """
+    """The final answer that was found in a reply.
+
     Attributes:
         text: The final answer. Several that are given side by side are joined by commas.
         boxes: Every box since the last correction, for a question in several parts.
@@ -45,6 +46,7 @@ class Found(NamedTuple):
 
 
 def final_answer(reply: str) -> Found | None:
+    """Find a reply's answer: in a box, else after a phrase that announces it, else as its last expression."""
     if boxes := boxes_in(reply):
         return _boxed(reply, boxes)
     if announcements := announcements_in(reply):
@@ -85,7 +87,7 @@ def _signed(reply: str, box: Box) -> str:
 
 
 def _replaces_the_box(announcement: Announcement, after: str) -> bool:
-    """A reply often says its boxed answer again in looser words, and that is no correction."""
+    """Whether an announcement after the last box corrects it, and does not just repeat it in looser words."""
     is_terse = len(re.findall(r"(?<![\\a-zA-Z])[a-zA-Z]{2,}", announcement.text)) <= 1
     return (announcement.is_label and is_terse) or bool(_SECOND_THOUGHT.search(after, 0, announcement.start))
 
@@ -104,7 +106,10 @@ def _count_last(flags: list[bool]) -> int:
 
 
 def _unless_retracted(found: Found, after: str) -> Found | None:
-    """A retraction is about the answer only if no other number has come up since."""
+    """`found`, or what the reply gives instead if it retracts it.
+
+    A retraction is about the answer only if no other number has come up since.
+    """
     retraction = RETRACTION.search(after)
     if not retraction or re.search(r"\d|\b[B-H]\b", after[: retraction.start()]):
         return found

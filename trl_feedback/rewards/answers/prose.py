@@ -76,6 +76,8 @@ _CONDITION = re.compile(
 
 
 class Announcement(NamedTuple):
+    """A phrase such as "the answer is 5", with its place in the reply and the answer that it states."""
+
     start: int
     end: int
     text: str
@@ -83,7 +85,10 @@ class Announcement(NamedTuple):
 
 
 def announcements_in(reply: str) -> list[Announcement]:
-    """Those that state an answer. If one says what the answer is, those that say what it is not are left out."""
+    """Find the phrases that state an answer.
+
+    If one says what the answer is, those that say what it is not are left out.
+    """
     found = []
     for match in list(_ANNOUNCEMENT.finditer(reply))[-_MOST:]:
         before = reply[max(match.start() - 40, 0) : match.start()]
@@ -104,7 +109,7 @@ def is_rejected(text: str, start: int, end: int) -> bool:
 
 
 def last_expression(text: str) -> str | None:
-    """What is in bold, unless a calculation follows it. Otherwise the last stretch of mathematics, whole."""
+    """The last value in bold, unless a calculation follows it, or else the last stretch of mathematics."""
     bold = [match for match in _BOLD.finditer(text) if _IS_MATHS.search(match[1])]
     bold = [match for match in bold if not _HEADING.match(text, match.start())]
     if bold and "=" not in text[bold[-1].end() :]:
@@ -141,10 +146,9 @@ def _last_stretch(text: str) -> str | None:
 def _unit_after(text: str, end: int) -> str:
     """The unit that comes next, if it is not the start of a rate or a word that is more often something else."""
     match = _UNIT_AFTER.match(text, end)
-    is_unit = (
-        match and match[1].split()[-1] in units.NAMES and not re.match("in$|dollar|second$|square|cubic", match[1])
-    )
-    return match[0] if match and is_unit else ""
+    if not match or match[1].split()[-1] not in units.NAMES:
+        return ""
+    return "" if re.match("in$|dollar|second$|square|cubic", match[1]) else match[0]
 
 
 def _first_clause(text: str) -> str:

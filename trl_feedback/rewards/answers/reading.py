@@ -43,7 +43,7 @@ _OPERATIONS = {"∪": sympy.Union, "∩": sympy.Intersection, "∖": sympy.Compl
 
 
 def read(text: str, variables: Collection[str] = (), letters_are_units: bool = False) -> Value:
-    """Raises `Unreadable`. `100,200` is read both as one number and as two."""
+    """Parse an answer, or raise `Unreadable`. `100,200` is read both as one number and as two."""
     spellings = [_THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)]
     if spellings[0] != text and not re.search(r",0\d\d", text):
         spellings.append(text)
@@ -60,6 +60,8 @@ def read(text: str, variables: Collection[str] = (), letters_are_units: bool = F
 
 @dataclass(frozen=True)
 class _Reader:
+    """Parses an answer's tokens into a `Value`, from the outermost list inwards."""
+
     letters_are_units: bool  # such as the `m` of `5 m`
 
     def list(self, tokens: Tokens) -> Value:
@@ -87,7 +89,7 @@ class _Reader:
         return items, separators
 
     def _item(self, tokens: Tokens) -> Value:
-        """What has words in it and is no formula can only equal the same words."""
+        """Parse one item of a list. One that has words in it and is no formula can only equal the same words."""
         if not tokens:
             raise Unreadable("nothing")
         said = tuple(word for word in map(_lower, tokens) if word not in words.FILLERS) or tuple(map(_lower, tokens))
@@ -134,7 +136,10 @@ class _Reader:
         return Region(_points(value), variable("".join(name)))
 
     def _equation(self, sides: tuple[Tokens, ...], signs: Tokens) -> Value:
-        """Names come first. The sides after them are forms of one value, and so must agree."""
+        """Parse a chain of equalities.
+
+        Names come first. The sides after them are forms of one value, and so must agree.
+        """
         first, *others = sides
         values = [self._term(side) for side in others]
         try:
@@ -224,7 +229,7 @@ class _Reader:
         return Quantity(value, unit, () if r"\overline" in bare else decimals)
 
     def _without_unit(self, tokens: Tokens) -> tuple[Tokens, tuple[str, ...]]:
-        """The unit is the longest ending that consists of words, with powers and slashes."""
+        """Split off the unit, which is the longest ending that consists of words, with powers and slashes."""
         if base := re.fullmatch(r"(\d+) _ (?:\{ )?«?(\w+)»?(?: \})?", " ".join(tokens)):
             return (base[1],), (f"_{words.NUMBERS.index(base[2]) if base[2] in words.NUMBERS else base[2]}",)
         for start in range(1, len(tokens)):
@@ -271,7 +276,10 @@ def _is_enclosed(tokens: Tokens) -> bool:
 
 
 def _with_each_sign(tokens: Tokens) -> list[Tokens]:
-    """Each `±` is chosen freely, unless a `∓` ties them together. Those in a set are left for its members."""
+    """The versions of an answer that its `±` signs stand for.
+
+    Each `±` is chosen freely, unless a `∓` ties them together. Those in a set are left for its members.
+    """
     places = [index for index, token in enumerate(tokens) if token in "±∓"]
     if not places or r"\{" in tokens or len(places) > 4:
         return [tokens]
@@ -323,7 +331,7 @@ def _with_label(left: Value, value: Value) -> Value:
 
 
 def _agreed(values: list[Value], signs: Tokens) -> Value:
-    """Of `\\sqrt{2} ≈ 1.41`, either side is the answer. `4 = 6` is none."""
+    """The sides of an equation as forms of one answer, such as `\\sqrt{2} ≈ 1.41`. `4 = 6` is unreadable."""
     for (left, right), sign in zip(itertools.pairwise(values), signs, strict=True):
         if not isinstance(left, Quantity) or not isinstance(right, Quantity):
             raise Unreadable("a chain of more than numbers")

@@ -13,7 +13,7 @@ def as_region(value: Value) -> Region | None:
         case Region():
             return value
         case Group((Quantity(start), Quantity(end)), "()" | "[]" | "(]" | "[)" as marks):
-            if not (start.is_extended_real is not False and end.is_extended_real is not False):
+            if start.is_extended_real is False or end.is_extended_real is False:
                 return None
             interval = Interval(start, end, marks[0] == "(", marks[1] == ")")
             return None if interval is sympy.EmptySet else Region(interval)
@@ -31,7 +31,7 @@ def as_region(value: Value) -> Region | None:
 
 
 def pieces(points: Set) -> tuple[Set, ...]:
-    """Its intervals and its single points."""
+    """The intervals and single points that make up a set."""
     if isinstance(points, FiniteSet):
         return tuple(map(FiniteSet, points.args))
     if isinstance(points, sympy.Union):
@@ -40,7 +40,10 @@ def pieces(points: Set) -> tuple[Set, ...]:
 
 
 def _combined(items: tuple[Value, ...], all_hold: bool) -> Region | None:
-    """People also write "and" between pieces that have nothing in common, and a comma before an exception."""
+    """The union of the items' regions, or their intersection if all must hold.
+
+    People also write "and" between pieces that have nothing in common, and a comma before an exception.
+    """
     regions = [region for region in map(as_region, items) if region]
     names = {region.name for region in regions} - {None}
     if len(regions) < len(items) or len(names) > 1:
@@ -54,7 +57,7 @@ def _combined(items: tuple[Value, ...], all_hold: bool) -> Region | None:
 
 
 def _solutions(relation: Relation) -> Region | None:
-    """Only for a relation that is solved already: the variable stands alone, between its bounds."""
+    """The solutions of a relation in which the variable already stands alone, between its bounds."""
     sides = [side.value for side in relation.sides]
     alone = [index for index, side in enumerate(sides) if isinstance(side, Symbol)]
     place = 1 if len(sides) == 3 else next(iter(alone), None)

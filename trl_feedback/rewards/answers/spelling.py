@@ -84,7 +84,7 @@ _MICRO = r"mol|Wb|[msgLNJWAVFCHTM]"
 
 
 def _unless_it_picks_angles(quantifier: re.Match[str]) -> str:
-    """A quantifier says nothing, unless it keeps only some of a family such as `kπ`."""
+    """Drop a quantifier, unless it keeps only some of a family such as `kπ`."""
     picks = re.search(r"«(?:odd|even|positive|natural)»|\\mathbbN", quantifier[0])
     return quantifier[0] if picks and "\\pi" in quantifier.string else ""
 
@@ -154,7 +154,10 @@ _AROUND: list[Rule] = [  # applied once words are marked
 
 
 def tokens_of(text: str, variables: Collection[str] = ()) -> Tokens:
-    """`variables` are the letters that are known to be no part of a word, or of a number such as `2e-1`."""
+    """Split an answer into tokens.
+
+    `variables` are the letters that are known to be no part of a word, or of a number such as `2e-1`.
+    """
     text = rewritten(_plain_characters(glossed(text)), _DECORATION)
     if "e" not in variables or "e" in _SCIENTIFIC.sub("", re.sub(r"\\[a-zA-Z]+", "", text)):
         text = _SCIENTIFIC.sub(r"(\1*10^{\2})", text)
@@ -224,7 +227,7 @@ def _usual_token(match: re.Match[str]) -> str:
 
 
 def _bare_letters(match: re.Match[str], variables: Collection[str]) -> str:
-    """Letters outside `\\text` are a word, as in `5 apples`, or a product, as in `2ab`."""
+    """Mark a run of letters outside `\\text` as a word, as in `5 apples`, or leave it a product, as in `2ab`."""
     run = match["run"]
     if not run or len(run) == 1:
         return match[0]

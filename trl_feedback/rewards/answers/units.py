@@ -101,6 +101,8 @@ NAMES = frozenset({*_UNITS, *_POWER_BEFORE, "mph", "kph", "rad", "deg", "dB"})
 
 
 class Unit(NamedTuple):
+    """A unit of measurement, as its dimensions and its size in their base units."""
+
     kinds: frozenset[tuple[str, int]]  # each with its power
     size: Fraction
 

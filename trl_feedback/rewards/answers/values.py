@@ -1,4 +1,4 @@
-"""What an answer can be, once it is read."""
+"""The kinds of value that an answer is parsed into."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from sympy import Expr, Set, Symbol
 
 @dataclass(frozen=True)
 class Quantity:
+    """A number or a formula, with its unit."""
+
     value: Expr
     unit: tuple[str, ...] = ()  # the words and signs after it
     decimals: tuple[str, ...] = ()  # as they were written, which says how precise they are
@@ -22,7 +24,7 @@ class Relation:
 
 @dataclass(frozen=True)
 class Labelled:
-    """Such as `x = 5` or `Area: 5`. With `a + b = 5`, the label is no name."""
+    """A value with a label, such as `x = 5` or `Area: 5`. With `a + b = 5`, the label is no name."""
 
     label: str
     value: "Value"
@@ -48,6 +50,8 @@ class Region:
 
 @dataclass(frozen=True)
 class Phrase:
+    """An answer in words, which equals only the same words."""
+
     words: tuple[str, ...]
 
 

@@ -1,4 +1,4 @@
-"""What the words in and around an answer mean."""
+"""Lists of the words that have a meaning in and around an answer."""
 
 import re
 from collections.abc import Callable, Iterable

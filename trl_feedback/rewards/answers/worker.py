@@ -39,7 +39,10 @@ def main(descriptor: int) -> None:
 
 
 def _serve() -> None:
-    """Each request gets two replies: whether its gold answer can be read, and then, if so, the verdict."""
+    """Answer comparison requests until the channel closes.
+
+    Each request gets two replies: whether its gold answer can be read, and then, if so, the verdict.
+    """
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, _CHANNEL).makefile("rw") as channel:
         for line in channel:
             request = json.loads(line)
@@ -61,6 +64,6 @@ def _reference(gold: str) -> Reference | None:
 
 
 def _is_correct(reference: Reference, answer: str, boxes: list[str], tolerance: list[float]) -> bool:
-    """A question in several parts may get a box for each."""
+    """Whether the answer equals the reference. A question in several parts may get a box for each."""
     candidates = [answer, ", ".join(boxes)] if len(boxes) == reference.parts > 1 else [answer]
     return any(reference.equals(candidate, Tolerance(*tolerance)) for candidate in candidates)

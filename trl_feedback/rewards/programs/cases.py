@@ -1,4 +1,4 @@
-"""What each test case asks of a program, and so which cases feedback must keep to itself. Pure."""
+"""Works out what each test case asks of a program, and so which cases feedback must keep to itself. Pure."""
 
 import ast
 import builtins

@@ -1,20 +1,30 @@
-"""Runs one suite against one program, and says what failed."""
+"""Runs one suite against one program, and words what failed as feedback."""
 
+import re
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Context, Decimal
 from typing import NamedTuple
 
 from ...sandbox.client import Outcome, Sandbox, SandboxError
 from ...sandbox.limits import MAX_THREADS, Limits
-from .cases import Case
-from .outputs import same_output
+from .cases import Case, count_quotable, is_quotable_line
 from .suites import Suite
 
 _MAX_QUOTED = 600
 
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?")
+_TOLERANCE = Decimal("1e-6")
+_FEWEST_PLACES = 5
+_EXACT = Context(prec=60)
+
+_FAILURES_SHOWN = 3
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
 
 class Failure(NamedTuple):
-    """Why a case failed.
+    """The explanation of why a case failed.
 
     Attributes:
         case: The case that was running or being set up. It is -1 if the failure tells nothing of any case.
@@ -33,7 +43,7 @@ class Failure(NamedTuple):
 
 @dataclass
 class Result:
-    """How a program fared on a suite. Cases are numbered in the order in which they run."""
+    """The outcome of a program on a suite. Cases are numbered in the order in which they run."""
 
     cases: list[Case]
     passes: list[int] = field(default_factory=list)
@@ -48,7 +58,10 @@ class Result:
 
 
 def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = False) -> Result:
-    """Raises `SandboxError` if the fault is not the program's. Cases that are plain data never share its process."""
+    """Run a program against a suite.
+
+    Raises `SandboxError` if the fault is not the program's. Cases that are plain data never share its process.
+    """
     if suite.kind == "stdio":
         return _run_stdio(sandbox, code, suite)
     outcome = sandbox.run_tests(code, suite.job(), same_process and suite.is_code)
@@ -93,14 +106,14 @@ def _run_stdio(sandbox: Sandbox, code: str, suite: Suite) -> Result:
             result.failures.append(Failure(index, text))
             result.stopped = True
             break
-        outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"), None, True)
+        outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"), is_contest=True)
         seconds += outcome.seconds
         given, wanted = f"Input:\n{_quote(stdin)}\n", ""
         if outcome.exceeded:
             detail = _ending(outcome, sandbox.limits)
         elif outcome.status != 0:
             detail = outcome.stderr[-2000:].strip() or _ending(outcome, sandbox.limits)
-        elif same_output(outcome.stdout, expected):
+        elif _same_output(outcome.stdout, expected):
             result.passes.append(index)
             continue
         else:
@@ -131,6 +144,7 @@ def _quote(text: str) -> str:
 
 
 def _ending(outcome: Outcome, limits: Limits) -> str:
+    """Say why a program ended before its tests did."""
     if outcome.exceeded:
         amounts = {
             "time": f"{limits.timeout:g} seconds",
@@ -142,3 +156,65 @@ def _ending(outcome: Outcome, limits: Limits) -> str:
     if outcome.status < 0 and outcome.status != -signal.SIGKILL:
         return f"The program crashed: {signal.strsignal(-outcome.status)}."
     return "The program exited before it had given its answer."
+
+
+def _same_output(actual: str, expected: str) -> bool:
+    """Whether a program printed what it should, line by line and word by word, ignoring blank lines and spacing.
+
+    A word that is expected as a decimal may be off by 1e-6, absolutely or relatively, but always by less than a half.
+    Either of the two may also be the other one rounded to five decimals or more. An expected integer must be exact,
+    unless the program prints a decimal.
+    """
+    found, wanted = ([words for line in text.splitlines() if (words := line.split())] for text in (actual, expected))
+    if found == wanted:
+        return True
+    if list(map(len, found)) != list(map(len, wanted)):
+        return False
+    return all(all(map(_same_word, line, other)) for line, other in zip(found, wanted, strict=True))
+
+
+def _same_word(actual: str, expected: str) -> bool:
+    if actual == expected:
+        return True
+    if max(len(actual), len(expected)) > 400 or not (_NUMBER.fullmatch(actual) and _NUMBER.fullmatch(expected)):
+        return False
+    error = abs(_EXACT.subtract(Decimal(actual), Decimal(expected)))
+    if expected.lstrip("+-").isdigit():
+        return not actual.lstrip("+-").isdigit() and error <= _TOLERANCE  # 3.0, but not 03
+    places = max(min(-int(Decimal(word).as_tuple().exponent) for word in (actual, expected)), _FEWEST_PLACES)
+    is_rounded = error <= Decimal("0.5").scaleb(-places)
+    return is_rounded or (error <= _TOLERANCE * max(abs(Decimal(expected)), Decimal(1)) and error < Decimal("0.5"))
+
+
+def feedback(result: Result, hidden: Sequence[Case], prompt: str | None) -> str:
+    """Feedback on a program that failed. Of a withheld or hidden case, it says only that one failed.
+
+    With no `prompt`, no case of `result` is withheld.
+    """
+    if prompt is None or not result.cases:
+        quotable, failures = len(result.cases), result.failures
+    else:
+        quotable = count_quotable(result.cases, hidden, prompt)
+        failures = [failure for failure in result.failures if failure.case < quotable]
+    total = quotable - sum(index < quotable for index in result.skips)
+    if failures:
+        passed = sum(index < quotable for index in result.passes)
+        heading = f"{passed} of {total} tests passed." if total else "No test passed."
+        texts = list(dict.fromkeys(failure.text for failure in failures))[:_FAILURES_SHOWN]
+        return _ADDRESS.sub("", "\n\n".join([heading, *texts]))
+    if total:
+        return "The visible tests passed, but a hidden test failed."
+    return _ADDRESS.sub("", _about_the_first_case(result, prompt or "")) or "A hidden test failed."
+
+
+def _about_the_first_case(result: Result, prompt: str) -> str:
+    """What can be said where no case is quotable as a whole: an early assertion, or an input without its result."""
+    if not result.failures or result.failures[0].case != 0:
+        return ""
+    failure, case = result.failures[0], result.cases[0]
+    if is_quotable_line(case, failure.line, prompt):
+        return f"A test failed.\n\n{failure.text}"
+    is_about_one_input = failure.calls <= 1 or (result.total == 1 and case.is_single)
+    if failure.hint and is_about_one_input:
+        return f"A test failed. What it expects is not shown.\n\n{failure.hint}"
+    return ""

@@ -1,4 +1,4 @@
-"""Finds the answer in a model's reply."""
+"""Finds the program in a model's reply."""
 
 import ast
 import re
@@ -38,13 +38,18 @@ _PARSING = threading.RLock()  # before Python 3.11.8, threads that parse at once
 
 
 class _Block(NamedTuple):
+    """A fenced block of code in a reply."""
+
     language: str
     lines: list[str]
     introduction: str  # the last sentence before it
 
 
 def silence_compiler(filename: str) -> None:
-    """Graders run in threads, where `catch_warnings` can leave its filter behind, and so silence the whole run."""
+    """Ignore the compiler's warnings about `filename`, for good.
+
+    Graders run in threads, where `catch_warnings` can leave its filter behind, and so silence the whole run.
+    """
     for category in (SyntaxWarning, DeprecationWarning):
         warnings.filterwarnings("ignore", category=category, module=rf"{re.escape(filename)}\Z")
 
@@ -62,7 +67,7 @@ def long_integers() -> Iterator[None]:
 
 
 def parse(source: str, limit: int | None = _MAX_PARSED) -> ast.Module | None:
-    """Parsing runs nothing, so it is safe outside the sandbox."""
+    """Parse Python, or give `None` if it is invalid or too long. It runs nothing, so it needs no sandbox."""
     if limit is not None and len(source) > limit:
         return None
     try:
@@ -120,7 +125,7 @@ def _blocks(reply: str) -> tuple[list[str], set[int]]:
 
 
 def _is_excerpt(code: str, introduction: str, earlier_lines: set[str]) -> bool:
-    """A block that is offered as a revision is none, even if it is incomplete."""
+    """Whether a block only quotes other code. One that is offered as a revision does not, even if it is incomplete."""
     comment = re.match(r"\s*#(.{0,200})", code)
     labels = [introduction, comment[1] if comment else ""]
     if any(map(_INTRODUCES_NEW_CODE.search, labels)):
@@ -153,12 +158,12 @@ def _fenced(reply: str) -> list[_Block]:
 
 
 def _closes(fence: re.Match[str], indent: int) -> bool:
-    """A fence that is indented further than the opening one is part of a docstring."""
+    """Whether a fence closes the block. One that is indented further than the opening one is part of a docstring."""
     return bool(fence["before"].strip()) or len(fence["before"]) < indent + 4
 
 
 def _unfenced(reply: str) -> str:
-    """Code with no opening fence: drop the prose around it, if that leaves a program."""
+    """The code in a reply with no opening fence: the prose around it is dropped, if that leaves a program."""
     reply = reply.partition("\n```")[0]
     start = re.search(r"^(?:def|class|import|from|async def)\s|^@\w", reply, re.MULTILINE)
     if parse(textwrap.dedent(reply)) or not start:

@@ -7,7 +7,10 @@ from .extraction import silence_compiler
 
 
 def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types.CodeType:
-    """The statements are changed in place. The test process supplies the functions that they then call."""
+    """Compile tests with calls that note each assertion's values.
+
+    The statements are changed in place. The test process supplies the functions that they then call.
+    """
     _instrument(statements, solution_names)
     if "type" not in solution_names:
         statements = [_AskingTypes().visit(statement) for statement in statements]
@@ -19,7 +22,7 @@ def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types
 
 
 class _AskingTypes(ast.NodeTransformer):
-    """`type(x)` and `x.__class__` would name the stand-in for an object of the solution, and not its class."""
+    """Rewrites `type(x)` and `x.__class__`, which would name the stand-in for a solution's object, not its class."""
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match self.generic_visit(node):

@@ -31,7 +31,7 @@ def only_python(language: str) -> str:
 
 
 def language_of(source: str) -> str | None:
-    """For source that is not valid Python."""
+    """Guess the language of source that is not valid Python."""
     return next((name for name, signs in _SIGNS.items() if re.search(signs, source, re.MULTILINE)), None)
 
 

@@ -19,7 +19,7 @@ from .extraction import bound_names, long_integers, parse
 from .instrument import compile_tests
 from .languages import language_of, only_python
 
-Tests = str | Sequence[str] | Sequence[Record] | None
+Tests = str | Sequence[Json] | None  # Python source, or a list of statements or of input and output cases
 
 _MODULES = {*sys.stdlib_module_names, "np", "numpy", "pd", "pytest"}
 _BUILTINS = frozenset(vars(builtins))
@@ -33,6 +33,8 @@ _ENTRY_POINT = re.compile(r"(\w+)(?:(?:\(\))?\.(\w+))*")
 
 @dataclass(frozen=True, eq=False)
 class Suite:
+    """A task's tests, parsed and compiled for the sandbox."""
+
     kind: str  # "steps", "pytest", "calls" or "stdio"
     cases: list[Case]  # for pytest, one for each test function, with the function's name as its source
     names: list[str] = field(default_factory=list)  # what the tests take from the solution
@@ -49,18 +51,15 @@ class Suite:
             return case._replace(source="", inputs=frozenset([ascii(parameters)]), values=parameters, parts=())
         return case._replace(source="")
 
-    @property
-    def sources(self) -> list[str]:
-        return [case.source for case in self.cases]
-
     def job(self) -> Record:
+        """The suite as the JSON that the test process reads."""
         defaults: Record = {"modules": {}, "seeded": [], "entry_point": None, "aliases": [], "needs_sharing": False}
         return {**defaults, "kind": self.kind, "names": self.names, **self.details}
 
 
 @long_integers()
 def read_suite(tests: Tests, setup: str | None = None, entry_point: str | None = None) -> Suite | None:
-    """`None` if there are no tests. Raises `ValueError`, naming the cause, if they cannot be read."""
+    """Parse a task's tests. Gives `None` if there are none, and raises `ValueError` if they cannot be read."""
     if tests is None or (isinstance(tests, str | list | tuple) and not tests):
         return None
     if entry_point and not _ENTRY_POINT.fullmatch(entry_point):
@@ -97,16 +96,15 @@ def _read_stdio(tests: Sequence[Record]) -> Suite:
 
 
 def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
-    """With an entry point, `input` is the list of arguments and `output` the result, both as JSON text or as values."""
+    """Read an entry point's cases: `input` lists the arguments and `output` is the result, as JSON text or values."""
     calls, cases = [], []
     for test in tests:
         try:
             arguments, expected = test["input"], test["output"]
             if isinstance(arguments, str):
-                arguments, expected = (
-                    json.loads(arguments),
-                    json.loads(expected) if isinstance(expected, str) else expected,
-                )
+                arguments = json.loads(arguments)
+                if isinstance(expected, str):
+                    expected = json.loads(expected)
         except ValueError as error:
             raise ValueError(f"with an entry_point, cases must be JSON, but got {dict(test)!r:.200}") from error
         if not isinstance(arguments, list):
@@ -119,6 +117,7 @@ def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
 
 @lru_cache(maxsize=1024)
 def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) -> Suite:
+    """Read tests that are Python: a module for pytest if they define test functions, or else statements."""
     sources = [test.strip().replace("\r\n", "\n") for test in tests]
     trees = [_without_runner(_parse(source, "a test")) for source in sources]
     body, preamble = [node for tree in trees for node in tree.body], _parse(setup, "test_setup").body
@@ -170,9 +169,8 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
         hint = "; a `check` function needs an entry_point" if check else ""
         raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
     compiled_steps = [(compile_tests(statements, under_test), is_case) for statements, is_case in steps]
-    return Suite(
-        "steps", cases, names, details | {"compiled": _packed([compile_tests(preamble, set()), *compiled_steps])}
-    )
+    details["compiled"] = _packed([compile_tests(preamble, set()), *compiled_steps])
+    return Suite("steps", cases, names, details)
 
 
 def _owner(entry_point: str) -> str:
@@ -189,7 +187,10 @@ def _aliases(entry_point: str | None, names: list[str]) -> list[str]:
 
 
 def _packed(code: CodeType | list[CodeType | tuple[CodeType, bool]]) -> str:
-    """Tests are compiled once per task here, not once per program in the sandbox, which runs the same Python."""
+    """Serialise compiled tests.
+
+    Tests are compiled once per task here, not once per program in the sandbox, which runs the same Python.
+    """
     return marshal.dumps(code).hex()
 
 
@@ -212,7 +213,7 @@ def _parse(source: str, what: str) -> ast.Module:
 
 
 def _without_runner(tree: ast.Module) -> ast.Module:
-    """The cases are run for the suite, so its own `unittest.main()` would only exit.
+    """Remove a module's own `unittest.main()` and its like, which would only exit, since the cases are run for it.
 
     Test classes under a main guard come out of it, with what they need.
     """
@@ -232,7 +233,10 @@ def _without_runner(tree: ast.Module) -> ast.Module:
 
 
 def _unguarded(node: ast.stmt) -> list[ast.stmt]:
-    """What follows the last test class is mostly there to run it, so only simple statements of that are kept."""
+    """The statements under a main guard that has test classes. Any other statement is kept as it is.
+
+    What follows the last test class is mostly there to run it, so only simple statements of that are kept.
+    """
     inside = node.body if isinstance(node, ast.If) and _is_main_guard(node) else []
     if not any("." in name for name, _ in _test_functions(inside, set())):
         return [node]
@@ -276,7 +280,7 @@ def _solution_names(tree: ast.Module, entry_point: str | None) -> tuple[list[str
 def _test_functions(
     body: list[ast.stmt], solution_names: set[str], prefix: str = ""
 ) -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
-    """Each with its qualified name."""
+    """The test functions and methods in `body`, each with its qualified name."""
     classes = [node for node in body if isinstance(node, ast.ClassDef)]
     has_suite = any("Test" in node.name or "Test" in ast.unparse(ast.Tuple(node.bases)) for node in classes)
     for node in body:
@@ -289,7 +293,7 @@ def _test_functions(
 
 
 def _can_be_split(check: ast.FunctionDef, body: list[ast.stmt]) -> bool:
-    """Its statements become the cases, unless the suite uses it in some other way than one plain call."""
+    """Whether the statements of `check` can become the cases: the suite uses it in at most one plain call."""
     users = [node for node in body if any(getattr(part, "id", None) == "check" for part in ast.walk(node))]
     return len(check.args.args) == 1 and (not users or (len(users) == 1 and _checked_name(users) is not None))
 

@@ -6,9 +6,8 @@ import random
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from ..files import Row
-from ..format import chat
-from ..function_sets import fenced
+from ...records import Record
+from ..format import chat, fenced
 
 _SIZES = {"train": 2000, "test": 200}
 TEST_FILE = """import re
@@ -36,7 +35,7 @@ def solve(numbers: Sequence[int], target: int) -> str | None:
     return next((text for value, text in expressions(terms) if value == target), None)
 
 
-def generate(split: str) -> Iterator[Row]:
+def generate(split: str) -> Iterator[Record]:
     """The splits share no set of numbers."""
     rng = random.Random("countdown")
     sets = rng.sample(list(itertools.combinations(range(1, 31), 3)), sum(_SIZES.values()))

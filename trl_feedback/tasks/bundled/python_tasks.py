@@ -1,4 +1,4 @@
-"""`tiny-python`: one-line functions from `python_tasks.txt`, with tests drawn from a fixed seed."""
+"""Tasks that ask for a one-line Python function: `tiny-python`, and the two sets that are made from it."""
 
 import random
 import re
@@ -6,14 +6,28 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 from itertools import chain, zip_longest
-from typing import Any
 
-from ..files import Row
-from ..format import chat
+from ...records import Record
+from ..format import chat, fenced
 
 VISIBLE, HIDDEN = 3, 4
 _WORDS = "apple level banana sky noon cat tree river stone a echo moon book idea orange mississippi fly queue".split()
 _MIXED = "Hello WORLD abc123 Python x9 42 2024 MixEd lower A a1B2 ZOO Sun7 007 room101 NoOn".split()
+
+_SLIPS = {" + ": " - ", " - ": " + ", " * ": " + ", " == ": " != ", " > ": " < ", " < ": " > ", " // ": " % "}
+_SLIPS |= {"max(": "min(", "min(": "max(", "[0]": "[-1]", "[-1]": "[0]", "upper": "lower", "all(": "any("}
+
+_LONGEST = 24  # characters of the returned expression
+_EXAMPLE = [
+    {"role": "system", "content": "Reply with code only."},
+    {"role": "user", "content": "Write a Python function of x that returns x plus ten."},
+    {"role": "assistant", "content": "def plus_ten(x):\n    return x + 10"},
+    {
+        "role": "user",
+        "content": "0 of 3 tests passed.\n\nNameError: the solution does not define 'ten_more'\n\nFix the code.",
+    },
+    {"role": "assistant", "content": "def ten_more(x):\n    return x + 10"},
+]
 
 
 def _numbers(rng: random.Random) -> list[int]:
@@ -22,7 +36,7 @@ def _numbers(rng: random.Random) -> list[int]:
 
 
 # An argument's name decides what is drawn for it.
-_ARGUMENTS: dict[str, Callable[[random.Random], Any]] = {
+_ARGUMENTS: dict[str, Callable[[random.Random], object]] = {
     "x": lambda rng: rng.choice([rng.randint(-20, 20), rng.randint(-3, 3)]),
     "n": lambda rng: rng.randint(1, 12),
     "number": lambda rng: rng.choice([rng.randint(1, 130), rng.randint(100, 2500), 100 * rng.randint(1, 24)]),
@@ -40,7 +54,8 @@ _ARGUMENTS: dict[str, Callable[[random.Random], Any]] = {
 _ARGUMENTS |= {new: _ARGUMENTS[old] for new, old in {"y": "x", "z": "x", "m": "n", "t": "s", "others": "nums"}.items()}
 
 
-def generate(split: str) -> Iterator[Row]:
+def generate(split: str) -> Iterator[Record]:
+    """`tiny-python`: the functions of `python_tasks.txt`, with tests drawn from a fixed seed."""
     kind = kind_split = ""
     for line in files(__package__).joinpath("python_tasks.txt").read_text().splitlines():
         if heading := re.fullmatch(r"\[(.+): (train|test)\]", line):
@@ -49,7 +64,7 @@ def generate(split: str) -> Iterator[Row]:
             yield _task(kind, *line.split(" | ", 2))
 
 
-def _task(kind: str, signature: str, description: str, expression: str) -> Row:
+def _task(kind: str, signature: str, description: str, expression: str) -> Record:
     name, _, parameters = signature.removesuffix(")").partition("(")
     reference = eval(f"lambda {parameters}: {expression}")  # this package's own text, never a model's
     rng = random.Random(name)
@@ -68,3 +83,36 @@ def _task(kind: str, signature: str, description: str, expression: str) -> Row:
         "hidden_tests": tests[VISIBLE:],
         "solution": f"def {signature}:\n    return {expression}\n",
     }
+
+
+def with_bugs(split: str) -> Iterator[Record]:
+    """`tiny-bugs`: `tiny-python` with one generated bug in each function, which the demonstration undoes."""
+    for task in generate(split):
+        head, body = task["solution"].split("\n", 1)
+        candidates = (f"{head}\n{body.replace(right, wrong, 1)}" for right, wrong in _SLIPS.items() if right in body)
+        if buggy := next((code for code in candidates if _fails(code, task["tests"])), None):
+            prompt = chat("This version has a bug:", fenced(buggy), task["prompt"][0]["content"])
+            yield task | {"prompt": prompt, "buggy": buggy, "demonstration": fenced(task["solution"])}
+
+
+def _fails(code: str, tests: list[str]) -> bool:
+    namespace: Record = {}
+    try:
+        exec(code, namespace)  # this package's own text, never a model's
+        return not all(eval(test.removeprefix("assert "), namespace) for test in tests)
+    except Exception:
+        return True
+
+
+def with_repairs(split: str) -> Iterator[Record]:
+    """`tiny-repairs`: the shortest tasks of `tiny-python`, of which every other one leaves out the function's name.
+
+    The tests' error then gives the name, which is feedback that even a very small model can act on. Each prompt starts
+    with one generated example of such a repair.
+    """
+    short = [task for task in generate(split) if len(task["solution"].partition("return ")[2]) <= _LONGEST]
+    for index, task in enumerate(short):
+        name, request = task["task_id"], task["prompt"][0]["content"].removesuffix(" Reply with code only.")
+        if index % 2:
+            request = request.replace(f"`{name}(", "of ", 1).replace(")`", "", 1)
+        yield task | {"prompt": [*_EXAMPLE, {"role": "user", "content": request}], "entry_point": name}
