@@ -106,7 +106,7 @@ def _run_stdio(sandbox: Sandbox, code: str, suite: Suite) -> Result:
             result.failures.append(Failure(index, text))
             result.stopped = True
             break
-        outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"), is_contest=True)
+        outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"), None, True)
         seconds += outcome.seconds
         given, wanted = f"Input:\n{_quote(stdin)}\n", ""
         if outcome.exceeded:
