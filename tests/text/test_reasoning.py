@@ -11,7 +11,7 @@ from trl_feedback import MurphyConfig, MurphyTrainer, read_rollouts
 from trl_feedback.chat import LocalChat
 from trl_feedback.evaluation import evaluate_model
 from trl_feedback.generation.sampler import Generated
-from trl_feedback.generation.transformers import TransformersGenerator
+from trl_feedback.generation.transformers import TransformersSampler
 from trl_feedback.rewards import CodeReward, MathReward
 from trl_feedback.text.reasoning import without_reasoning
 
@@ -92,7 +92,7 @@ def test_evaluation_reads_replies_alike(model, monkeypatch, tmp_path):
     cut = model.tokenizer.encode(f"{model.opening}Privately {right}")
     replies = iter([(cut, True), (model.answering("f = 2")[:-1], False), (model.answering(right)[:-1], False)])
     monkeypatch.setattr(
-        TransformersGenerator, "_batch", lambda _, rows: (contexts.extend(rows), [Generated(*next(replies))])[1]
+        TransformersSampler, "_generate", lambda _, rows: (contexts.extend(rows), [Generated(*next(replies))])[1]
     )
     tasks = kit.tasks(1, tests=[["assert f() == 1"]], hidden_tests=[["assert f() > 0"]])
     evaluation = evaluate_model(model.path, tasks, rounds=[1, 2, 3], **OPTIONS)
@@ -103,7 +103,7 @@ def test_evaluation_reads_replies_alike(model, monkeypatch, tmp_path):
 
 def test_a_local_critics_reasoning_is_not_its_reply(model, monkeypatch):
     replies = [Generated(model.answering("Advice."), False), Generated(model.cut_off(), True)]
-    monkeypatch.setattr(TransformersGenerator, "_batch", lambda *_: replies)
+    monkeypatch.setattr(TransformersSampler, "_generate", lambda *_: replies)
     finished, cut = LocalChat(model.path)([kit.tasks(1)[0]["prompt"]] * 2)
     assert (without_reasoning(finished).strip(), without_reasoning(cut or "")) == ("Advice.", "")
 
