@@ -7,7 +7,9 @@ from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="run", help="a run's output_dir; it may still be training")
+    parser.add_argument(
+        "runs", nargs="+", metavar="run", help="a run's output_dir, or a folder of runs; they may still be training"
+    )
     options.add(parser, "output", "the page to write (default: report.html)", default="report.html")
     options.add(
         parser, "steps", "show only these steps' trees", type=options.positive, nargs=2, metavar=("FIRST", "LAST")

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from ...records import Json, Record
 from ...results import summary
 from ...results.evaluation import FOLDER, Evaluation
 from ...rollouts import history, log
+from .arms import arm_names
 from .page import as_data
 
 MAX_TREE_BYTES = 64 * 2**20  # of all runs together. A browser shows an empty page from about 512 MiB
@@ -29,10 +31,34 @@ _TELLTALES = {
 
 def read_runs(folders: Sequence[Path], steps: Container[int] | None = None) -> list[Record]:
     """Runs are named by the shortest ends of their paths that tell them apart. Trees come only from `steps`."""
-    paths = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
+    paths = list(dict.fromkeys(run for folder in folders for run in _runs_in(Path(os.path.abspath(folder)))))
     depth = next(depth for depth in itertools.count(1) if len({path.parts[-depth:] for path in paths}) == len(paths))
     room = MAX_TREE_BYTES // len(paths)
-    return [{"name": "/".join(path.parts[-depth:]), **_read(path, steps, room)} for path in paths]
+    runs = [{"name": "/".join(path.parts[-depth:]), **_read(path, steps, room)} for path in paths]
+    _require_trees(paths, runs, steps)
+    return [run | {"arm": arm} for run, arm in zip(runs, arm_names(runs), strict=True)]
+
+
+def _is_run(folder: Path) -> bool:
+    return any(history.read(folder)) or bool(_saved_metrics(folder)) or any(log.tables(folder, ["step"]))
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    """The folder itself, unless it is no run and holds some. Seed 10 comes after seed 2."""
+    if not folder.is_dir() or _is_run(folder):
+        return [folder]
+    inside = [path for path in folder.iterdir() if not path.name.startswith(("_", ".")) and path.is_dir()]
+    inside.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+    return list(filter(_is_run, inside)) or [folder]
+
+
+def _require_trees(paths: Sequence[Path], runs: Sequence[Record], steps: Container[int] | None) -> None:
+    """Runs with one budget end at different steps, so `steps` need only meet one of them."""
+    if steps is None or any(run["trees"] for run in runs):
+        return
+    for path in paths:
+        if logged := _outcomes(path):
+            raise ValueError(f"{path} has logged trees only for steps {min(logged)} to {max(logged)}. Change --steps.")
 
 
 def _read(folder: Path, steps: Container[int] | None, room: int) -> Record:
@@ -46,16 +72,14 @@ def _read(folder: Path, steps: Container[int] | None, room: int) -> Record:
         ] + entries
     outcomes = _outcomes(folder)
     if not (start or entries or outcomes):
-        raise FileNotFoundError(f"{folder} has no metrics and no rollout log. Name a run's output_dir.")
+        raise FileNotFoundError(
+            f"{folder} has no metrics and no rollout log. Name a run's output_dir, or a folder of runs."
+        )
     curves: dict[str, list[list[float]]] = defaultdict(list)
     for entry in entries:
         for name, value in history.numbers(entry).items():
             curves[name].append([entry["step"], value])
     trees = _spread(_logged_trees(folder, steps), room)
-    if steps is not None and outcomes and not trees:
-        raise ValueError(
-            f"{folder} has logged trees only for steps {min(outcomes)} to {max(outcomes)}. Change --steps."
-        )
     solved = [[step, fmean(of_step)] for step, of_step in outcomes.items()]
     guessed = next((method for name, method in _TELLTALES.items() if any(name in entry for entry in entries)), "")
     curves.pop("step", None)
@@ -63,10 +87,19 @@ def _read(folder: Path, steps: Container[int] | None, room: int) -> Record:
         "method": start.get("method", guessed),
         "settings": start.get("settings", {}),
         "curves": curves | ({"logged trees with a solution": solved} if solved else {}),
+        "tokens": _tokens_by_step(entries),
         "trees": trees,
         "logged_trees": sum(map(len, outcomes.values())),
         "evaluations": [_evaluation(folder, path) for path in sorted((folder / FOLDER).rglob("*.json"))],
     }
+
+
+def _tokens_by_step(entries: Sequence[Record]) -> dict[int, float] | None:
+    """`None` unless every training entry has the count: one that began at a resume lacks the earlier tokens."""
+    logged = [history.numbers(entry) for entry in entries]
+    counts = {int(entry["step"]): entry["sampled_tokens"] for entry in logged if "sampled_tokens" in entry}
+    is_whole = all(entry["step"] in counts for entry in logged if "reward" in entry or "loss" in entry)
+    return {0: 0.0} | counts if counts and is_whole else None
 
 
 def _evaluation(folder: Path, path: Path) -> Record:
