@@ -1,19 +1,14 @@
 """The report, in headless Chromium."""
 
-import os
-import shutil
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from transformers import TrainerCallback
 
 from tests import kit, methods
+from tests.cli.report.browsing import facts, opened, texts
 from tests.trl_compat.test_agents import OPTIONS, play, reaches
 from tests.trl_compat.test_episodes import Counter
 from trl_feedback import Verdict, read_rollouts
-from trl_feedback.cli import main
 from trl_feedback.cli.report.runs import read_runs
 from trl_feedback.evaluation import evaluate_model
 from trl_feedback.rollouts import history
@@ -21,32 +16,6 @@ from trl_feedback.rollouts.log import RolloutWriter
 from trl_feedback.rollouts.tree import Attempt, Grade, Group, Sample
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><!-- $data ${style} <b>bold</b>'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
-
-
-@contextmanager
-def opened(browser, output, *runs):
-    """The page must raise no error and ask for nothing but itself."""
-    assert main(["view", *map(str, runs), "--output", str(output)]) == 0
-    page, problems = browser.new_page(viewport={"width": 1400, "height": 1000}, offline=True), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url == output.as_uri() or problems.append(request.url))
-    page.goto(output.as_uri())
-    yield page
-    page.close()
-    assert problems == []
-
-
-def facts(page, panel):
-    return dict(zip(*(page.locator(f"#{panel} {tag}").all_text_contents() for tag in ("dt", "dd")), strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +32,7 @@ def test_curves_come_first_with_runs_overlaid(browser, runs, tmp_path):
     with opened(browser, tmp_path / "report.html", *(runs / name for name in methods.NAMES)) as page:
         first = page.locator(".chart").first
         assert first.locator("figcaption").text_content() == "reward"
-        assert first.locator("polyline").count() == len(methods.NAMES)
+        assert first.locator("polyline.bold").count() == len(methods.NAMES)
         last = np.mean([row["reward"] for row in read_rollouts(runs / "murphy") if row["step"] == 2])
         assert float(first.locator(".logged").first.text_content()) == pytest.approx(last, abs=1e-3)
         assert first.bounding_box()["y"] < page.locator("#tree").bounding_box()["y"]
@@ -99,6 +68,10 @@ def test_every_attempt_of_a_tree_shows_what_the_log_holds(browser, runs, tmp_pat
 def test_each_methods_own_view(browser, runs, tmp_path):
     with opened(browser, tmp_path / "report.html", runs / "mulferl", runs / "varl", runs / "noise") as page:
         assert page.locator(".stage .tag").all_text_contents() == ["failed", "contrastive"]
+        row = next(row for row in read_rollouts(runs / "mulferl") if row["objective"] == "fco" and row["solved"])
+        page.locator(".entry").nth(row["tree"]).click()
+        assert set(texts(page, ".node small")) == {"FCO"} and texts(page, ".stage .tag") == ["failed", "solved"]
+        assert facts(page, "attempt")["Objective"] == "FCO" and "Advantage" not in facts(page, "attempt")
         page.select_option("#run", "varl")
         page.select_option("#outcome", "solved at once")
         solved = next(row for row in read_rollouts(runs / "varl") if row["solved"])
@@ -169,6 +142,8 @@ def test_text_stays_text(browser, tiny, tmp_path):
     trainer.train()
     with opened(browser, tmp_path / "report.html", tmp_path / "<i>run") as page:
         assert page.locator("#tree pre, .reply, .feedback").all_text_contents() == [MARKUP] * 3
+        page.fill("#search", MARKUP)
+        assert texts(page, "#tree mark, .reply mark, .feedback mark") == [MARKUP] * 3
         assert page.locator("img, i, pre b").count() == 0 and page.evaluate("window.ran") is None
 
 
@@ -194,8 +169,6 @@ def test_filters_at_10000_attempts_draw_only_a_page(browser, tmp_path):
     write_large_log(tmp_path)
     with opened(browser, tmp_path / "report.html", tmp_path) as page:
         assert page.text_content("#count") == "140 of 140 trees" and page.locator("*").count() < 1000
-        page.click("#more")
-        assert page.locator(".entry:not(#more)").count() == 100
         for field, value, count in [("#first-step", "3", 120), ("#last-step", "5", 30), ("#search", "NEEDLE", 3)]:
             page.fill(field, value)
             assert page.text_content("#count") == f"{count} of 140 trees"
@@ -204,6 +177,15 @@ def test_filters_at_10000_attempts_draw_only_a_page(browser, tmp_path):
         for outcome, count in {"solved after feedback": 3, "never solved": 27, "solved at once": 0}.items():
             page.select_option("#outcome", outcome)
             assert page.text_content("#count") == f"{count} of 140 trees"
+        page.select_option("#outcome", "any")
+        for field in ("#first-step", "#last-step"):
+            page.fill(field, "")
+        page.click("#more")
+        assert page.locator(".entry:not(#more)").count() == 100
+        page.fill("#search", "task")  # the list starts again at the page with the open tree
+        assert page.text_content("#tree h3") == "Step 6, tree 0" and page.locator(".entry").count() == 52
+        page.click("#earlier")
+        assert page.text_content("#tree h3") == "Step 5, tree 9" and page.locator(".entry").count() == 101
 
 
 def test_a_run_in_progress_a_resumed_one_and_one_with_no_history(tiny, tmp_path):
@@ -236,26 +218,38 @@ def write_history(folder, values):
     return folder
 
 
-def test_the_readout_gives_what_was_logged_and_labels_what_is_smoothed(browser, tmp_path):
+def test_smoothing_keeps_trends_and_short_curves_and_the_readout_gives_what_was_logged(browser, tmp_path):
     long = write_history(tmp_path / "long", {step: step % 2 for step in range(1, 61)})
-    short = write_history(tmp_path / "short", {10: 0.25, 20: 0.5})
-    with opened(browser, tmp_path / "report.html", long, short) as page:
+    short = write_history(tmp_path / "short", {10: 0.25, 20: 0.5, 30: 0.125})
+    trend = write_history(tmp_path / "trend", {step: step / 100 for step in range(1, 61)})
+    with opened(browser, tmp_path / "report.html", long, short, trend) as page:
 
         def reading():
-            return [page.text_content(".position"), *page.locator(".readout > span").all_text_contents()]
+            return texts(page, ".position, .logged, .detail:not(:empty)")
 
-        assert reading() == ["step 60", "0 (smoothed 0.444)", "not logged"]  # 0.8 / (1 + 0.8)
-        box = page.locator(".chart svg").bounding_box()
-        page.mouse.move(box["x"] + box["width"] * (42 + 230 * 19 / 59) / 280, box["y"] + 20)
-        assert reading() == ["step 20", "0 (smoothed 0.444)", "0.5 (smoothed 0.389)"]
+        page.focus(".chart svg")
+        page.keyboard.press("End")
+        assert reading()[-3:] == ["not logged", "smoothed 0.6", "0.6"]
+        box = page.locator(".plot").bounding_box()
+        page.mouse.move(box["x"] + box["width"] * (36 + 236 * 19 / 59) / 280, box["y"] + 20)
+        assert reading() == ["step 20", "smoothed 0.571", "0", "0.5", "smoothed 0.2", "0.2"]  # 4 of the 7 around it
         page.fill("#smoothing", "0")
         page.mouse.move(0, 0)
-        page.focus(".chart svg")
+        assert reading() == ["latest values", "0", "0.125", "0.6"]
+        page.focus(".plot")
         for key in ("Home", "PageDown", "ArrowLeft"):
             page.keyboard.press(key)
-        assert reading() == ["step 10", "0", "0.25"]
-        page.click("summary")
-        assert page.locator("#settings td:visible").all_text_contents() == ["max_turns", "60", "2"]
+        assert reading() == ["step 10", "0", "0.25", "0.1"]
+
+
+def test_rounding_hides_no_small_value_and_no_near_miss(browser, tmp_path):
+    with opened(browser, tmp_path / "report.html", write_history(tmp_path / "run", {1: 0.9991, 2: 0.9998})) as page:
+        assert texts(page, ".logged") == ["0.9998"]
+        assert texts(page, ".tick") == ["0.999", "0.9992", "0.9994", "0.9996", "0.9998"]
+        shown = page.evaluate("[1.234e-5, 0.0123456, 0, 999.7, 12345, 1234567, 0.99999999].map((x) => number(x))")
+        assert shown == ["1.23e-5", "0.0123", "0", "1,000", "12,345", "1.23M", "1"]
+        shown = page.evaluate("[-0.001, 0.00004, -0.3, 0.999, 1.274, -1e-17].map(signed)")
+        assert shown == ["-0.001", "+4e-5", "-0.3", "+0.999", "+1.27", "0"]
 
 
 @pytest.mark.parametrize("way", ["back", "reload"])
@@ -263,7 +257,7 @@ def test_controls_and_content_agree_on_returning(browser, runs, tmp_path, way):
     with opened(browser, tmp_path / "report.html", runs / "varl", runs / "murphy") as page:
 
         def state():
-            controls = page.locator(".bar input, .bar select").evaluate_all("all => all.map(c => [c.value, c.checked])")
+            controls = page.locator("input, select").evaluate_all("all => all.map(c => [c.value, c.checked])")
             return controls, page.inner_text("body")
 
         fresh = state()
@@ -271,6 +265,7 @@ def test_controls_and_content_agree_on_returning(browser, runs, tmp_path, way):
         page.select_option("#outcome", "failed")
         page.fill("#first-step", "2")
         page.check("#all-metrics")
+        page.locator("#legend input").first.uncheck()
         page.locator(".entry").last.click()
         page.locator(".node").last.click()
         chosen = state()
@@ -284,15 +279,15 @@ def test_any_attempt_is_a_few_keys_away_and_is_scrolled_into_view(browser, tmp_p
     write_large_log(tmp_path, steps=6, characters=10)
     with opened(browser, tmp_path / "report.html", tmp_path) as page:
         page.set_viewport_size({"width": 1050, "height": 700})
-        for key in ("Tab", "Enter", "End", "End", "Tab", "End"):
+        for key in ("Tab", "Enter", "End", "End", "Tab", "Tab", "End"):
             page.keyboard.press(key)
         assert page.text_content(".feedback") == "Needle 6."
         page.fill("#search", "  needle 2. ")
         assert page.text_content("#count") == "1 of 60 trees"
         assert page.locator(".entry .tag").all_text_contents() == ["solved after feedback"]
+        page.click(".entry")
         node, pane = (page.locator(name).bounding_box() for name in (".node[aria-current=true]", ".drawing"))
         assert pane["x"] < node["x"] < node["x"] + node["width"] <= pane["x"] + pane["width"]
-        assert page.evaluate("[signed(-0.001), signed(0.001), signed(-0.3)]") == ["0.00", "0.00", "-0.30"]
         for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
             style = page.locator(".dimmed").first.evaluate("node => ({...getComputedStyle(node)})")

@@ -18,13 +18,18 @@ function moveAmong(selector) {
   };
 }
 
+// Only the pane scrolls. `scrollIntoView` would also move the page away from the control being typed in.
+function scrollWithin(pane, element) {
+  const box = element.getBoundingClientRect(), frame = pane.getBoundingClientRect(), margin = 20;
+  pane.scrollTop += Math.min(box.top - margin - frame.top, Math.max(box.bottom + margin - frame.bottom, 0));
+  pane.scrollLeft += Math.min(box.left - margin - frame.left, Math.max(box.right + margin - frame.right, 0));
+}
+
+// If none is current, Tab stops at the first.
 function markCurrent(buttons, current, pane) {
   for (const button of buttons) {
     button.setAttribute("aria-current", button === current);
-    button.tabIndex = button === current ? 0 : -1;
+    button.tabIndex = button === (current ?? buttons[0]) ? 0 : -1;
   }
-  // Only the pane scrolls. `scrollIntoView` would also move the page away from the control being typed in.
-  const box = current.getBoundingClientRect(), frame = pane.getBoundingClientRect(), margin = 20;
-  pane.scrollTop += Math.min(box.top - margin - frame.top, Math.max(box.bottom + margin - frame.bottom, 0));
-  pane.scrollLeft += Math.min(box.left - margin - frame.left, Math.max(box.right + margin - frame.right, 0));
+  if (current) scrollWithin(pane, current);
 }

@@ -8,7 +8,7 @@ from string import Template
 
 from ...records import Record
 
-_SCRIPTS = ("dom.js", "keys.js", "curves.js", "tables.js", "diff.js", "tree.js", "explorer.js", "start.js")
+_SCRIPTS = "dom numbers keys arms series readout chart curves tables diff filters attempt tree explorer start".split()
 
 
 def render(runs: list[Record]) -> str:
@@ -17,7 +17,7 @@ def render(runs: list[Record]) -> str:
     def read(name: str) -> str:
         return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
-    script = "\n".join(map(read, _SCRIPTS))
+    script = "\n".join(read(f"{name}.js") for name in _SCRIPTS)
     return Template(read("page.html")).substitute(
         style=read("page.css"),
         script=script,
