@@ -70,4 +70,4 @@ def test_examples_run_with_a_tiny_model_and_local_data(name, tiny, public_data, 
         code = code.replace(f'load_tasks("{dataset}"', f"load_tasks({str(public_data / file)!r}")
     exec(code, {"OPTIONS": kit.options(tmp_path, **small)})
     if ".train()" in code:
-        assert set(trl_feedback.read_rollouts(tmp_path)["step"]) == {1}
+        assert 1 in trl_feedback.read_rollouts(tmp_path)["step"]

@@ -2,6 +2,7 @@
 
 from .config import FeedbackConfig, option
 from .retry.contexts import Contexts
+from .retry.critic import FeedbackSource
 from .retry.failures import RetryFailures
 from .rollouts.loop import grow
 from .rollouts.tree import Attempt, Group
@@ -17,6 +18,7 @@ __all__ = [
     "Comparison",
     "Contexts",
     "FeedbackConfig",
+    "FeedbackSource",
     "FeedbackTrainer",
     "Group",
     "Method",

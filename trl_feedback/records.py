@@ -5,4 +5,3 @@ from typing import Any, TypeAlias
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 Record: TypeAlias = dict[str, Any]  # a JSON object, as it is stored
 Options: TypeAlias = dict[str, Any]  # keyword arguments that are passed on to a library
-Column: TypeAlias = Any  # a column of the user's dataset, or one of TRL's own arguments to a reward function

@@ -76,7 +76,7 @@ def test_a_merged_adapter_has_the_trained_logits(tiny, tmp_path, capsys, variant
     assert torch.allclose(logits(tmp_path / "merged"), expected, atol=1e-4)
     assert not list((tmp_path / "merged").glob("adapter*"))
     status = main(["export", str(tmp_path / "run"), "--output", str(tmp_path / "adapter")])
-    if "init_lora_weights" in variant:
+    if variant:
         assert status == 2 and "Add --merge" in capsys.readouterr().err
     else:
         assert torch.allclose(logits(tmp_path / "adapter"), expected, atol=1e-4)

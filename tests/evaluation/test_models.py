@@ -13,7 +13,7 @@ from trl_feedback import read_rollouts
 from trl_feedback.cli import main
 from trl_feedback.evaluation import evaluate_model
 from trl_feedback.generation.sampler import Generated
-from trl_feedback.generation.transformers import TransformersGenerator
+from trl_feedback.generation.transformers import TransformersSampler
 from trl_feedback.rewards import CodeReward
 
 EXAM = kit.tasks(3, answer=["A", "B", "C"])
@@ -73,7 +73,7 @@ def test_a_retry_has_the_context_that_murphy_trains_on(tiny, tmp_path, monkeypat
         contexts.extend(map(tuple, rows))
         return [Generated(kit.tokenizer().encode(wrong), False)] * len(rows)
 
-    monkeypatch.setattr(TransformersGenerator, "_batch", batch)
+    monkeypatch.setattr(TransformersSampler, "_generate", batch)
     evaluate_model(tiny, tasks, rounds=[2])
     assert set(contexts) == set(map(tuple, read_rollouts(tmp_path)["prompt_ids"]))
 
@@ -81,7 +81,7 @@ def test_a_retry_has_the_context_that_murphy_trains_on(tiny, tmp_path, monkeypat
 def test_thinking_that_the_template_opened_and_the_limit_cut_is_no_answer(tmp_path, monkeypatch):
     model = kit.save_tiny(tmp_path, template=kit.CHATML + "<think>\n")
     ids = kit.tokenizer().encode("Maybe \\boxed{A}? No, wait")
-    monkeypatch.setattr(TransformersGenerator, "_batch", lambda _, rows: [Generated(ids, True)] * len(rows))
+    monkeypatch.setattr(TransformersSampler, "_generate", lambda _, rows: [Generated(ids, True)] * len(rows))
     assert evaluate_model(model, EXAM).scores[0]["value"] == 0
 
 
@@ -154,7 +154,7 @@ def script(monkeypatch, reply):
         contexts.extend(texts := list(map(tokenizer.decode, rows)))
         return [Generated(tokenizer.encode(reply(text)), False) for text in texts]
 
-    monkeypatch.setattr(TransformersGenerator, "_batch", batch)
+    monkeypatch.setattr(TransformersSampler, "_generate", batch)
     return contexts
 
 

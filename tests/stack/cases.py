@@ -195,19 +195,19 @@ def calling_tools(trainer):
     """Samples for real, and then has even tasks call a tool, so that ranks differ in their number of calls."""
     generate, tokenizer = trainer._rollouts.sampler.generate, trainer.processing_class
 
-    def replace(seat, number, real):
-        context = tokenizer.decode(seat.prompt_ids)
+    def replace(group, number, real):
+        context = tokenizer.decode(group.prompt_ids)
         call = f'<tool_call>\n{{"name": "double", "arguments": {{"number": {number}}}}}\n</tool_call>'
         is_due = re.search(r"Task \d*[02468]:", context) and "<tool_response>" not in context
         ids = [*tokenizer.encode(call if is_due else f"Done {number}."), kit.EOS]
         return Generated(ids, False, real.logprobs and [-1.0] * len(ids))
 
-    def scripted(seats, repeats):
+    def scripted(groups, repeats):
         with patch.object(trainer.generation_config, "max_new_tokens", 4) if not trainer.use_vllm else nullcontext():
-            real = generate(seats, repeats)
-        first = sum(trainer.ranks.concatenate([len(seats)])[: trainer.ranks.index])
+            real = generate(groups, repeats)
+        first = sum(trainer.ranks.concatenate([len(groups)])[: trainer.ranks.index])
         torch.manual_seed(trainer.state.global_step)
-        return list(map(replace, seats, range(first, first + len(seats)), real))
+        return list(map(replace, groups, range(first, first + len(groups)), real))
 
     trainer._rollouts.sampler.generate = scripted
     return trainer
@@ -450,7 +450,7 @@ def olmo2_step(setting):
     engine = trainer.vllm_generation.llm.llm_engine
     served_by = type(engine.model_executor.driver_worker.model_runner.model).__name__
     result = setting.train(trainer) | {"served_by": served_by, "packed": trainer.sharing.packed}
-    return result | {"hook_calls": len(calls), "seats": engine.vllm_config.scheduler_config.max_num_seqs}
+    return result | {"hook_calls": len(calls), "slots": engine.vllm_config.scheduler_config.max_num_seqs}
 
 
 TRANSFORMERS_BACKEND = {

@@ -78,15 +78,15 @@ class Setting:
 
 
 def fix_samples(trainer):
-    """Generate for real, then replace each row with one that depends only on its context, seat and step."""
+    """Generate for real, then replace each row with one that depends only on its context, place and step."""
     generate = trainer._rollouts.sampler.generate
 
-    def fixed(seats, repeats):
-        assert len(generate(seats, repeats)) == len(seats)
-        step, first = trainer.state.global_step, sum(trainer.ranks.concatenate([len(seats)])[: trainer.ranks.index])
+    def fixed(groups, repeats):
+        assert len(generate(groups, repeats)) == len(groups)
+        step, first = trainer.state.global_step, sum(trainer.ranks.concatenate([len(groups)])[: trainer.ranks.index])
         torch.manual_seed(step)  # the shuffle into batches follows
         generated = []
-        for number, group in enumerate(seats, first):
+        for number, group in enumerate(groups, first):
             rng = np.random.default_rng([kit.checksum(group.prompt_ids.tolist()), number % group.size, step])
             generated.append(Generated([*rng.integers(40, 90, rng.integers(1, 7)).tolist(), kit.EOS], False))
         return generated

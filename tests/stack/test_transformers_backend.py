@@ -29,8 +29,8 @@ def test_a_step_of_olmo2_has_the_gradient_of_plain_transformers(runs, models):
     print("OLMo-2 is served by", results["olmo2_step"][0]["served_by"])
 
 
-def test_every_retry_has_a_seat(runs):
-    assert [rank["seats"] for rank in runs[1]["olmo2_step"]] == [16, 16]  # 8 first attempts, 4 retries each
+def test_every_retry_has_a_slot(runs):
+    assert [rank["slots"] for rank in runs[1]["olmo2_step"]] == [16, 16]  # 8 first attempts, 4 retries each
 
 
 @pytest.mark.parametrize("case", [case for case in TRANSFORMERS_BACKEND if case != "olmo2_step"])

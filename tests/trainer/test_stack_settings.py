@@ -40,7 +40,7 @@ ROOT = Path(__file__).parents[2]
         (VARLConfig, {"gradient_accumulation_steps": 2}, 32),
     ],
 )
-def test_vllm_gets_seats_for_the_widest_turn(tmp_path, config, options, expected):
+def test_vllm_gets_slots_for_the_widest_turn(tmp_path, config, options, expected):
     sizes = {"num_generations": 8, "per_device_train_batch_size": 16}
     assert max_num_seqs(config(**kit.options(tmp_path, **sizes | options))) == expected
 

@@ -77,6 +77,12 @@ def test_it_ends_every_trainers_run(tiny, tmp_path, name, options):
     assert totals(tmp_path)[-2] < 100 <= totals(tmp_path)[-1]
 
 
+def test_a_budget_that_varls_warm_up_uses_up_is_an_error(tiny, tmp_path):
+    args = trl_feedback.VARLConfig(**kit.options(tmp_path, max_steps=-1, max_sampled_tokens=9))
+    with pytest.raises(ValueError, match="would never train"):
+        trl_feedback.VARLTrainer(tiny, kit.verifier, args, kit.tasks(2, demonstration=["a", "b"])).train()
+
+
 @pytest.mark.parametrize("options", [{}, {"loss_type": "grpo", "scale_rewards": "batch", "reward_weights": [1, 0.3]}])
 def test_the_baseline_has_stock_grpos_gradient(tiny, tmp_path, options):
     def sometimes(completion_ids, **_):

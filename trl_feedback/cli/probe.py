@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     output = Path(args.output)
     _check_outputs(args, output)
     tasks = _tasks(args)
-    given = {"temperature": 1.0} | options.given(args, vars(args).keys() - {*_OWN, *options.SANDBOX})
+    given: Options = {"temperature": 1.0} | options.given(args, vars(args).keys() - {*_OWN, *options.SANDBOX})
     if given["temperature"] == 0:
         raise ValueError("At temperature 0 every sample of a task is the same, so there is no control. Raise it.")
     prober = Prober(args.model, _rewards(args, tasks), max_turns=2, **given)

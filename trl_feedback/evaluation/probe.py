@@ -26,7 +26,8 @@ class Prober(Solver):
         check_tasks(tasks, self._grader.functions, "Task")
         sampler = self._chains.sampler
         sampler = replace(sampler, sampling=replace(sampler.sampling, max_completion_length=self.reply_length))
-        self._chains, step, trials = replace(self._chains, sampler=sampler), _TASKS_AT_ONCE[sampler.lockstep], []
+        self._chains, step = replace(self._chains, sampler=sampler), _TASKS_AT_ONCE[sampler.lockstep]
+        trials: list[list[Trial]] = []
         with tqdm(total=len(tasks), unit="task", disable=None) as bar:
             for start in range(0, len(tasks), step):
                 batch = dict(enumerate(tasks[start : start + step], start))

@@ -31,13 +31,18 @@ def _engine_options(model: str, loading: Options) -> tuple[Options, str | None]:
         return {"model": model, **loading}, None
     folder = model if Path(model).is_dir() else snapshot_download(model, **hub_access(loading))
     base, loading = base_of(model, adapter, loading)
-    if feature := _unserved_option(adapter) or _unserved_weights(folder, base, loading):
+    if feature := unserved_feature(adapter, folder, base, loading):
         raise ValueError(
             f"vLLM cannot serve the adapter {model} exactly, because it has {feature}. Set backend to transformers, "
-            "or save the model whole with merge_and_unload()."
+            "or save the model whole with `trl-feedback export --merge`."
         )
     rank = 2 ** (max(adapter["r"], 8) - 1).bit_length()
     return {"model": base, "enable_lora": True, "max_lora_rank": rank, **loading}, folder
+
+
+def unserved_feature(adapter: Options, folder: str, base: str, loading: Options) -> str | None:
+    """What the adapter in `folder` has beyond plain LoRA, if anything."""
+    return _unserved_option(adapter) or _unserved_weights(folder, base, loading)
 
 
 def _unserved_option(adapter: Options) -> str | None:

@@ -38,7 +38,8 @@ def read(output_dir: Path) -> tuple[Record, list[Record]]:
         if entry.get("version") != VERSION:
             raise ValueError(f"{path} has format {entry.get('version')}, but this release reads {VERSION}. Upgrade it.")
         if "method" in entry:
-            start, entries = entry, [earlier for earlier in entries if 0 < earlier["step"] <= entry["step"]]
+            start, resumed = entry, entry["step"]  # a start from step 0 supersedes an evaluation at step 0 too
+            entries = [earlier for earlier in entries if resumed and earlier["step"] <= resumed]
         else:
             entries.append(entry["metrics"] | {"step": entry["step"]})
     return start, entries

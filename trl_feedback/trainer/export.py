@@ -11,7 +11,8 @@ from transformers.trainer import TRAINER_STATE_NAME
 
 from ..generation import seen
 from ..generation.inference_config import inference_config_of
-from ..generation.loading import adapter_config, load_adapter, load_tokenizer
+from ..generation.loading import adapter_config, base_of, load_adapter, load_tokenizer
+from ..generation.vllm import unserved_feature
 from ..text.replies import stop_tokens
 from . import checkpoints, model_card
 from .folder import saved_weights
@@ -28,8 +29,8 @@ def export(run: Path, output: Path, merge: bool, repository: str | None = None) 
     adapter = adapter_config(str(source))
     if merge and not adapter:
         raise ValueError(f"{source} is a whole model, so there is no adapter to merge. Leave out --merge.")
-    if adapter and not merge and str(adapter.get("init_lora_weights")).lower() in ("pissa", "olora"):
-        raise ValueError(f"{source} changed its base model, which vLLM and transformers would miss. Add --merge.")
+    if adapter and not merge and (extra := unserved_feature(adapter, str(source), *base_of(str(source), adapter, {}))):
+        raise ValueError(f"The adapter has {extra}, which vLLM or transformers would not load exactly. Add --merge.")
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".export-") as parent:
         draft = Path(parent, "model")

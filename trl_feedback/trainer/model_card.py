@@ -82,8 +82,8 @@ def write_for_export(run: Path, source: Path, state: Record, folder: Path, name:
     own_tag = re.sub(
         r"(?<=[a-z]{3})(?=[A-Z])", "-", method
     ).lower()  # for a run that was stopped before it wrote a card
-    card.data.tags = list(dict.fromkeys([*(tags or [own_tag]), "trl", "trl_feedback", "grpo"]))
-    card.data.library_name = "peft" if is_adapter else "transformers"
+    card.data["tags"] = list(dict.fromkeys([*(tags or [own_tag]), "trl", "trl_feedback", "grpo"]))
+    card.data["library_name"] = "peft" if is_adapter else "transformers"
     card.save(folder / "README.md")
 
 

@@ -142,10 +142,9 @@ class VARLTrainer(FeedbackTrainer):
                 group["weight_decay"] = group.pop("weight_decay_after_warmup")
         loss = super().training_step(model, inputs, num_items_in_batch)
         if is_warming_up and self.token_budget.is_spent:
-            warnings.warn(
-                "max_sampled_tokens ran out in the discriminator's warm-up, so the policy has not trained. Raise it, "
-                "or lower discriminator_warmup_steps.",
-                stacklevel=2,
+            raise ValueError(
+                "max_sampled_tokens ran out in the discriminator's warm-up, so the policy would never train. Raise it, "
+                "or lower discriminator_warmup_steps."
             )
         return loss
 

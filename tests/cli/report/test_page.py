@@ -153,8 +153,8 @@ def write_large_log(folder, steps=14, characters=1500):
 
     def group(task, parent=None):
         made = Group({}, task, ids, parent)
-        for seat in range(8):
-            attempt = Attempt(made, Sample(ids, f"reply {seat} ".ljust(characters, "x")), Grade((0.0,), False, "No."))
+        for index in range(8):
+            attempt = Attempt(made, Sample(ids, f"reply {index} ".ljust(characters, "x")), Grade((0.0,), False, "No."))
             attempt.retry = None if parent else group(task, attempt)
             made.attempts.append(attempt)
         return made

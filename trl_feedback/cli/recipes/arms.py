@@ -43,9 +43,8 @@ def read_arms(names: Sequence[str], config: Path, overrides: Options) -> list[Ar
     labels = [name for name, _, _ in own]
     if len(set(labels)) < len(labels) or "untrained" in labels:
         raise ValueError(f"Each arm needs a name of its own, other than 'untrained', but got {labels}.")
-    known = {action.dest for _, method, _ in own for action in _parser(method)._actions}
-    known |= {"feedback_template", "max_feedback_length", "answer_column"}  # evaluation uses these in any case
-    by_method = {method: read_config(config, _parser(method), known) for method in ("murphy", *(m for _, m, _ in own))}
+    methods = ("murphy", *(method for _, method, _ in own))  # evaluation retries with MURPHY's options in any case
+    by_method = {method: read_config(config, _parser(method), _all_options()) for method in methods}
     shared = {name: value for settings in by_method.values() for name, value in settings.items()} | overrides
     arms = []
     for name, method, changes in own:
@@ -64,11 +63,15 @@ def _own_settings(name: str) -> tuple[str, str, Options]:
         return method, method, {}
     if not Path(name).is_file():
         raise ValueError(f"{name} is neither a method ({', '.join(METHODS)}) nor a YAML file with a variant of one.")
-    chooser, every = TrlParser([]), {action.dest for method in METHODS for action in _parser(method)._actions}
+    chooser = TrlParser([])
     chooser.add_argument("--method", choices=METHODS)
-    if not (method := read_config(Path(name), chooser, every).get("method", "")):
+    if not (method := read_config(Path(name), chooser, _all_options()).get("method", "")):
         raise ValueError(f"{name} does not say which method it is a variant of. Add a line such as `method: murphy`.")
     return Path(name).stem, method, read_config(Path(name), _parser(method), {"method"})
+
+
+def _all_options() -> set[str]:
+    return {action.dest for method in METHODS for action in _parser(method)._actions}
 
 
 @cache

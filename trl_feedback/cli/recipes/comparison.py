@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import json
 import random
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -53,7 +54,7 @@ class Comparison:
             path = self._folder / "_untrained" / f"seed{seed}.json"
             if not self._evaluate(self._shared["model_name_or_path"], None, seed, path, self._test_tasks):
                 raise ValueError("The untrained model could not be evaluated, for the reason above.")
-            outcomes[UNTRAINED][seed] = Outcome(self._launcher.from_first(lambda path=path: Evaluation.load(path)))
+            outcomes[UNTRAINED][seed] = Outcome(self._launcher.from_first(partial(Evaluation.load, path)))
         arms = list(filter(None, map(self._tuned, self._arms)))
         for seed in self._args.seeds:
             for arm in arms:
@@ -67,8 +68,9 @@ class Comparison:
         """The training tasks. It refuses test tasks that are all among them, which no trained model could be given."""
         shared, args = self._shared, self._args
         is_own = bool(set(self._rewards) - {"code", "math"}) and "code" not in self._rewards
-        source = {"config": shared.get("dataset_config"), "limit": shared.get("max_tasks"), "own_reward": is_own}
-        training = list(load_tasks(shared["dataset_name"], shared.get("dataset_train_split", "train"), **source))
+        name, split = shared["dataset_name"], shared.get("dataset_train_split", "train")
+        source: Options = {"config": shared.get("dataset_config"), "limit": shared.get("max_tasks")}
+        training = list(load_tasks(name, split, own_reward=is_own, **source))
         test = load_tasks(args.tasks, args.split or "test", limit=args.limit, own_reward=is_own)
         if set(map(digest, test["prompt"])) <= {digest(task["prompt"]) for task in training}:
             raise ValueError(
@@ -121,7 +123,7 @@ class Comparison:
     def _prepare(self, arm: Arm, seed: int, run: Path) -> tuple[str, bool]:
         """Write the run's config, and say whether it has finished. Work from other settings is never taken over."""
         settings = arm.settings | {"seed": seed, "output_dir": str(run), "resume_from_checkpoint": "auto"}
-        named = [settings["dataset_name"], *(name.rpartition(":")[0] for name in self._rewards)]
+        named: list[str] = [arm.settings["dataset_name"], *(name.rpartition(":")[0] for name in self._rewards)]
         inputs = hashlib.sha256(b"".join(Path(name).read_bytes() for name in named if Path(name).is_file()))
         text = f"# {arm.method}, on tasks and rewards with the digest {inputs.hexdigest()[:16]}\n"
         text += yaml.safe_dump(settings, allow_unicode=True)
