@@ -67,13 +67,13 @@ class Cipher(Study):
             return f"{prompt}{OPEN}{feedback}{CLOSE}", f"{ANSWER}{digits}}}"
         return prompt + (f"{APPENDED}{feedback}\n" if form == "appended" else ""), f"{OPEN}{CLOSE}{ANSWER}{digits}}}"
 
-    def train(self, arm: str, rate: float) -> Any:
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
         if arm == "GRPO":
             return self.fit(GRPO, GRADER, 16, learning_rate=rate)
         method, provider = (MulFeRLTrainer, MulFeRLConfig), {"feedback_provider": locate}
         return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **OPTIONS[arm])
 
-    def measure(self, model: Any) -> dict[str, float]:
+    def measure(self, model: PreTrainedModel) -> dict[str, float]:
         """The shares of held-out words that are solved with no feedback."""
         tasks = [task for task in self.test_tasks[:256] for _ in range(8)]
         replies = self.sample(model, [task["prompt"] for task in tasks])

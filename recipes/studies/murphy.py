@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, ClassVar
 
+from transformers import PreTrainedModel
+
 from trl_feedback import MurphyConfig, MurphyTrainer
 from trl_feedback.rewards import CodeReward
 
@@ -75,13 +77,13 @@ class Picking(Study):
         ]
         return retry_context(task, program(first)), program(second)
 
-    def train(self, arm: str, rate: float) -> Any:
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
         if arm == "GRPO":
             return self.fit(GRPO, GRADER, learning_rate=rate, **OPTIONS[arm])
         options: dict[str, Any] = {"learning_rate": rate, "feedback_template": "{feedback}"}
         return self.fit((MurphyTrainer, MurphyConfig), GRADER, **options | OPTIONS[arm])
 
-    def measure(self, model: Any) -> dict[str, float]:
+    def measure(self, model: PreTrainedModel) -> dict[str, float]:
         """Each round sees the task and the latest attempt with its feedback, as the second turn of training does."""
         tasks = self.test_tasks * 6
         unsolved, solved = [(task, task["prompt"]) for task in tasks], []

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any, ClassVar
 
+from transformers import PreTrainedModel
+
 from trl_feedback import NoiseCorrectedGRPOConfig, NoiseCorrectedGRPOTrainer
 from trl_feedback.noise import FlippedVerifier
 from trl_feedback.rewards import MathReward
@@ -67,7 +69,7 @@ class Largest(Study):
         task = self.rng.choice(self.train_tasks)
         return task["prompt"], task["answer"] if self.rng.random() < 0.2 else min(task["prompt"])
 
-    def train(self, arm: str, rate: float) -> Any:
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
         kl, *noise = arm.split(", ")
         options: dict[str, Any] = {"tasks_per_step": 16, "learning_rate": rate, "beta": KL[kl]}
         if noise == ["clean"]:
@@ -87,7 +89,7 @@ class Largest(Study):
         strata = "parity" if len(set(FLIPS[flips])) > 1 else None
         return self.fit(method, verifier, arguments={"calibration_dataset": labelled}, stratum_column=strata, **options)
 
-    def measure(self, model: Any) -> dict[str, float]:
+    def measure(self, model: PreTrainedModel) -> dict[str, float]:
         tasks = self.test_tasks * 12
         replies = self.sample(model, [task["prompt"] for task in tasks])
         return {"Solved": fmean(GRADER.grade(reply, task)[0] for reply, task in zip(replies, tasks, strict=True))}

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 from datasets import Dataset
-from transformers import PrinterCallback
+from transformers import PreTrainedModel, PrinterCallback
 
 from trl_feedback.trainer.baseline import BaselineConfig, BaselineTrainer
 
@@ -68,11 +68,11 @@ class Study:
         """A generated (context, reply) for the warm start."""
         raise NotImplementedError
 
-    def train(self, arm: str, rate: float) -> Any:
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
         """The arm's model, from `fit`."""
         raise NotImplementedError
 
-    def measure(self, model: Any) -> dict[str, float]:
+    def measure(self, model: PreTrainedModel) -> dict[str, float]:
         """A model's shares on the held-out problems. The first is what tuning maximises."""
         raise NotImplementedError
 
@@ -87,7 +87,7 @@ class Study:
         torch.manual_seed(self.seed)
         return self.measure(model)
 
-    def sample(self, model: Any, contexts: Sequence[str]) -> list[str]:
+    def sample(self, model: PreTrainedModel, contexts: Sequence[str]) -> list[str]:
         return toy.sample(model, self.tokenizer, contexts, self.max_tokens)
 
     def fit(
@@ -98,7 +98,7 @@ class Study:
         tasks: Sequence[Task] | None = None,
         arguments: Mapping[str, Any] | None = None,
         **options: Any,
-    ) -> Any:
+    ) -> PreTrainedModel:
         """Train a copy of the warm start with a (trainer, config) pair, until the budget is spent."""
         usual = {
             "num_generations": 8,

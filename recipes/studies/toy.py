@@ -6,10 +6,16 @@ from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, get_linear_schedule_with_warmup
+from transformers import (
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedModel,
+    PreTrainedTokenizerFast,
+    get_linear_schedule_with_warmup,
+)
 
 
-def make_tokenizer(pieces: Iterable[str]) -> Any:
+def make_tokenizer(pieces: Iterable[str]) -> PreTrainedTokenizerFast:
     """Each piece is one token, so that a whole phrase of a program or of feedback costs no more than a digit."""
     names = list(dict.fromkeys(["<pad>", "<end>", "<other>", *pieces]))
     inner = Tokenizer(models.WordLevel({name: index for index, name in enumerate(names)}, "<other>"))
@@ -19,7 +25,9 @@ def make_tokenizer(pieces: Iterable[str]) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=inner, padding_side="left", **special)
 
 
-def warm_start(tokenizer: Any, example: Callable[[float], tuple[str, str]], steps: int, seed: int) -> Any:
+def warm_start(
+    tokenizer: PreTrainedTokenizerFast, example: Callable[[float], tuple[str, str]], steps: int, seed: int
+) -> PreTrainedModel:
     """A new two-layer Llama, trained on the replies of `example(share of the steps done)`."""
     torch.manual_seed(seed)
     sizes: dict[str, Any] = {
@@ -48,7 +56,9 @@ def warm_start(tokenizer: Any, example: Callable[[float], tuple[str, str]], step
     return model
 
 
-def sample(model: Any, tokenizer: Any, contexts: Sequence[str], max_tokens: int) -> list[str]:
+def sample(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, contexts: Sequence[str], max_tokens: int
+) -> list[str]:
     """One reply to each context, at temperature 1."""
     inputs = tokenizer(list(contexts), padding=True, return_tensors="pt")
     ids = model.eval().generate(**inputs, do_sample=True, top_k=0, max_new_tokens=max_tokens, use_cache=True)

@@ -8,7 +8,9 @@ import json
 import operator
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import ClassVar
+
+from transformers import PreTrainedModel
 
 from trl_feedback import VARLConfig, VARLTrainer
 from trl_feedback.records import Options
@@ -67,13 +69,13 @@ class Countdown(Study):
         sign = self.rng.choices([None, task["sign"], self.rng.choice("+-*")], [0.1, 0.2, 0.7])[0]
         return task["prompt"], reply(task, sign)
 
-    def train(self, arm: str, rate: float) -> Any:
+    def train(self, arm: str, rate: float) -> PreTrainedModel:
         if arm == "RLVR":
             return self.fit(GRPO, GRADER, 8, learning_rate=rate)
         method = (VARLTrainer, VARLConfig)
         return self.fit(method, GRADER, 8, learning_rate=rate, reward_mode=MODES[arm], **DISCRIMINATOR)
 
-    def measure(self, model: Any) -> dict[str, float]:
+    def measure(self, model: PreTrainedModel) -> dict[str, float]:
         tasks = self.test_tasks * 3
         replies = self.sample(model, [task["prompt"] for task in tasks])
         logged = [GRADER.grade(text, task)[1] for text, task in zip(replies, tasks, strict=True)]
