@@ -62,8 +62,8 @@ def save_tiny(folder, architecture="llama", template=CHATML, **overrides):
     return str(folder)
 
 
-def tasks(count=4, chat=True, **columns):
-    texts = [f"Task {index}: " + "say something. " * (index % 3) for index in range(count)]
+def tasks(count=4, chat=True, word="Task", **columns):
+    texts = [f"{word} {index}: " + "say something. " * (index % 3) for index in range(count)]
     prompts = [[{"role": "user", "content": text}] for text in texts] if chat else texts
     return Dataset.from_dict({"prompt": prompts, "number": list(range(count)), **columns})
 

@@ -46,6 +46,11 @@ def test_a_run_becomes_a_model_with_its_card_results_and_settings(run, tmp_path,
     card = ModelCard.load(output / "README.md")
     assert {"murphy", "trl"} <= set(card.data.tags) and card.text.count("### Settings") == 1
     assert "pass@1" in card.text and 'Solver("model"' in card.text and str(run[0].parent) not in card.content
+    assert "None" not in card.text.partition("### Settings")[0]
+    assert main(["export", str(output), "--output", str(tmp_path / "again")]) == 0
+    assert (
+        (tmp_path / "again/README.md").read_text().partition("###")[2].startswith(card.text.partition("###")[2][:999])
+    )
     assert "model.safetensors" in capsys.readouterr().out
     assert not [path for path in output.iterdir() if path.is_dir() or path.suffix in (".bin", ".pt", ".jsonl")]
 
@@ -66,6 +71,14 @@ def test_a_run_that_was_killed_gives_its_last_whole_checkpoint(run, tmp_path):
     assert main(["export", str(tmp_path / "run"), "--output", str(tmp_path / "model")]) == 0
     assert torch.equal(logits(tmp_path / "model"), logits(run[0] / "checkpoint-1"))
     assert "murphy" in ModelCard.load(tmp_path / "model/README.md").data.tags
+
+
+def test_a_finished_run_that_went_on_gives_its_later_checkpoint(tiny, tmp_path):
+    trained(tiny, tmp_path / "run", max_steps=1)
+    longer = kit.murphy(tiny, tmp_path / "run", max_steps=2, save_strategy="steps", save_steps=1)
+    longer.train(resume_from_checkpoint=True)
+    assert main(["export", str(tmp_path / "run"), "--output", str(tmp_path / "model")]) == 0
+    assert torch.allclose(logits(tmp_path / "model"), longer.model(IDS).logits, atol=1e-5)
 
 
 @pytest.mark.parametrize("variant", [{}, {"use_dora": True}, {"init_lora_weights": "pissa"}])

@@ -1,5 +1,7 @@
-"""Every flag of `eval`, `calibrate`, `view` and `check` has its effect, or is refused."""
+"""Every flag of every command but `train` has its effect, or is refused."""
 
+import argparse
+import inspect
 import json
 import re
 import shlex
@@ -9,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from tests.cli.report.test_page import write_large_log
-from trl_feedback import Verdict
-from trl_feedback.cli import main
+from trl_feedback import Solver, Verdict
+from trl_feedback.cli import compare, export, main, options, probe
+from trl_feedback.cli.recipes import comparison
 from trl_feedback.generation import seen
 from trl_feedback.rewards import CodeReward
 
@@ -197,6 +200,17 @@ def test_every_flag_has_a_case(command, capsys):
         main([command, "--help"])
     flags = {name.replace("-", "_") for name in re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.MULTILINE)}
     assert flags == {flag.split()[0][2:] for words, flag, _ in EFFECTS if words.startswith(command)}
+
+
+@pytest.mark.parametrize("command", [probe, compare, export], ids=lambda module: module.__name__)
+def test_every_flag_of_the_other_commands_is_read(command):
+    """A probe passes the flags that it does not name on to `Solver`, which takes no unknown option."""
+    parser = argparse.ArgumentParser(add_help=False)
+    command.add_arguments(parser)
+    source = inspect.getsource(command).partition("def run(")[2] + inspect.getsource(comparison) * (command is compare)
+    passed_on = [*inspect.signature(Solver).parameters, *options.SANDBOX] if command is probe else []
+    names = [action.dest for action in parser._actions if action.dest not in passed_on]
+    assert [name for name in names if not re.search(rf'args\.{name}\b|given\(.*"{name}"', source)] == []
 
 
 @pytest.mark.parametrize(

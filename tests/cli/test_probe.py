@@ -64,6 +64,7 @@ def probe(endpoint, tmp_path, monkeypatch):
         (model(lambda _: 0, 0), "explains", "These tasks are too hard"),
         (model(lambda _: 1, 1), "explains", "These tasks are too easy"),
         (model(lambda _: 0.2, 0.9, CutOff("wro")), "explains", "Raise max_completion_length"),
+        (lambda chat: CutOff("w") if chat[1:] else "wrong", "explains", "Raise max_completion_length, or the context"),
         (model(lambda _: 0.2, 0.9, "?"), "explains", "Mend the reward or the tasks"),
     ],
 )

@@ -99,6 +99,10 @@ def prepared(method, *flags, demo=None):
         ("murphy", "--same_process true"),
         ("murphy", "--feedback_base_url http://127.0.0.1:1/v1"),
         ("murphy", "--lora_r 4"),
+        ("murphy", "--vllm_max_num_seqs 4"),
+        ("murphy", "--num_retries 3 --max_turns 1"),
+        ("grpo", "--max_critique_length 9"),
+        ("grpo", "--prompt_format text"),
         ("murphy", "--pruning_budget 2"),
         ("varl", "--judge_model mine.py:never"),
         ("noise_corrected", "--reward_model_dtype float32 --false_positive_rate 0.1"),
@@ -119,6 +123,13 @@ def test_every_option_is_read_somewhere(method):
     own = recipe.Config.__dataclass_fields__.keys() - GRPOConfig.__dataclass_fields__.keys()
     assert [name for name in recipe.Arguments.__dataclass_fields__ if not re.search(rf"script\.{name}\b", source)] == []
     assert [name for name in own if not re.search(rf"(args|config|self)\.{name}\b", source)] == []
+
+
+def test_the_grader_that_is_flipped_is_the_one_that_is_named(train, capsys):
+    flags = ["--reward_funcs", "mine.py:never", "mine.py:by_length", "--flip_false_positive_rate", "0.1"]
+    flags += ["--false_positive_rate", "0.1"]
+    assert train("noise_corrected", *flags) == 2 and "Name it with --verifier" in capsys.readouterr().err
+    assert prepared("noise_corrected", *flags, "--verifier", "by_length").args.reward_weights == [1, 1, 0]
 
 
 def test_a_feedback_model_at_an_endpoint_is_asked(train, endpoint):

@@ -14,7 +14,7 @@ def says_yes(completions, **_):
 
 def test_metrics_of_a_known_tree(tiny, tmp_path):
     options = {"num_retries": 2, "pruning": "inter", "pruning_budget": 2, "eval_strategy": "steps", "eval_steps": 1}
-    trainer = kit.murphy(tiny, tmp_path, says_yes, trainer={"eval_dataset": kit.tasks(3)}, **options)
+    trainer = kit.murphy(tiny, tmp_path, says_yes, trainer={"eval_dataset": kit.tasks(3, word="Test")}, **options)
     # One root in four is solved, and only the retries of "no 1" include a repair.
     kit.script(
         trainer, lambda text, n: "yes" if n % 4 == 0 and ("no 1" in text or "Say" not in text) else f"no {n % 4}"

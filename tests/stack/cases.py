@@ -94,7 +94,7 @@ def ragged_evaluation(setting):
         graded.extend(number)
         return kit.verifier(completion_ids)
 
-    evaluation = {"trainer": {"eval_dataset": kit.tasks(5)}, "eval_strategy": "steps", "eval_steps": 1}
+    evaluation = {"trainer": {"eval_dataset": kit.tasks(5, word="Test")}, "eval_strategy": "steps", "eval_steps": 1}
     return fixed(setting, reward=counting, beta=0.1, num_retries=3, **evaluation) | {"graded": Counter(graded)}
 
 

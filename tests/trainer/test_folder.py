@@ -133,3 +133,23 @@ def test_two_parts_may_use_one_key(tiny, tmp_path):
     first.train()
     second.train(True)
     assert [part.value for part in second.stateful_parts] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"dataset": kit.tasks(5)}, "tasks"),
+        ({"learning_rate": 0.5}, "learning_rate"),
+        ({"system_prompt": "Hi"}, "system"),
+    ],
+)
+def test_auto_never_takes_over_another_run(tiny, tmp_path, change, name):
+    kit.murphy(tiny, tmp_path, **SAVED | {"max_steps": 1}).train()
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=f"another run, which differs in {name}"):
+        kit.murphy(tiny, tmp_path, **SAVED | change).train("auto")
+    assert contents(tmp_path) == before
+    steps = kit.train(
+        kit.murphy(tiny, tmp_path, overwrite_output_dir=True, **SAVED | change), resume_from_checkpoint="auto"
+    )
+    assert len(steps) == 3 and next(tmp_path.glob("_superseded*/checkpoint-1")).is_dir()

@@ -60,7 +60,7 @@ def test_no_log_task_demonstration_cache_or_key_was_ever_sent(hub):
 
 def test_the_card_shows_validation_and_leaves_out_evaluations_of_other_weights(tiny, tmp_path, caplog):
     options = {"eval_strategy": "steps", "eval_steps": 1, "feedback_template": "<img src=x> | {feedback}\n# Fix"}
-    trainer = kit.murphy(tiny, tmp_path, trainer={"eval_dataset": kit.tasks(2)}, **options)
+    trainer = kit.murphy(tiny, tmp_path, trainer={"eval_dataset": kit.tasks(2, word="Test")}, **options)
     trainer.save_model()
     unseen = kit.tasks(6, answer=["A", "B"] * 3).select([4, 5])
     evaluate_model(tmp_path, unseen, output=tmp_path / "_evaluations/old.json", max_completion_length=2)

@@ -9,9 +9,10 @@ from functools import partial
 import pytest
 import torch
 from datasets import Dataset
+from peft import LoraConfig
 from transformers import AutoModelForCausalLM, GenerationConfig
 from trl import GRPOConfig, GRPOTrainer
-from trl.rewards import think_format_reward
+from trl.rewards import accuracy_reward, think_format_reward
 
 import trl_feedback
 from tests import kit
@@ -28,8 +29,10 @@ from trl_feedback import (
     Verdict,
     read_rollouts,
 )
+from trl_feedback.evaluation import evaluate_model
 from trl_feedback.mulferl import CriticFeedback, SlotTemplate
 from trl_feedback.noise import FlippedVerifier, calibrate
+from trl_feedback.rewards.calling import knows_score
 from trl_feedback.rollouts import watchdog
 
 
@@ -351,3 +354,34 @@ def test_a_prompt_in_text_parts_reaches_a_template_that_shows_only_text(agent, t
     prompt = [{"role": "user", "content": [{"type": "text", "text": "Name a prime."}]}]
     kit.murphy(agent, tmp_path, dataset=Dataset.from_dict({"prompt": [prompt] * 2})).train()
     assert all("user\nName a prime." in kit.tokenizer().decode(row["prompt_ids"]) for row in read_rollouts(tmp_path))
+
+
+def test_an_adapter_in_memory_is_prompted_as_trained_or_refused(tiny, tmp_path):
+    lora = {"peft_config": LoraConfig(r=2)}
+    trainer = kit.murphy(tiny, tmp_path, trainer=lora, system_prompt="Hush.", model_init_kwargs={"revision": "v1"})
+    trainer.train()
+    trainer.save_model()
+    assert json.loads((tmp_path / "adapter_config.json").read_text())["revision"] == "v1"
+    evaluate = partial(evaluate_model, tasks=kit.tasks(5), reward_funcs=kit.verifier, processing_class=kit.tokenizer())
+    with pytest.raises(ValueError, match="A loaded adapter does not say"):
+        evaluate(AutoModelForCausalLM.from_pretrained(tmp_path))
+    merged = evaluate(trainer.model.merge_and_unload())
+    assert merged.settings["system_prompt"] == "Hush." and merged.scores[0]["tasks"] == 1
+
+
+@pytest.mark.parametrize("column", ["answerKey", "groundTruth", "output"])
+def test_gold_under_any_name_stays_out_of_retries(tiny, tmp_path, column):
+    reward = kit.always(0, "Look again. Expected 73914, got 12.")
+    kit.murphy(tiny, tmp_path, reward, kit.tasks(2, **{column: ["73914"] * 2}), num_retries=1).train()
+    contexts = [kit.tokenizer().decode(row["prompt_ids"]) for row in read_rollouts(tmp_path) if row["turn"] == 2]
+    assert contexts and all("Look again." in text and "73914" not in text for text in contexts)
+
+
+def test_a_copy_of_the_scorer_knows_the_score():
+    class Judge:
+        def __init__(self, column):
+            self.column = column
+
+    assert knows_score(Judge("a"), Judge("a")) and not knows_score(Judge("a"), Judge("b"))
+    assert knows_score(partial(kit.verifier), kit.verifier) and knows_score(accuracy_reward, None)
+    assert not knows_score(partial(kit.verifier, tests="visible"), partial(kit.verifier, tests="hidden"))

@@ -53,7 +53,7 @@ def test_a_resumed_run_spends_what_an_unbroken_one_does(tiny, tmp_path):
 
 def test_evaluation_costs_nothing_and_max_steps_still_ends_a_run(tiny, tmp_path):
     settings = BUDGET | {"max_steps": 2, "max_sampled_tokens": 10**6, "eval_strategy": "steps", "eval_steps": 1}
-    trainer = kit.murphy(tiny, tmp_path, trainer={"eval_dataset": kit.tasks(2)}, **settings)
+    trainer = kit.murphy(tiny, tmp_path, trainer={"eval_dataset": kit.tasks(2, word="Test")}, **settings)
     assert rates_of(trainer) == pytest.approx([0.01, 0.005]) and trainer.token_budget.spent == totals(tmp_path)[-1]
 
 

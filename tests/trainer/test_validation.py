@@ -16,7 +16,7 @@ def by_number(completions, number, **_):
 
 @pytest.mark.parametrize("name", methods.NAMES)
 def test_each_set_has_its_own_metrics_and_can_choose_the_best_model(tiny, tmp_path, name):
-    tasks = kit.tasks(5, demonstration=["Hi."] * 5, plan=["C"] * 5, hidden_tests=[["-"]] * 5)
+    tasks = kit.tasks(5, word="Test", demonstration=["Hi."] * 5, plan=["C"] * 5, hidden_tests=[["-"]] * 5)
     sets = {"eval_dataset": {"easy": tasks.select([4]), "hard": tasks.select([0, 1])}}
     options = {"eval_strategy": "steps", "eval_steps": 1, "save_strategy": "steps", "save_steps": 1, "max_steps": 1}
     trainer = methods.build(name, tiny, tmp_path, sets, metric_for_best_model="easy_reward", **options)
@@ -68,3 +68,9 @@ def test_in_mulferl_a_rescue_counts_for_the_whole_group(tiny, tmp_path):
     trainer = mulferl(tiny, tmp_path, planned("S", "FS", "FFS", "F"))
     trainer.train()
     assert [kit.last_log(trainer)[f"solved_within/turn_{turn}"] for turn in (1, 2, 3)] == [0.25, 0.5, 0.75]
+
+
+def test_no_task_that_is_trained_on_is_evaluated(tiny, tmp_path):
+    assert list(kit.murphy(tiny, tmp_path, trainer={"eval_dataset": kit.tasks(6)}).eval_dataset["number"]) == [4, 5]
+    with pytest.raises(ValueError, match="Every task of eval_dataset is in train_dataset"):
+        kit.murphy(tiny, tmp_path, trainer={"eval_dataset": kit.tasks(2)})

@@ -252,10 +252,14 @@ def model(tmp_path_factory):
 def both(model, folder, **options):
     """Stock TRL's trainer, and then ours."""
     config = GRPOConfig(**kit.options(folder / "stock", **options))
-    yield GRPOTrainer(model, kit.verifier, config, kit.tasks(8), kit.tasks(4))
+    yield GRPOTrainer(model, kit.verifier, config, kit.tasks(8), kit.tasks(4, word="Test"))
     own = {"max_turns": 1, "skip_zero_advantage": False, "max_tokens_per_pass": 100}
     yield kit.murphy(
-        model, folder / "ours", dataset=kit.tasks(8), trainer={"eval_dataset": kit.tasks(4)}, **own | options
+        model,
+        folder / "ours",
+        dataset=kit.tasks(8),
+        trainer={"eval_dataset": kit.tasks(4, word="Test")},
+        **own | options,
     )
 
 

@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add(parser, "split", "of the test tasks (default: test)")
     options.add(parser, "limit", "use only the first LIMIT test tasks", type=options.positive)
     options.add(parser, "num_samples", "samples of each test task (default: 1)", type=options.positive)
+    backend = "for evaluation (default: vllm, if the config uses it)"
+    options.add(parser, "backend", backend, choices=("transformers", "vllm"))
+    options.add(parser, "model_kwargs", "JSON, as for eval", type=options.json_object)
     options.add(parser, "temperature", "in evaluation (default: 0 for one sample, and 0.8 for more)", type=float)
 
 

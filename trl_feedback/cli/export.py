@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from huggingface_hub import HfApi
 
-    from ..trainer.export import export
+    from ..trainer.export import export, source_in
 
     api, repository, output = HfApi(), args.push_to_hub, Path(args.output)
     if repository:  # first, so that a missing login does not show only after a long merge
@@ -25,9 +25,10 @@ def run(args: argparse.Namespace) -> int:
     else:
         options.refuse(args, ["public"], "without --push_to_hub")
     files = export(Path(args.run), output, args.merge, repository)
-    print(f"Exported to {output}. {'Uploading' if repository else 'An upload would hold'}:")
+    print(f"Exported {source_in(Path(args.run))} to {output}. {'Uploading' if repository else 'An upload would hold'}:")
     options.print_table([[f"  {name}", f"{(output / name).stat().st_size:,} bytes"] for name in files], labels=1)
     if repository:
-        api.upload_folder(repo_id=repository, folder_path=output, allow_patterns=files, commit_message="Export")
+        earlier = ["adapter_*", "model*.safetensors*", "pytorch_model*"]  # which loaders could take in place of these
+        api.upload_folder(repo_id=repository, folder_path=output, allow_patterns=files, delete_patterns=earlier)
         print(f"Uploaded to {repository}")
     return 0

@@ -47,21 +47,16 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add(parser, "answer_column", "the gold answers, which feedback must not give away (default: those named like one)")
     add(parser, "without_tools", "sample a model that was trained with tools without them", action="store_true")
     add(parser, "settings_from", "the saved model whose training settings to use (default: MODEL)")
-    add(
-        parser,
-        "max_feedback_length",
-        "tokens of feedback for one attempt (default: as in training, or 1024)",
-        type=positive,
-    )
+    add(parser, "max_feedback_length", "tokens of feedback for one attempt (default: as trained, or 1024)", type=int)
     add(parser, "seed", "default: 0", type=int)
-    add(parser, "chat_template_kwargs", """JSON, such as '{"enable_thinking": false}'""", type=_json_object)
-    add(parser, "model_kwargs", "JSON for from_pretrained, or for vLLM's LLM", type=_json_object)
+    add(parser, "chat_template_kwargs", """JSON, such as '{"enable_thinking": false}'""", type=json_object)
+    add(parser, "model_kwargs", "JSON for from_pretrained, or for vLLM's LLM", type=json_object)
     add(parser, "batch_size", "samples at once (default: 32; 512 for vLLM; 16 for an endpoint)", type=positive)
     add(parser, "verifier", "which of several rewards decides what is solved (default: as in training)")
     add(parser, "solved_threshold", "its reward for a solution (default: as in training, or 1)", type=float)
 
 
-def _json_object(text: str) -> Options:
+def json_object(text: str) -> Options:
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError):

@@ -11,6 +11,7 @@ from ..records import Options, Record
 from . import options
 
 if TYPE_CHECKING:
+    from ..evaluation.probe import Prober
     from ..results.probe import Findings
     from ..rewards.calling import RewardFunction
     from ..rollouts.tree import Task
@@ -29,6 +30,7 @@ _LABELS = {
     "cut_off_share": "Replies that were cut off",
     "unscorable_share": "Replies that could not be scored",
     "no_feedback_share": "Failures without feedback",
+    "cramped_retry_share": "Retries cut off, or without room",
 }
 
 
@@ -67,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     _print(result)
     print(f"\nSaved to {output}")
     if args.write_config:
-        _write_config(args, result, prober.reply_length)
+        _write_config(args, result, prober)
     return 0
 
 
@@ -150,18 +152,21 @@ def _print(result: Record) -> None:
     print("\n{advice}. {reason}".format(**result["recommendation"]))
 
 
-def _write_config(args: argparse.Namespace, result: Record, reply_length: int) -> None:
+def _write_config(args: argparse.Namespace, result: Record, prober: "Prober") -> None:
     """The run that the probe describes, with the options that all methods have, and then the recommended one's."""
     import yaml
 
     method = result["recommendation"]["method"]
     settings: Options = {"model_name_or_path": args.model, "dataset_name": args.tasks, "output_dir": "trained-model"}
     settings |= {"num_generations": max(args.num_samples, 2), "per_device_train_batch_size": max(args.num_samples, 2)}
-    settings |= {"gradient_accumulation_steps": result["tasks_per_step"], "max_completion_length": reply_length}
+    settings |= {"gradient_accumulation_steps": result["tasks_per_step"], "max_completion_length": prober.reply_length}
     names = "reward_funcs verifier solved_threshold system_prompt prompt_format chat_template_kwargs temperature top_p"
     names += " max_context_length allow_unisolated"
     names += " max_feedback_length answer_column" * (method in ("murphy", "mulferl"))
     names += " feedback_template" * (method == "murphy")
+    as_trained = {name: getattr(prober.inference, name) for name in ("system_prompt", "chat_template_kwargs")}
+    implied = {"use_vllm": args.backend == "vllm", "model_revision": (args.model_kwargs or {}).get("revision")}
+    settings |= {name: value for name, value in (as_trained | implied).items() if value}
     settings |= options.given(args, names.split())
     renamed = {"split": "dataset_train_split", "config": "dataset_config", "timeout": "test_timeout"}
     settings |= {renamed[name]: value for name, value in options.given(args, renamed).items()}
@@ -170,5 +175,7 @@ def _write_config(args: argparse.Namespace, result: Record, reply_length: int) -
     command = f"trl-feedback train {method or 'grpo'} --config {args.write_config}"
     first = "" if method else f"# First: {result['recommendation']['advice'].lower()}.\n"
     text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+    if args.feedback_template and "feedback_template" not in settings:
+        text += f"# For murphy, and for compare:\n# feedback_template: {json.dumps(args.feedback_template)}\n"
     Path(args.write_config).write_text(f"{first}# {options.printable(command)}\n{text}", encoding="utf-8")
     print(f"Wrote {args.write_config}. {'Train' if method else 'After that, train'} with: {command}")

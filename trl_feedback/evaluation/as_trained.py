@@ -19,7 +19,13 @@ def saved_model(target: Target, settings_from: str | os.PathLike[str] | None) ->
 def trained_config(target: Target, settings_from: str | os.PathLike[str] | None) -> InferenceConfig | None:
     """How the model was prompted in training, or `None` if this package did not train it."""
     if settings_from is None and not target.is_endpoint:
-        return inference_config_of(target.model, target.loading)
+        inference = inference_config_of(target.model, target.loading)
+        if inference is None and getattr(target.model, "peft_config", None):
+            raise ValueError(
+                "A loaded adapter does not say how it was trained, or on what. Pass its folder or Hub id as the model, "
+                "or as settings_from."
+            )
+        return inference
     source = saved_model(target, settings_from)
     inference = inference_config_of(source, {"token": target.loading.get("token")}) if source else None
     if inference is None and settings_from is not None:

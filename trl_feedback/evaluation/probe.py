@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tqdm.auto import tqdm
 
+from ..generation.inference_config import InferenceConfig
 from ..results.probe import Findings, Trial
 from ..rollouts.tree import Group, Task
 from .reward_funcs import check_tasks
@@ -16,6 +17,10 @@ _TASKS_AT_ONCE = {True: 8, False: 64}  # by whether the sampler decodes in whole
 
 class Prober(Solver):
     """A `Solver` that measures what its feedback is worth. Its reward grades as it would in training."""
+
+    @property
+    def inference(self) -> InferenceConfig:
+        return self._chains.inference
 
     @property
     def reply_length(self) -> int:

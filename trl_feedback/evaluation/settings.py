@@ -14,7 +14,7 @@ from ..options import require_count, without_credentials
 from ..records import Options, Record
 from ..results.summary import guidance
 from ..rewards import CodeReward, MathReward, MixedReward
-from ..rewards.calling import RewardFunction, name_of
+from ..rewards.calling import RewardFunction, knows_score, name_of
 from ..rewards.grader import FunctionGrader
 from ..rewards.leaks import DEFAULT_COLUMN
 
@@ -57,7 +57,7 @@ class Settings:
         """Whether one of `feedback_funcs` knows the score. A `CodeReward` is given only the visible tests."""
         verifier = self.grader and self.grader.functions[self.grader.verifier]
         return any(
-            isinstance(function, MathReward | MixedReward) or function == verifier
+            isinstance(function, MathReward | MixedReward) or knows_score(function, verifier)
             for function in self.feedback_funcs
             if not isinstance(function, CodeReward)
         )

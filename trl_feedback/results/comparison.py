@@ -13,7 +13,7 @@ from scipy import stats
 from ..records import Record
 from .estimators import CONFIDENCE, bounded_interval
 from .evaluation import Evaluation
-from .summary import task_values
+from .summary import guidance, task_values
 
 UNTRAINED = "untrained"
 _ByTask: TypeAlias = dict[tuple[str, int], dict[str, float]]  # by a task's digest and occurrence, and then by metric
@@ -41,19 +41,20 @@ def estimate(values: NDArray[np.float64], least: float = 0.0) -> Record:
 
 
 def compare(outcomes: Mapping[str, Mapping[int, Outcome]], baseline: str) -> list[Record]:
-    """A row for each arm, on the tasks that every evaluation has scored.
+    """A row for each arm, on the tasks that every evaluation has and any has scored. Unscorable is then unsolved.
 
     An arm's `differences` are from `baseline`, and the baseline's from the untrained model, on the seeds that both ran.
     """
     values = {arm: {seed: _by_task(one.evaluation) for seed, one in runs.items()} for arm, runs in outcomes.items()}
     every = [by_task for runs in values.values() for by_task in runs.values()]
     metrics = list(dict.fromkeys(metric for by_task in every for task in by_task.values() for metric in task))
-    tasks = [task for task in every[0] if all(len(by_task.get(task, ())) == len(metrics) for by_task in every)]
+    tasks = [task for task in every[0] if all(task in own for own in every) and any(own[task] for own in every)]
+    metrics.sort(key=lambda metric: (metric.endswith("samples"), int(re.sub(r"\D", "", metric))))
     if not tasks or not metrics:
-        raise ValueError("No test task was scored in every run, so there is nothing to compare.")
+        raise ValueError("No test task was scored, so there is nothing to compare.")
 
     def matrix(arm: str, seeds: Sequence[int], metric: str) -> NDArray[np.float64]:
-        return np.array([[values[arm][seed][task][metric] for task in tasks] for seed in seeds])
+        return np.array([[values[arm][seed][task].get(metric, 0.0) for task in tasks] for seed in seeds])
 
     rows = []
     for arm, runs in outcomes.items():
@@ -77,9 +78,9 @@ def compare(outcomes: Mapping[str, Mapping[int, Outcome]], baseline: str) -> lis
 
 def final_solve_rates(evaluation: Evaluation) -> list[float]:
     """The share solved by each round, the last first: the order in which learning rates are ranked."""
-    tasks = [task for task in _by_task(evaluation).values() if task]
-    rounds = [metric for metric in (tasks[0] if tasks else ()) if metric.startswith("round")]
-    return [float(np.mean([task[metric] for task in tasks if metric in task])) for metric in reversed(rounds)]
+    tasks = _by_task(evaluation).values()
+    rounds = [f"round {limit}" for limit in evaluation.settings["rounds"]]
+    return [float(np.mean([task.get(metric, 0.0) for task in tasks])) for metric in reversed(rounds)]
 
 
 def _by_task(evaluation: Evaluation) -> _ByTask:
@@ -95,6 +96,9 @@ def _by_task(evaluation: Evaluation) -> _ByTask:
                     own[f"round {found[1] or found[2] or 1}"] = value
                 elif found := re.match(r"solved by (\d+) independent", name):
                     own[f"{found[1]} samples"] = value
+            if own and not guidance(part["kind"], evaluation.settings):  # it has one attempt, whatever the round
+                later = [limit for limit in evaluation.settings["rounds"] if limit > 1]
+                own |= {name: own["round 1"] for limit in later for name in (f"round {limit}", f"{limit} samples")}
     return tasks
 
 

@@ -64,6 +64,7 @@ class Findings:
             "cut_off_share": self._share(lambda trial: trial.first.sample.truncated),
             "unscorable_share": self._share(lambda trial: not _is_scorable(trial)),
             "no_feedback_share": self._share(lambda trial: not trial.first.feedback, lambda trial: trial.first.failed),
+            "cramped_retry_share": self._share(_is_cramped, lambda trial: trial.first.failed),
         }
 
     def tokens_per_task(self) -> dict[str, int]:
@@ -88,6 +89,9 @@ class Findings:
                 f"{cut.value:.0%} of replies were cut off unsolved, which says little of the model or the feedback."
             )
             return Recommendation(None, "Raise max_completion_length", reason)
+        if (cramped := shares["cramped_retry_share"].value) >= _MANY and gain.low <= 0:
+            reason = f"{cramped:.0%} of retries were cut off, or had no room in the context, so feedback had no chance."
+            return Recommendation(None, "Raise max_completion_length, or the context", reason)
         if (unscorable := shares["unscorable_share"].value) >= _MANY:
             reason = f"The reward gave None for {unscorable:.0%} of replies, and nothing is learnt from those."
             return Recommendation(None, "Mend the reward or the tasks", reason)
@@ -134,6 +138,10 @@ def _is_scorable(trial: Trial) -> bool:
 
 def _is_solved(attempt: Attempt | None) -> bool:
     return attempt is not None and attempt.grade.solved
+
+
+def _is_cramped(trial: Trial) -> bool:
+    return trial.retry is None or (trial.retry.sample.truncated and not trial.retry.grade.solved)
 
 
 def _is_paired(trial: Trial) -> bool:

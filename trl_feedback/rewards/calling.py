@@ -182,6 +182,17 @@ def evident_verifier(functions: Sequence[object], weights: Sequence[float]) -> i
     return 0 if len(functions) == 1 or graders == [0] else None
 
 
+def knows_score(function: object, verifier: object) -> bool:
+    """Whether a function is a grader of gold answers, or does just what the verifier does."""
+
+    def essence(one: object) -> object:
+        if isinstance(one, partial):
+            return (one.func, one.args, one.keywords) if one.args or one.keywords else essence(one.func)
+        return one if inspect.isroutine(one) or not hasattr(one, "__dict__") else (type(one), repr(vars(one)))
+
+    return bool(_GRADERS.match(_qualified_name(function))) or essence(function) == essence(verifier)
+
+
 def _qualified_name(function: object) -> str:
     function = _without_partials(function)
     named = function if inspect.isroutine(function) else type(function)

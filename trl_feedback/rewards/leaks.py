@@ -43,6 +43,7 @@ class Secrets(NamedTuple):
     gold: list[str]
     others: list[str]  # the values of other columns, which count only where they are stated to be the answer
     known: str  # what the model has read or written already
+    is_unnamed: bool = False  # whether the gold answer, if there is one, must be among `others`
 
     @classmethod
     def of(cls, attempt: Attempt, column: str = DEFAULT_COLUMN) -> "Secrets":
@@ -54,12 +55,13 @@ class Secrets(NamedTuple):
         gold = list(_gold_values(task))
         others = [gold_text(value) for name, value in task.items() if name != "prompt"]
         tests = str(task.get("tests") or "")  # their grader decides which expected values may be shown
-        return cls([value for value in gold if not _positions(value, tests)], list(filter(None, others)), known)
+        secret = [value for value in gold if not _positions(value, tests)]
+        return cls(secret, list(filter(None, others)), known, is_unnamed=not gold and not tests)
 
     def are_in(self, feedback: str) -> bool:
         if any(gives_away(feedback, value, self.known) for value in self.gold):
             return True
-        statements = _announced(feedback, _STATEMENT)
+        statements = _announced(feedback, _ANNOUNCEMENT if self.is_unnamed else _STATEMENT)
         return any(0 in _positions(value[:200], text) for text in statements for value in self.others)
 
     def removed_from(self, feedback: str) -> str:
@@ -82,7 +84,9 @@ def _gold_values(columns: Task) -> Iterator[str]:
     for name, value in columns.items():
         if name == "target" and "numbers" in columns:  # Countdown's is part of the question
             continue
-        if _GOLD_NAME.search(name) and not name.endswith(("_rtol", "_atol", "_type", "_id")):
+        if _GOLD_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)) and not name.endswith(
+            ("_rtol", "_atol", "_type", "_id")
+        ):
             yield from _values(value)
         elif isinstance(value, dict):  # as in verl's `reward_model.ground_truth`
             yield from _gold_values(value)

@@ -84,10 +84,10 @@ def last_whole(output_dir: Path) -> Path | None:
             whole.append(path)
         else:
             logger.warning(f"Skipping {path}, whose save did not finish.")
-    return max(reversed(whole), key=_saved_at, default=None)
+    return max(reversed(whole), key=saved_at, default=None)
 
 
-def _saved_at(checkpoint: Path) -> float:
+def saved_at(checkpoint: Path) -> float:
     try:
         return float(json.loads((checkpoint / STATE_NAME).read_text())["saved_at"])
     except (OSError, ValueError, KeyError, TypeError):

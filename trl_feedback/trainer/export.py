@@ -25,7 +25,7 @@ def export(run: Path, output: Path, merge: bool, repository: str | None = None) 
     """Write the folder, whole or not at all, and give the names of the files in it that may be uploaded."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise ValueError(f"{output} exists, and is not an empty folder. Choose another output.")
-    source = _source_in(run)
+    source = source_in(run)
     adapter = adapter_config(str(source))
     if merge and not adapter:
         raise ValueError(f"{source} is a whole model, so there is no adapter to merge. Leave out --merge.")
@@ -53,14 +53,15 @@ def export(run: Path, output: Path, merge: bool, repository: str | None = None) 
     return sorted(model_files(output))
 
 
-def _source_in(run: Path) -> Path:
+def source_in(run: Path) -> Path:
     """The folder with the weights: a finished run's own, or else its last whole checkpoint."""
     if not run.is_dir():
         raise FileNotFoundError(f"There is no folder {run}.")
     last = checkpoints.last_whole(run)
     if run.name.startswith("checkpoint-") and not checkpoints.is_whole(run):
         raise ValueError(f"The save of {run} did not finish. Name its run, to take the last whole checkpoint.")
-    if saved_weights(run) or (run / "latest").is_file():  # which names ZeRO-3's shards
+    own = [*saved_weights(run), *run.glob("latest")]  # that file names ZeRO-3's shards
+    if own and not (last and checkpoints.saved_at(last) > own[0].stat().st_mtime):  # a finished run may have gone on
         return run
     if last is None:
         raise ValueError(f"{run} holds no model, and no whole checkpoint.")

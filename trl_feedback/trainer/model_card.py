@@ -16,6 +16,7 @@ from ..results import summary
 from ..results.evaluation import FOLDER, Evaluation, weights_digest
 from ..rollouts import history
 from ..rollouts.history import numbers
+from . import checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -65,16 +66,19 @@ def add_usage(folder: Path, hub_id: str | None) -> None:
 
 def write_for_export(run: Path, source: Path, state: Record, folder: Path, name: str) -> None:
     """Write the card of the weights in `source`, which `folder` now holds, from the run's card and its records."""
-    start, own = history.read(run)[0], run / "README.md"
-    method = start.get("method", "GRPO")
-    card = ModelCard(own.read_text(encoding="utf-8") if own.is_file() else f"---\n{{}}\n---\n\n# {_as_text(name)}\n\n")
-    values = {key: value for key, value in start.get("settings", {}).items() if key not in ("model", "dataset")}
-    sections = _settings(method, values | {"steps": state.get("global_step", "unknown")})
-    sections += validation(state.get("log_history", [])) + evaluations(run, source)
-    # The run's card may describe a later step, so the sections that depend on the step are written anew.
-    text = re.sub(
-        r"(?ms)^(## Use it with feedback|### (Settings|Validation at step \d+|Evaluation))$.*?(?=^##|\Z)", "", card.text
-    )
+    start, own, saved = history.read(run)[0], run / "README.md", source / checkpoints.STATE_NAME
+    method = start.get("method") or (json.loads(saved.read_bytes())["method"] if saved.is_file() else "")
+    has_card = own.is_file() and (start or run == source.resolve())  # a copied checkpoint's parent is not its run
+    card = ModelCard(own.read_text(encoding="utf-8") if has_card else f"---\n{{}}\n---\n\n# {_as_text(name)}\n\n")
+    headings, sections = "## Use it with feedback", ""
+    if method:  # the run's card may describe a later step, so the sections that depend on the step are written anew
+        headings += r"|### (Settings|Validation at step \d+|Evaluation)"
+        values = {key: value for key, value in start.get("settings", {}).items() if key not in ("model", "dataset")}
+        sections = _settings(method, values | {"steps": state.get("global_step", "unknown")})
+        sections += validation(state.get("log_history", [])) + evaluations(run, source)
+    text = re.sub(rf"(?ms)^({headings})$.*?(?=^##|\Z)", "", card.text)
+    text = re.sub(r'(?<="text-generation", model=)"[^"]*"', lambda _: json.dumps(name), text)
+    text = re.sub(r"This model is a fine-tuned version of \[None\].*\n", "", text)  # TRL's words for a local base
     head, marker, tail = text.partition("### Framework versions")
     card.text = f"{head}{_USAGE.format(model=json.dumps(name))}{sections}{marker}{tail}"
     is_adapter = (folder / "adapter_config.json").is_file()
@@ -82,7 +86,7 @@ def write_for_export(run: Path, source: Path, state: Record, folder: Path, name:
     own_tag = re.sub(
         r"(?<=[a-z]{3})(?=[A-Z])", "-", method
     ).lower()  # for a run that was stopped before it wrote a card
-    card.data["tags"] = list(dict.fromkeys([*(tags or [own_tag]), "trl", "trl_feedback", "grpo"]))
+    card.data["tags"] = list(filter(None, dict.fromkeys([*(tags or [own_tag]), "trl", "trl_feedback", "grpo"])))
     card.data["library_name"] = "peft" if is_adapter else "transformers"
     card.save(folder / "README.md")
 

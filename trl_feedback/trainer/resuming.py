@@ -23,8 +23,10 @@ class Resumed(NamedTuple):
     sampled_tokens: int = 0
 
 
-def find_checkpoint(args: FeedbackConfig, given: str | Path | bool | None = None) -> Path | None:
-    """The checkpoint that `train` was given, or else the config's."""
+def find_checkpoint(
+    args: FeedbackConfig, given: str | Path | bool | None = None, run: State | None = None
+) -> Path | None:
+    """The checkpoint that `train` was given, or else the config's. "auto" takes none whose run differs from `run`."""
     choice = args.resume_from_checkpoint if given is None else given
     word = str(choice).lower()
     if word not in ("true", "latest", "auto"):
@@ -35,7 +37,16 @@ def find_checkpoint(args: FeedbackConfig, given: str | Path | bool | None = None
             f"There is no whole checkpoint in {args.folder}. To resume if there is one and start otherwise, set "
             "resume_from_checkpoint='auto'."
         )
-    return checkpoint
+    saved = checkpoints.read_state(checkpoint, run["method"]).get("run", {}) if checkpoint and run else {}
+    differing = [name for name, value in (run or {}).items() if saved.get(name, value) != value]
+    if word != "auto" or not differing:
+        return checkpoint
+    if args.overwrite_output_dir:
+        return None
+    raise ValueError(
+        f"{args.folder} holds another run, which differs in {', '.join(differing)}. Choose another output_dir, or set "
+        "overwrite_output_dir=True to move it aside, or resume_from_checkpoint=True to continue it with these settings."
+    )
 
 
 def check_folder(args: FeedbackConfig, checkpoint: Path | None, has_saved_there: bool = False) -> None:
@@ -66,13 +77,13 @@ class Checkpointer:
 
     args: FeedbackConfig
     ranks: Ranks
-    method: str
+    run: State  # its method, and what tells it from other runs
     parts: Sequence[Stateful]
     moving_reference: nn.Module | None
 
     def load(self, checkpoint: Path, is_streamed: bool) -> Resumed:
         """Restore the parts. A collective."""
-        state = self.ranks.gather(lambda: checkpoints.read_state(checkpoint, self.method))[self.ranks.index]
+        state = self.ranks.gather(lambda: checkpoints.read_state(checkpoint, self.run["method"]))[self.ranks.index]
         own_states = state.get("part_states", [])
         for index, part in enumerate(self.parts):
             part.load_state_dict(own_states[index] if index < len(own_states) else state["method_state"], checkpoint)
@@ -98,8 +109,8 @@ class Checkpointer:
             if len(states) > 1:  # two parts may use one key
                 of_parts["part_states"] = states
             place = {"global_step": step, "finished_epochs": position.finished_epochs, "batches_seen": position.batches}
-            own = {"chosen": chosen, "sampled_tokens": sampled_tokens}
-            checkpoints.write_state(checkpoint, self.method, {**place, **of_parts, **own})
+            own = {"chosen": chosen, "sampled_tokens": sampled_tokens, "run": self.run}
+            checkpoints.write_state(checkpoint, self.run["method"], {**place, **of_parts, **own})
             if weights:
                 checkpoints.save_reference(weights, checkpoint)
 

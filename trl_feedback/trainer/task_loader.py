@@ -114,6 +114,21 @@ class TaskLoader:
             logger.warning(f"Leaving out {len(dataset) - len(rows)} of {len(dataset)} tasks, which exceed {room}.")
         return dataset.select(rows)
 
+    def held_out(self, dataset: Tasks) -> Tasks:
+        """The `checked` tasks whose prompts are not trained on."""
+        dataset = self.checked(dataset)
+        if isinstance(dataset, IterableDataset):
+            trained = frozenset(self.trained_prompts)  # as they are now, so that every evaluation has the same tasks
+            return dataset.filter(lambda task: seen.digest(task["prompt"]) not in trained)
+        rows = [row for row, prompt in enumerate(dataset["prompt"]) if seen.digest(prompt) not in self.trained_prompts]
+        if not rows:
+            raise ValueError(
+                "Every task of eval_dataset is in train_dataset too. Hold some out, as train_test_split() does."
+            )
+        if len(rows) < len(dataset) and self._ranks.index == 0:
+            logger.warning(f"Leaving out {len(dataset) - len(rows)} tasks of eval_dataset, which are trained on.")
+        return dataset.select(rows)
+
     @property
     def _skips_long(self) -> bool:
         return self._args.skip_long_prompts or self._args.max_context_length is None

@@ -127,6 +127,8 @@ class FeedbackTrainer(PublishingTrainer):
             model, quantization_config = adapters.load_to_continue(str(source), args, quantization_config), None
         for config in [peft_config] if peft_config else getattr(model, "peft_config", {}).values():
             adapters.check_adapter(config, args)
+        if peft_config and (revision := (args.model_init_kwargs or {}).get("revision")) not in (None, "main"):
+            peft_config.revision = revision  # or the saved adapter would be loaded on its base's latest weights
         with constructing(args), adapters.keeping_adapter_intact(model):
             super().__init__(
                 model,
@@ -153,7 +155,10 @@ class FeedbackTrainer(PublishingTrainer):
             keep_master_weights(self.model, self.ref_model, args)
         self._assemble(plays_episodes=bool(given))
         self.sources = {"model": source if isinstance(source, str) else str(self.model.config.name_or_path)}
+        self._tasks_digest = seen.digest("".join(sorted(self._task_loader.trained_prompts)))
         self._task_loader.trained_prompts |= seen.seen_by(source)
+        if is_peft_model(self.model):  # a loaded adapter does not say where it is from
+            self._attach_records(seen.seen_by(source))
 
     def _extra_memory(self, args: FeedbackConfig, policy: memory.Size) -> dict[str, memory.Item]:
         """What the method keeps on each device beside the policy. It is asked before anything is loaded."""
@@ -189,19 +194,21 @@ class FeedbackTrainer(PublishingTrainer):
         if self._task_loader.is_chat(self._first_task):
             rendering.stop_at_end_of_turn(self)
         checks.check_answer_column(getattr(args, "answer_column", ""), self.train_dataset)
-        if not plays_episodes:
-            self._check_datasets()
-        if isinstance(self.train_dataset, Dataset) and "prompt" in self._first_task:
-            for batch in self.train_dataset.select_columns("prompt").iter(1000):
-                self._task_loader.note_trained([{"prompt": prompt} for prompt in batch["prompt"]])
+        self._check_datasets()
 
     def _check_datasets(self) -> None:
-        checked = self._task_loader.checked
-        self.train_dataset = checked(self.train_dataset)
+        loader = self._task_loader
+        if not self._plays_episodes:
+            self.train_dataset = loader.checked(self.train_dataset)
+        if isinstance(self.train_dataset, Dataset) and "prompt" in self._first_task:
+            for batch in self.train_dataset.select_columns("prompt").iter(1000):
+                loader.note_trained([{"prompt": prompt} for prompt in batch["prompt"]])
+        if self._plays_episodes:  # whose tasks may all have one prompt
+            return
         if isinstance(self.eval_dataset, dict):
-            self.eval_dataset = {name: checked(tasks) for name, tasks in self.eval_dataset.items()}
+            self.eval_dataset = {name: loader.held_out(tasks) for name, tasks in self.eval_dataset.items()}
         elif self.eval_dataset is not None:
-            self.eval_dataset = checked(self.eval_dataset)
+            self.eval_dataset = loader.held_out(self.eval_dataset)
         if isinstance(self.train_dataset, Dataset):
             checks.check_size(len(self.train_dataset), self.args)
 
@@ -304,9 +311,17 @@ class FeedbackTrainer(PublishingTrainer):
                 self.is_in_train = False
                 self._forget_step()
 
+    @property
+    def _run(self) -> State:
+        """What tells this run from another in the same folder. A longer run, or one in another place, is the same."""
+        names = {"model": [self.sources["model"]], "reward_funcs": self.reward_func_names}
+        run = {key: [Path(name).name for name in values] for key, values in names.items()} | self.args._summary()
+        run |= {"method": self.card.name, "tasks": self._tasks_digest, "system_prompt": self.args.system_prompt}
+        return {name: str(value) for name, value in run.items() if name != "max_sampled_tokens"}
+
     def _claim_folder(self, lock: ExitStack, given: str | Path | bool | None) -> Path | None:
         lock.enter_context(locked(self.args.folder))
-        checkpoint = resuming.find_checkpoint(self.args, given)
+        checkpoint = resuming.find_checkpoint(self.args, given, self._run)
         resuming.check_folder(self.args, checkpoint, self._has_saved)
         return checkpoint
 
@@ -318,8 +333,7 @@ class FeedbackTrainer(PublishingTrainer):
             self._task_loader.trained_prompts |= seen.seen_by(checkpoint)
             self._choose(start.chosen)
         self._has_trained, self.token_budget.spent = True, start.sampled_tokens
-        self._inference_config.attach(self.model)
-        seen.attach(self.model, self._task_loader.trained_prompts)
+        self._attach_records(self._task_loader.trained_prompts)
         self._start_at(start.position)
 
         def open_folder() -> None:
@@ -358,7 +372,7 @@ class FeedbackTrainer(PublishingTrainer):
     @property
     def _checkpointer(self) -> Checkpointer:
         moving = self.accelerator.unwrap_model(self.ref_model) if self.args.sync_ref_model else None
-        return Checkpointer(self.args, self.ranks, self.card.name, self.stateful_parts, moving)
+        return Checkpointer(self.args, self.ranks, self._run, self.stateful_parts, moving)
 
     def _save_own_state(self, checkpoint: Path) -> None:
         self._checkpointer.save(
@@ -420,7 +434,8 @@ class FeedbackTrainer(PublishingTrainer):
             model_card.add_usage(self.args.folder, getattr(self, "hub_model_id", None))
 
     @property
-    def _inference_config(self) -> InferenceConfig:
+    def inference_config(self) -> InferenceConfig:
+        """The settings that travel with the model."""
         rewards, loader = self.rewards, self._task_loader
         own = {
             "verifier": Path(rewards.names[0]).name if rewards.has_verifier else None,
@@ -433,10 +448,16 @@ class FeedbackTrainer(PublishingTrainer):
         settings = {name: getattr(self.args, name) for name in shared}
         return InferenceConfig.among(settings | self.args.retry_settings() | self._chosen | own)
 
+    def _attach_records(self, trained_prompts: set[str]) -> None:
+        """Let evaluation and `Solver` find them on the model in memory, also after `merge_and_unload()`."""
+        for model in {self.model, self.model.get_base_model() if is_peft_model(self.model) else self.model}:
+            self.inference_config.attach(model)
+            seen.attach(model, trained_prompts)
+
     def _save_beside_weights(self, folder: Path) -> None:
         if not hasattr(self.model, "peft_config"):  # transformers would load an earlier adapter on top of these weights
             set_aside(folder, folder.glob("adapter_*"))
-        self._inference_config.save(folder)
+        self.inference_config.save(folder)
         seen.save(folder, self._task_loader.trained_prompts)
         self._has_saved |= folder.resolve() == self.args.folder.resolve()
 

@@ -41,7 +41,10 @@ def compared(tiny, tmp_path_factory):
     evaluate_model(tiny, kit.tasks(2), reward_funcs=kit.always(1), rounds=[1], max_completion_length=2, output=scores)
     for arm, own in ARMS.items():
         for seed in SEEDS:
-            run, given = folder / f"{arm}-seed{seed}", {"trainer": {"eval_dataset": kit.tasks(1)}, "seed": seed}
+            run, given = (
+                folder / f"{arm}-seed{seed}",
+                {"trainer": {"eval_dataset": kit.tasks(1, word="Test")}, "seed": seed},
+            )
             if is_resumed := (arm, seed) == ("murphy", 10):
                 kit.stop_at(kit.murphy(tiny, run, **given | options | own), 2).train()
             kit.murphy(tiny, run, **given | options | own).train(is_resumed)

@@ -21,7 +21,7 @@ def prepare(method: str, flags: Sequence[str], demo: Path | None = None) -> "Run
     settings = parse(method, flags, demo, recipe.Arguments, recipe.Config)
     resuming.check_folder(settings.args, resuming.find_checkpoint(settings.args))  # before a model is loaded
     run: Run = recipe.build(settings.script, settings.args, settings.model)
-    settings.refuse_unused()
+    settings.refuse_unused(run.trainer)
     run.trainer.sources["dataset"] = settings.script.dataset_name
     return run
 

@@ -1,5 +1,6 @@
 """The arms of a comparison: each one's method and settings, from a shared config and any file of its own."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
@@ -22,7 +23,13 @@ _DECIDED = (
     "resume_from_checkpoint",
     "push_to_hub",
 )
-_SAME_FOR_ALL = ("model_name_or_path", "dataset_name", "dataset_config", "dataset_train_split", "max_sampled_tokens")
+_DEFAULTS: Options = {"logging_steps": 1, "save_steps": 20, "save_total_limit": 1}
+_SAME_FOR_ALL = """model_name_or_path model_revision dataset_name dataset_config dataset_train_split max_context_length
+    max_sampled_tokens""".split()
+_UNFAIR = {
+    "load_best_model_at_end": "It would choose a checkpoint that has spent less, and perhaps by the test tasks",
+    "warmup_steps": "Arms take unequal numbers of steps, so give the warm-up as a share, such as 0.05",
+}
 
 
 class Arm(NamedTuple):
@@ -50,12 +57,26 @@ def read_arms(names: Sequence[str], config: Path, overrides: Options) -> list[Ar
     for name, method, changes in own:
         if differing := [key for key in changes if key in (*_SAME_FOR_ALL, *_DECIDED)]:
             raise ValueError(f"{name} sets {differing[0]}, which is the same for every arm. Leave it to the command.")
-        settings = {"logging_steps": 1, "save_total_limit": 1} | by_method[method] | overrides | changes
+        settings = _DEFAULTS | by_method[method] | overrides | changes
         arms.append(Arm(name, method, {key: value for key, value in settings.items() if key not in _DECIDED}, shared))
+        _check(arms[-1])
     for key in ("model_name_or_path", "dataset_name", "max_sampled_tokens"):
         if not shared.get(key):
             raise ValueError(f"{key} is not set. Give it in {config}{', or as a flag' * ('tokens' in key)}.")
     return arms
+
+
+def _check(arm: Arm) -> None:
+    """Refuse now what would show only when the arm's turn comes."""
+    for key, reason in _UNFAIR.items():
+        if (arm.settings.get(key) or 0) >= 1:
+            raise ValueError(f"{arm.name} cannot be compared with {key}={arm.settings[key]}. {reason}.")
+    config = object.__new__(import_module(f"{__package__}.{arm.method}").Config)  # building it would start the ranks
+    vars(config).update(vars(_parser(arm.method).parse_args([])) | arm.settings)
+    try:
+        config._validate()
+    except ValueError as error:
+        raise ValueError(f"{arm.name}: {error}") from error
 
 
 def _own_settings(name: str) -> tuple[str, str, Options]:
@@ -63,10 +84,12 @@ def _own_settings(name: str) -> tuple[str, str, Options]:
         return method, method, {}
     if not Path(name).is_file():
         raise ValueError(f"{name} is neither a method ({', '.join(METHODS)}) nor a YAML file with a variant of one.")
-    chooser = TrlParser([])
+    chooser, environment = TrlParser([]), dict(os.environ)
     chooser.add_argument("--method", choices=METHODS)
     if not (method := read_config(Path(name), chooser, _all_options()).get("method", "")):
         raise ValueError(f"{name} does not say which method it is a variant of. Add a line such as `method: murphy`.")
+    if os.environ != environment:
+        raise ValueError(f"{name} sets env, which is the same for every arm. Move it to --config.")
     return Path(name).stem, method, read_config(Path(name), _parser(method), {"method"})
 
 

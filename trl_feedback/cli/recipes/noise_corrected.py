@@ -10,7 +10,7 @@ from ...noise.config import NoiseCorrectedGRPOConfig
 from ...noise.flipping import FlippedVerifier
 from ...noise.trainer import NoiseCorrectedGRPOTrainer
 from ...records import Options
-from ...rewards.calling import RewardFunction, name_of
+from ...rewards.calling import RewardFunction, evident_verifier, name_of
 from ...trainer.trainer import Reward
 from .inputs import grader_for, own_rewards, reward_named, trainer_arguments
 from .running import Run
@@ -39,17 +39,22 @@ def build(script: Arguments, args: NoiseCorrectedGRPOConfig, model: ModelConfig)
     arguments = trainer_arguments(script, args, model)
     arguments |= _calibration_split(script, arguments)
     graders = own or [grader_for(script, arguments, all_or_nothing=True)]
-    noisy = _noisy_verifier(script, args, graders[0])
+    names = list(map(name_of, graders))
+    place = names.index(args.verifier) if args.verifier in names else evident_verifier(graders, [1.0] * len(graders))
+    clean = graders[place or 0]
+    noisy = _noisy_verifier(script, args, clean)
     metrics = {"Raw": "noise/raw_reward", "Debiased": "noise/debiased_reward"}
     rewards: list[Reward] = [*graders]
     if noisy is not None:
+        if place is None:
+            raise ValueError(f"Nothing says which of {names} is the clean grader. Name it with --verifier.")
         rewards.insert(0, noisy)
-        args.reward_weights = args.reward_weights or [1.0, 0.0, *[1.0] * len(own[1:])]  # the clean one is a measure
-        metrics["True"] = f"rewards/{name_of(graders[0])}/mean"
-        args.verifier = args.verifier or "0"
+        # The clean grader is only a measure.
+        args.reward_weights = args.reward_weights or [1.0, *(float(one is not clean) for one in graders)]
+        metrics["True"], args.verifier = f"rewards/{name_of(clean)}/mean", "0"
     elif script.audit and not script.auditor:
         raise ValueError("--audit needs a clean grader beside the verifier. Name one with --auditor.")
-    auditor = graders[0] if script.audit else None
+    auditor = clean if script.audit else None
     if script.auditor:
         auditor = reward_named(script, script.auditor, "--auditor")
     if auditor is None and (args.audit_share, args.audit_decay) != (Config.audit_share, Config.audit_decay):

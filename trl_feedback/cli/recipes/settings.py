@@ -13,6 +13,8 @@ from trl import ModelConfig, TrlParser
 
 from ...config import FeedbackConfig, option
 from ...records import Options
+from ...rewards import CodeReward, MathReward, MixedReward
+from ...trainer.trainer import FeedbackTrainer
 
 _REQUIRED = ("model_name_or_path", "dataset_name")
 _NOT_THE_DEMO = ("dataset_name", "reward_funcs", "reward_model")
@@ -65,15 +67,31 @@ class Settings(NamedTuple):
     args: FeedbackConfig
     model: ModelArguments
     given: set[str]  # the options that the user has set to other values than their defaults
+    flags: set[str]  # those of them that are not from the file
 
-    def refuse_unused(self) -> None:
-        """Refuse any option that was set and has had no effect. Call it once the trainer is built."""
-        reasons = self.args._inert()
+    def refuse_unused(self, trainer: FeedbackTrainer) -> None:
+        """Refuse any option that was set and has had no effect on the trainer."""
+        # A flag may switch off a whole part of a file, such as its retries, so these are refused only as flags.
+        reasons = {name: why for name, why in _switched_off(trainer).items() if name in self.flags} | self.args._inert()
         for options in (self.script, self.model):
             unread = options.__dataclass_fields__.keys() - options._read
             reasons |= dict.fromkeys(unread, "nothing in this run uses it")
         if unused := sorted(self.given & reasons.keys()):
             raise ValueError(f"{unused[0]} would have no effect, since {reasons[unused[0]]}. Leave it unset.")
+
+
+def _switched_off(trainer: FeedbackTrainer) -> dict[str, str]:
+    """The options of the parts that this trainer does not use, each with the reason."""
+    args, rewards, reasons = trainer.args, trainer.rewards, {}
+    if not args.use_vllm:
+        reasons |= {name: "use_vllm is off" for name in args.__dataclass_fields__ if name.startswith("vllm_")}
+    if len(args.turn_widths(1)) == 1:
+        reasons |= dict.fromkeys(["num_retries", "expansion_budget", "max_critique_length"], "nothing is retried")
+    if args.prompt_format == "text" and trainer.inference_config.prompt_format == "chat":
+        reasons["prompt_format"] = "the prompts are chat messages"
+    if isinstance(trainer.reward_funcs[rewards.verifier], CodeReward | MathReward | MixedReward):
+        reasons["solved_threshold"] = "the verifier says what is solved"
+    return reasons
 
 
 def parse(
@@ -99,7 +117,7 @@ def parse(
             raise ValueError(f"{name} is not set. Give it in the YAML file of --config, or as --{name}.")
     for options in (script, model):
         options._read = set()
-    return Settings(script, args, model, set(chosen))
+    return Settings(script, args, model, set(chosen), chosen.keys() - from_file.keys())
 
 
 def _from_demo(demo: Options, chosen: Options) -> Options:
