@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -349,7 +350,7 @@ def test_neftune_is_applied_to_plain_rows(tiny, tmp_path, caplog):
 def test_options_of_services_reach_them_as_from_trl(model, tmp_path, monkeypatch):
     class Noted:
         def __init__(self, model, accelerator, processing_class, max_num_seqs, **options):
-            self.options, self.return_sampling_mask = options, False
+            self.options, self.return_sampling_mask, self.llm = options, False, Mock()
 
     monkeypatch.setattr("trl.trainer.grpo_trainer.VLLMGeneration", Noted)
     options = FOR_VLLM | FOR_SERVICES | {"use_vllm": True, "vllm_importance_sampling_correction": False}
