@@ -92,9 +92,7 @@ def test_the_manuals_own_task_from_the_wheel(tiny, tmp_path):
         stand_in |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
         listed = run(*commands[-1], offline=False, **stand_in)
     uploaded = hub.repos["tester/sql-model"]
-    assert (
-        set(uploaded) == set(re.findall(r"^ +(\S+) +[\d,]+ bytes", listed, re.MULTILINE)) and seen.FILE not in uploaded
-    )
+    assert set(uploaded) == set(re.findall(r"^(\S+) +[\d,]+ bytes", listed, re.MULTILINE)) and seen.FILE not in uploaded
     assert {"model.safetensors", "trl_feedback_config.json"} < set(uploaded) and b"round 3" in uploaded["README.md"]
 
     launch = [

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         options.refuse(args, ["public"], "without --push_to_hub")
     files = export(Path(args.run), output, args.merge, repository)
     print(f"Exported {source_in(Path(args.run))} to {output}. {'Uploading' if repository else 'An upload would hold'}:")
-    options.print_table([[f"  {name}", f"{(output / name).stat().st_size:,} bytes"] for name in files], labels=1)
+    options.print_table([[name, f"{(output / name).stat().st_size:,} bytes"] for name in files], labels=1)
     if repository:
         earlier = ["adapter_*", "model*.safetensors*", "pytorch_model*"]  # which loaders could take in place of these
         api.upload_folder(repo_id=repository, folder_path=output, allow_patterns=files, delete_patterns=earlier)
