@@ -12,7 +12,7 @@ from trl_feedback.noise import FlippedVerifier
 from trl_feedback.records import Options
 
 from . import mulferl, murphy, varl
-from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, OPEN, PLACES, locate
+from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, KNOWS_SLOT, OPEN, PLACES, locate
 from .study import GRPO, Task
 from .tables import Results, against_the_best, lead
 
@@ -73,7 +73,7 @@ class Reading(mulferl.Cipher):
         if arm == "GRPO":
             return self.fit(GRPO, bare, 16, learning_rate=rate)
         if arm == "MulFeRL":
-            return self.fit(MULFERL, bare, 8, None, critic, learning_rate=rate)
+            return self.fit(MULFERL, bare, 8, None, critic, learning_rate=rate, **KNOWS_SLOT)
         if arm.startswith("MURPHY"):
             tree: Options = {"feedback_template": "{feedback}", "num_retries": 4, "learning_rate": rate}
             return self.fit(MURPHY, bare, 4, None, {} if arm == "MURPHY" else critic, **tree)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from transformers import PreTrainedModel
 
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer
+from trl_feedback.records import Options
 from trl_feedback.rewards import MathReward
 
 from .study import GRPO, Remembering, Study, Task
@@ -28,6 +29,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "Appended feedback": {"feedback_placement": "prompt"},
     "FCO weight 4": {"fco_weight": 4.0},
 }
+KNOWS_SLOT: Options = {"slot_prompt": "none"}  # the warm start has taught it, and the toy cannot read a request
 
 
 def locate(completions: Sequence[Sequence[str]], answer: Sequence[str], **columns: Any) -> list[str]:
@@ -71,7 +73,7 @@ class Cipher(Study):
         if arm == "GRPO":
             return self.fit(GRPO, GRADER, 16, learning_rate=rate)
         method, provider = (MulFeRLTrainer, MulFeRLConfig), {"feedback_provider": locate}
-        return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **OPTIONS[arm])
+        return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **KNOWS_SLOT | OPTIONS[arm])
 
     def measure(self, model: PreTrainedModel) -> dict[str, float]:
         """The shares of held-out words that are solved with no feedback."""
@@ -122,7 +124,7 @@ class Dictation(Cipher):
 
     def train(self, arm: str, rate: float) -> PreTrainedModel:
         method, provider = (MulFeRLTrainer, MulFeRLConfig), {"feedback_provider": dictate}
-        return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **OPTIONS[arm])
+        return self.fit(method, GRADER, 8, None, provider, learning_rate=rate, **KNOWS_SLOT | OPTIONS[arm])
 
     @staticmethod
     def findings(results: Results) -> Iterator[str]:

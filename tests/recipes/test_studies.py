@@ -102,8 +102,7 @@ def test_the_correction_recovers_what_noise_costs_under_kl():
         return study.run("KL, flips 0.2/0.3, true rates")["Solved"] > uncorrected + 0.2
 
     def without_rates(study):
-        fit = study.fit
-        return patch.object(study, "fit", lambda *args, tasks, **options: fit(*args, **options))
+        return with_options(study, tasks=None, false_positive_rate=0.0, false_negative_rate=0.0)
 
     needs_the_method(recovers, without_rates, [study])
 
