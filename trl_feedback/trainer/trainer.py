@@ -450,7 +450,8 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _attach_records(self, trained_prompts: set[str]) -> None:
         """Let evaluation and `Solver` find them on the model in memory, also after `merge_and_unload()`."""
-        for model in {self.model, self.model.get_base_model() if is_peft_model(self.model) else self.model}:
+        base = cast("PeftModel", self.model).get_base_model() if is_peft_model(self.model) else self.model
+        for model in {self.model, base}:
             self.inference_config.attach(model)
             seen.attach(model, trained_prompts)
 

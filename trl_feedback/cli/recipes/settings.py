@@ -82,7 +82,8 @@ class Settings(NamedTuple):
 
 def _switched_off(trainer: FeedbackTrainer) -> dict[str, str]:
     """The options of the parts that this trainer does not use, each with the reason."""
-    args, rewards, reasons = trainer.args, trainer.rewards, {}
+    args, rewards = trainer.args, trainer.rewards
+    reasons: dict[str, str] = {}
     if not args.use_vllm:
         reasons |= {name: "use_vllm is off" for name in args.__dataclass_fields__ if name.startswith("vllm_")}
     if len(args.turn_widths(1)) == 1:
