@@ -172,7 +172,7 @@ def test_a_plain_config_gets_the_methods_own_defaults(tiny, tmp_path):
     best = {"eval_strategy": "steps", "save_strategy": "steps", "load_best_model_at_end": True}
     plain, tasks = GRPOConfig(**kit.options(tmp_path, **best)), kit.tasks(demonstration=["Hello."] * 4)
     for config in (plain, VARLConfig(**kit.options(tmp_path, **best))):
-        args = VARLTrainer(tiny, accuracy, config, tasks, tasks).args
+        args = VARLTrainer(tiny, accuracy, config, tasks, kit.tasks(word="Test")).args
         assert (args.scale_rewards, args.vllm_importance_sampling_mode) == ("none", "token_truncate")
         assert (args.metric_for_best_model, args.greater_is_better, args.hub_private_repo) == ("reward", True, True)
     assert (
