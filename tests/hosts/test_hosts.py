@@ -46,7 +46,7 @@ def test_code_is_refused_without_file_isolation_and_the_message_names_the_choice
         ("right", 1, "All tests passed"),
         ("pytest", 1, "All tests passed"),
         ("stdio", 1, "All tests passed"),
-        ("wrong", 0, "Actual: -1"),
+        ("wrong", 0, "Returned: -1"),
         ("spins", 0, "time limit"),
         ("sleeps", 0, "time limit"),
         ("too_large", 0, "MemoryError"),
