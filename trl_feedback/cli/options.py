@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from ..records import Options
@@ -20,6 +20,11 @@ def positive(text: str) -> int:
 def add(parser: argparse._ActionsContainer, name: str, help: str, **options: Any) -> None:
     """Add `--some_option`, as TRL spells its own, and `--some-option`."""
     parser.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]), help=help, **options)
+
+
+def has_own_reward(names: Collection[str]) -> bool:
+    """Whether these `reward_funcs` get the rows as they were written. `code` needs a known set's rows converted."""
+    return bool(set(names) - {"code", "math"}) and "code" not in names
 
 
 def add_task_options(parser: argparse.ArgumentParser, split_help: str = "the split to load") -> None:

@@ -85,8 +85,7 @@ def _check_outputs(args: argparse.Namespace, output: Path) -> None:
 def _tasks(args: argparse.Namespace) -> "list[Task]":
     from ..tasks.load import load_split
 
-    names = set(args.reward_funcs or ())
-    is_own = bool(names - {"code", "math"}) and "code" not in names
+    is_own = options.has_own_reward(args.reward_funcs or ())
     dataset = load_split(args.tasks, args.split or "train", args.config, args.limit, is_own, bool(args.split))
     count = len(dataset) if args.limit else min(len(dataset), _TASKS)
     return list(dataset.select(sorted(random.Random(args.seed or 0).sample(range(len(dataset)), count))))

@@ -73,7 +73,7 @@ class Comparison:
     def _load_tasks(self) -> tuple[list[Task], list[Task]]:
         """The training tasks and the test tasks, which must not all be among those."""
         shared, args = self._shared, self._args
-        is_own = bool(set(self._rewards) - {"code", "math"}) and "code" not in self._rewards
+        is_own = options.has_own_reward(self._rewards)
         name, split = shared["dataset_name"], shared.get("dataset_train_split", "train")
         source: Options = {"config": shared.get("dataset_config"), "limit": shared.get("max_tasks")}
         training = list(load_tasks(name, split, own_reward=is_own, **source))

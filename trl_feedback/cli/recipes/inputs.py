@@ -14,6 +14,7 @@ from ...rewards import CodeReward, CountdownReward, MathReward, MixedReward
 from ...rewards.calling import RewardFunction
 from ...rewards.kinds import COLUMNS, OWN_REWARD, explain, kind_of, named_reward
 from ...tasks.load import load_tasks
+from ..options import has_own_reward
 from .settings import TaskArguments
 
 _HELD_OUT_SHARE = 0.1
@@ -29,8 +30,7 @@ def trainer_arguments(script: TaskArguments, args: FeedbackConfig, model: ModelC
 
     def load(split: str) -> Dataset:
         options: Options = {"config": script.dataset_config, "limit": script.max_tasks}
-        own_reward = bool(set(script.reward_funcs) - {"code", "math"}) and "code" not in script.reward_funcs
-        return load_tasks(script.dataset_name, split, **options, own_reward=own_reward)
+        return load_tasks(script.dataset_name, split, **options, own_reward=has_own_reward(script.reward_funcs))
 
     training, evaluation = load(script.dataset_train_split), None
     if args.eval_strategy != "no":
