@@ -225,3 +225,8 @@ def test_the_other_judges_read_rulings_alike():
         (["First, both are fine.", "SECOND"], None),
     ]:
         assert PairwiseJudgeReward(lambda _, said=replies: said)(["Task"], ["Mine"], ["Theirs"]) == [share]
+
+
+@pytest.mark.parametrize("reply", ["2小时30分钟", "一共需要2小时30分钟。", "It takes 2 hours 30 minutes."])
+def test_the_last_part_of_a_mixed_quantity_is_not_its_value(reply):
+    assert MathReward()(completions=[reply, "需要30分钟。"], answer=["30", "30"]) == [0, 1]

@@ -66,6 +66,7 @@ _AFTER_BOLD = re.compile(
     rf"(?: (?:{'|'.join(SCALES)}|squared|cubed|ish|and a half|or (?:more|less|fewer|-?\d\S*))\b)?"
 )
 _UNIT_AFTER = re.compile(r" ((?:[平立]方 )?[^\W\d_]+)(?![\w/^]| (?:per|an?|each|every|squared|cubed)\b)")
+_LARGER_PART = re.compile(r"\d+ ([^\W\d_]+) \Z")
 _CONDITION = re.compile(
     r",?\s\(?(?:for|where|with|when)"
     r"(?: (?:all|any|every|each|some|an?|positive|real|integers?|numbers?|constant)){0,3} "
@@ -136,6 +137,10 @@ def _last_stretch(text: str) -> str | None:
     while last + 1 < len(pieces) and _continues(pieces[last][0], pieces[last + 1][0]):
         last += 1
     start, end = pieces[first].start(), pieces[last].end()
+    larger, unit = _LARGER_PART.search(text, max(start - 40, 0), start), _UNIT_AFTER.match(text, end)
+    if larger and unit and larger[1] != unit[1] and larger[1] in units.NAMES and unit[1] in units.NAMES:
+        start, end = larger.start(), unit.end()  # as in "2 hours 30 minutes", whose last number is not its value
+        return None if is_rejected(text, start, end) else text[start:end]
     working, _, result = text[start:end].rpartition("=")
     value = text[start:end] if re.search(r"(?<![\\a-zA-Z])[a-zA-Z]", working) else result
     if text[end - 1] in ".,:;":
