@@ -14,8 +14,9 @@ from .records import Options
 
 T = TypeVar("T")
 PROMPT_FORMATS = ("auto", "chat", "text")
+TASK_SELECTIONS = ("uniform", "informative")
 _SUMMARISED = """solved_threshold num_generations generation_batch_size max_completion_length temperature learning_rate
-    beta loss_type scale_rewards max_sampled_tokens seed""".split()
+    beta loss_type scale_rewards max_sampled_tokens task_selection seed""".split()
 
 
 def option(default: T, help: str, choices: Sequence[str] | None = None) -> T:
@@ -65,6 +66,9 @@ class FeedbackConfig(GRPOConfig):
         max_sampled_tokens (`int`, *optional*):
             The run ends with the step in which its attempts' tokens, over all turns and ranks, reach this. The
             learning rate's schedule follows the share that is spent.
+        task_selection (`str`, *optional*, defaults to `"uniform"`):
+            How a step's tasks are chosen. `"informative"` passes over most of those whose last attempts gave no
+            gradient, such as tasks that are always or never solved.
         vllm_importance_sampling_mode (`str`, *optional*, defaults to `"token_truncate"`):
             TRL's default multiplies the ratios of all tokens, which shrinks or masks long completions.
     """
@@ -91,7 +95,10 @@ class FeedbackConfig(GRPOConfig):
     max_critique_length: int = option(1024, "Most tokens that the policy writes as its own critic.")
     overwrite_output_dir: bool = option(False, "Start anew where a run has saved, and move its files aside.")
     max_sampled_tokens: int | None = option(None, "End the run once its attempts have sampled so many tokens.")
+    task_selection: str = option("uniform", "How a step's tasks are chosen.", choices=TASK_SELECTIONS)
     vllm_importance_sampling_mode: str = option("token_truncate", "As in TRL, whose default is sequence_mask.")
+
+    _defaulted = frozenset[str]()  # options left unset, for which a resumed run keeps the values that it began with
 
     def __post_init__(self) -> None:
         has_metric = self.metric_for_best_model is not None
@@ -119,6 +126,7 @@ class FeedbackConfig(GRPOConfig):
         self._require_count("max_logged_trees", -1)
         self._require_count("max_critique_length", 1)
         self._require_choice("prompt_format", PROMPT_FORMATS)
+        self._require_choice("task_selection", TASK_SELECTIONS)
         self._require_count("max_context_length", 1, optional=True)
         self._require_count("max_tokens_per_pass", 1, optional=True)
         self._require_count("vllm_max_num_seqs", 1, optional=True)
@@ -218,6 +226,7 @@ class FeedbackConfig(GRPOConfig):
             vars(adopted).update(vars(args))
             for name, ours in cls.__dataclass_fields__.items():
                 is_unset = name not in theirs or getattr(args, name, None) == theirs[name].default
+                is_unset &= name != "num_generations"  # its batch has been cut for that many
                 if is_unset and name not in vars(args).keys() - theirs.keys() and ours.default is not MISSING:
                     setattr(adopted, name, ours.default)
             adopted._choose_defaults(has_metric=args.metric_for_best_model not in (None, "loss"))

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     backend = "for evaluation (default: vllm, if the config uses it)"
     options.add(parser, "backend", backend, choices=("transformers", "vllm"))
     options.add(parser, "model_kwargs", "JSON, as for eval", type=options.json_object)
+    options.add(parser, "batch_size", "attempts that evaluation samples at once", type=options.positive)
     options.add(parser, "temperature", "in evaluation (default: 0 for one sample, and 0.8 for more)", type=float)
 
 

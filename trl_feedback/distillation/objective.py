@@ -40,9 +40,9 @@ class Distillation(PolicyLoss):
     def units(self, trees: Sequence[Group]) -> list[Unit]:
         return [(attempt,) for attempt in attempts_of(trees) if attempt.objective]
 
-    def needed(self, units: Sequence[Unit], scorer: Scorer) -> list[Unit]:
-        by_trl = set(super().needed(units, scorer))
-        return [unit for unit in units if unit in by_trl or (unit[0] in self.contexts and scorer.tokens([unit]))]
+    def informative(self, units: Sequence[Unit], scorer: Scorer) -> list[Unit]:
+        taught = (unit for unit in units if unit[0].advantage != 0.0 or unit[0] in self.contexts)
+        return [unit for unit in taught if scorer.tokens([unit])]
 
     def prepare(self, units: Sequence[Unit], scorer: Scorer) -> None:
         super().prepare(units, scorer)

@@ -10,6 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 from trl.trainer.utils import pad
 
+from ..packing import decoding
 from ..records import Options
 from ..rollouts.batching import Batcher
 from ..rollouts.tree import Group, Sample
@@ -27,6 +28,7 @@ class TransformersSampler(InferenceSampler):
     model: PreTrainedModel
     batch_size: int
     own_defaults: bool = False  # whether the model's generation config counts, which no other backend would follow
+    shares_prefixes: bool = False  # whether `decoding` suits the model
     lockstep = True
 
     async def sample(self, group: Group, index: int) -> Sample:
@@ -60,6 +62,8 @@ class TransformersSampler(InferenceSampler):
         options["max_new_tokens"] = sampling.reply_length(window_of(model) - ids.size(1))
         if sampling.temperature > 0:
             options |= {"do_sample": True, "temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": 0}
+        if self.shares_prefixes and sampling.max_completion_length:  # its cache is made whole at the start
+            options["custom_generate"] = decoding.decode
         generate: Callable[..., torch.Tensor] = model.generate  # type: ignore[assignment]
         outputs = generate(input_ids=ids, attention_mask=mask, synced_gpus=False, **options)
         return [_up_to_stop(row, stops) for row in outputs[:, ids.size(1) :].tolist()]
@@ -110,4 +114,5 @@ def start(
         tokenizer = load_tokenizer(model if isinstance(model, str) else str(model.name_or_path), loading)
     loaded = load(model, loading) if isinstance(model, str) else model
     prompts = Prompts.of(tokenizer, sampling.room_in(window_of(loaded)), sampling.chat_template_kwargs)
-    return TransformersSampler(sampling, prompts, tokenizer, loaded, batch_size)
+    shares = isinstance(model, str) and bool(sampling.max_completion_length) and decoding.suits(loaded)
+    return TransformersSampler(sampling, prompts, tokenizer, loaded, batch_size, shares_prefixes=shares)

@@ -6,22 +6,36 @@ from ..config import option
 from ..noise.config import refuse_cancelling_scales
 from ..noise.rates import Rates
 from ..options import refuse
+from ..records import Options
 from ..trainer.retry_config import CreditConfig
 
-CREDITS = ("mars", "mers", "trajectory")
+CREDITS = ("own", "mars", "mers", "trajectory")
 PRUNINGS = ("none", "intra", "inter")
+NARROW_TREE: Options = {"num_generations": 4, "expansion_budget": 1, "credit": "own"}
+PAPERS_TREE: Options = {"num_generations": 8, "expansion_budget": None, "credit": "mars"}
+
+
+class _Unset(int):
+    """A default that can be told from the same number given by the user, where `None` has a meaning of its own."""
 
 
 @dataclass
 class MurphyConfig(CreditConfig):
-    """Configuration for [`MurphyTrainer`]. It has every option of [`~trl.GRPOConfig`], with TRL's defaults.
+    """Configuration for [`MurphyTrainer`]. It has every option of [`~trl.GRPOConfig`] and of [`RetryConfig`].
 
-    The tree's options, such as `max_turns`, `num_retries` and `feedback_template`, are those of [`RetryConfig`].
+    The default is a narrow tree: four attempts at a task, and four retries of one failure. `credit="mars"` gives the
+    paper's tree: eight attempts, and eight retries of every failure. Any other part of the paper's method that is
+    named, such as `pruning` or `expansion_budget=None`, does so too. An option that is set always holds.
 
     Args:
-        credit (`str`, *optional*, defaults to `"mars"`):
-            How later rewards reach earlier attempts: `"mars"` (their maximum), `"mers"` (their discounted mean) or
-            `"trajectory"` (the GRPO-MT baseline: linear chains, judged by their last reward).
+        num_generations (`int`, *optional*):
+            First attempts at a task: 4 in the narrow tree, and 8 in the paper's.
+        expansion_budget (`int` or `None`, *optional*):
+            Most failures that are retried in each tree and turn: 1 in the narrow tree. With `None`, all are.
+        credit (`str`, *optional*):
+            What an attempt is worth: its `"own"` reward, as in the narrow tree; with `"mars"`, the maximum of that and
+            its retries'; with `"mers"`, that plus their discounted mean; or with `"trajectory"`, which is the GRPO-MT
+            baseline, the last reward of its linear chain.
         pruning (`str`, *optional*, defaults to `"none"`):
             `"intra"` keeps the attempts of greatest reward variance in each group. `"inter"` keeps the retry groups
             of greatest reward variance in each tree and turn.
@@ -37,7 +51,9 @@ class MurphyConfig(CreditConfig):
             A saved calibration, which gives the rates, the threshold and the strata.
     """
 
-    credit: str = option("mars", "How later rewards reach earlier attempts.", choices=CREDITS)
+    num_generations: int | None = option(_Unset(4), "First attempts at a task. In the paper's tree, 8.")
+    expansion_budget: int | None = option(_Unset(1), "Most failures retried in a tree's turn. In the paper's, all.")
+    credit: str = option("auto", "What an attempt is worth. mars gives the paper's tree.", choices=("auto", *CREDITS))
     pruning: str = option("none", "Which part of each tree to train on.", choices=PRUNINGS)
     pruning_budget: int | None = option(None, "Attempts or groups that pruning keeps. Default: num_generations / 2.")
     max_provider_failures: int = option(3, "Turns of provider errors in a row after which training stops.")
@@ -45,8 +61,25 @@ class MurphyConfig(CreditConfig):
     false_negative_rate: float = option(0.0, "How often the verifier fails a right answer.")
     calibration_file: str | None = option(None, "A saved calibration, from `trl-feedback calibrate`.")
 
+    def __post_init__(self) -> None:
+        self._choose_shape()  # before TRL cuts the batch into groups
+        super().__post_init__()
+
+    def _choose_defaults(self, has_metric: bool) -> None:
+        super()._choose_defaults(has_metric)
+        self._choose_shape()
+
+    def _choose_shape(self) -> None:
+        """Give the tree's unset options their values."""
+        unset = {name for name in NARROW_TREE if isinstance(value := getattr(self, name), _Unset) or value == "auto"}
+        is_papers = self.credit not in ("auto", "own") or self.pruning != "none" or self.expansion_budget is None
+        shape = PAPERS_TREE if is_papers else NARROW_TREE
+        self._defaulted |= unset
+        vars(self).update({name: shape[name] for name in unset})
+
     def _validate(self) -> None:
         super()._validate()
+        self._require_choice("credit", CREDITS)
         self._require_count("max_provider_failures", 1)
         self._require_choice("pruning", PRUNINGS)
         self._require_count("pruning_budget", 2 if self.pruning == "intra" else 1, optional=True)
@@ -86,7 +119,9 @@ class MurphyConfig(CreditConfig):
                 "a maximum cannot be debiased. At a false-positive rate of 0.2, eight wrong retries contain a false "
                 "success 83% of the time"
             )
-            raise refuse("credit='mars' with a noisy verifier", reason, "Set credit='mers' or 'trajectory'")
+            raise refuse(
+                "credit='mars' with a noisy verifier", reason, "Leave credit unset, or set it to 'mers' or 'trajectory'"
+            )
         if self.pruning != "none":
             reason = "it chooses by the noisy verdicts, and so favours the verifier's mistakes"
             raise refuse(f"pruning={self.pruning!r} with a noisy verifier", reason, "Set pruning='none'")

@@ -19,6 +19,7 @@ from ..trainer.method import (
     Method,
     Selection,
     Signal,
+    State,
     Toolkit,
     keep_all,
     peer_groups,
@@ -27,13 +28,13 @@ from ..trainer.method import (
 from ..trainer.trainer import FeedbackTrainer
 from ..trl_compat.hub import Card
 from . import pruning
-from .config import MurphyConfig
+from .config import PAPERS_TREE, MurphyConfig
 
 
 class MurphyTrainer(FeedbackTrainer):
     """GRPO on trees of retries, from [MURPHY](https://huggingface.co/papers/2511.07833).
 
-    Each failed attempt is shown its feedback and sampled again, and the rewards of the retries are passed back to it.
+    A failed attempt is shown its feedback and sampled again, and the retries are trained on too.
     The arguments are those of [`~trl.GRPOTrainer`]. One reward function, the verifier, decides which attempts are
     solved. Any reward function gives feedback by returning a [`Verdict`].
 
@@ -65,6 +66,16 @@ class MurphyTrainer(FeedbackTrainer):
             _check_critic(self.args)
             self.stateful_parts = [self._source]
         self._noise = self._debiasing() if self.args._is_noisy or has_rate_columns(self._first_task) else None
+
+    def _choose(self, recorded: State | None) -> None:
+        """A resumed run keeps its tree. A checkpoint that names none is from when the paper's was the default."""
+        super()._choose(recorded)
+        if recorded != {}:
+            shape = (recorded or {}).get("shape", PAPERS_TREE)
+            vars(self.args).update({name: shape[name] for name in self.args._defaulted})
+            self.args._validate()
+            self.num_generations, self.num_generations_eval = self.args.group_size(), self.args.group_size(False)
+        self._chosen["shape"] = {name: getattr(self.args, name) for name in PAPERS_TREE}
 
     def _debiasing(self) -> Debiasing:
         args = self.args

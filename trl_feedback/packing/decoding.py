@@ -1,17 +1,18 @@
 """A decoding loop for `generate` that prefills each shared prefix once and drops rows as they finish."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from ..rollouts.tree import Group, Ids
-from .attention import Options, Replacement, head_shape
-from .layers import Layout
+from . import probe
+from .attention import Options, Replacement, head_shape, install
+from .layers import Layout, obstacle
 from .tree_attention import TrieAttention
 from .trie import Trie
 
@@ -24,6 +25,8 @@ SUPPORTED_OPTIONS = frozenset(
 _SMALL_CACHE_BYTES = 2**29  # a key-value cache that any machine can spare
 _MAX_EXTRA_ROWS = 256  # each row also holds a few vectors of the vocabulary's size
 _MASK_ALIGNMENT = 16  # columns; CUDA's memory-efficient attention copies a mask whose rows are not aligned
+_BLOCK = 128  # tokens
+_LARGE_VOCABULARY = 8192
 
 
 class _Prefill(TrieAttention):
@@ -112,7 +115,7 @@ def decode(
     multiple: int = 1,
     **kwargs: Tensor,
 ) -> Tensor:
-    """Sample what transformers' own loop would, drawing the same random numbers. `multiple` pads the prefill."""
+    """Sample from the distribution that transformers' own loop would. `multiple` pads the prefill."""
     device, layout, (rows, width) = input_ids.device, Layout.of(model.config), input_ids.shape
     mask = kwargs.get("attention_mask")
     present = np.ones((rows, width), bool) if mask is None else mask.cpu().numpy().astype(bool)
@@ -131,16 +134,37 @@ def decode(
         step.advance()
         logits = step.run(model, layout, input_ids[active, -1:], positions[active], logits_to_keep=1)["logits"]
         # Processors and criteria may hold state for each row, so they see the whole batch.
-        scores = torch.zeros(rows, logits.size(-1), device=device).index_copy_(0, active, logits[:, -1].float())
+        scores = logits[:, -1].float()
+        if len(active) < rows:
+            scores = scores.new_zeros(rows, scores.size(1)).index_copy_(0, active, scores)
         scores = logits_processor(input_ids, scores)  # type: ignore[arg-type]
-        chosen = torch.multinomial(scores.softmax(-1), 1)[:, 0] if generation_config.do_sample else scores.argmax(-1)
-        column = torch.full_like(chosen, generation_config.pad_token_id).index_copy_(0, active, chosen[active])
+        chosen = draw(scores, active) if generation_config.do_sample else scores.argmax(-1)[active]
+        column = chosen.new_full((rows,), generation_config.pad_token_id).index_copy_(0, active, chosen)
         input_ids, positions = torch.cat([input_ids, column[:, None]], dim=1), positions + 1
         unfinished = ~stopping_criteria(input_ids, None)[active]
         if not unfinished.all():
             active = active[unfinished]
             step.keep(unfinished)
     return input_ids
+
+
+def draw(scores: Tensor, rows: Tensor) -> Tensor:
+    """One token for each of `rows`, from the softmax of its `scores`, which are (all rows, vocabulary).
+
+    `multinomial` takes a random number for every token, which is slow on a CPU. So there a large vocabulary is cut into
+    blocks, and a block is drawn by its total before a token in it. Elsewhere the draws are those of transformers.
+    """
+    if scores.device.type != "cpu" or scores.size(1) < _LARGE_VOCABULARY:
+        return torch.multinomial(scores.softmax(-1), 1)[rows, 0]
+    tokens = []
+    for chunk in rows.split(8):  # so few rows stay in the processor's cache
+        chances = scores[chunk].softmax(-1)
+        if missing := -chances.size(1) % _BLOCK:
+            chances = pad(chances, (0, missing))
+        blocks = chances.unflatten(1, (-1, _BLOCK))
+        block = torch.multinomial(blocks.sum(-1), 1)[:, 0]
+        tokens.append(block * _BLOCK + torch.multinomial(blocks[torch.arange(len(chunk)), block], 1)[:, 0])
+    return torch.cat(tokens)
 
 
 def _assign_slots(prompts: list[Ids]) -> tuple[list[Ids], list[int], list[int]]:
@@ -164,6 +188,31 @@ def _assign_slots(prompts: list[Ids]) -> tuple[list[Ids], list[int], list[int]]:
         context.append(numbers[key, copy])
         slot.append(place)
     return contexts, context, slot
+
+
+def suits(model: PreTrainedModel) -> bool:
+    """Whether `decode` gives this model the scores that it has on plain rows. It is tried on a few."""
+    config = model.config
+    if obstacle(model) or not Layout.of(config).is_plain or config.get_text_config() is not config:
+        return False
+    install(config)
+    ids = torch.as_tensor(np.stack(probe.rows(range(config.vocab_size))), device=model.device).long()
+    seen: list[Tensor] = []
+
+    def keep(_: Tensor, scores: Tensor) -> Tensor:
+        seen.append(scores.log_softmax(-1))
+        return scores
+
+    plain = GenerationConfig(max_length=ids.size(1) + 2, pad_token_id=0)
+    stop: Callable[..., Tensor] = lambda rows, _: torch.full((len(rows),), len(seen) == 2, device=ids.device)  # noqa: E731
+    try:
+        with torch.no_grad():
+            longer = decode(model, ids, keep, stop, plain)  # type: ignore[arg-type]
+            expected = model(longer[:, :-1], logits_to_keep=2).logits.float().log_softmax(-1)
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        return False
+    has_sinks = any(name.endswith("sinks") for name, _ in model.named_parameters())  # which a step leaves out
+    return not has_sinks and not probe.in_scores(torch.stack(seen, 1), expected, model.dtype == torch.float32)
 
 
 def rows_that_fit(model: PreTrainedModel, groups: Sequence[Group], usual: int, completion: int) -> int:

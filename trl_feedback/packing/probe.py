@@ -38,7 +38,7 @@ def compare(sequences: Sequence[Ids], plain: Scores, packed: Scores, is_exact: b
         expected = plain()
     with recording() as packed_calls:
         actual = packed()
-    difference = _in_attention(sequences, plain_calls, packed_calls, is_exact) or _in_scores(actual, expected, is_exact)
+    difference = _in_attention(sequences, plain_calls, packed_calls, is_exact) or in_scores(actual, expected, is_exact)
     return Finding(difference, packed_calls)
 
 
@@ -57,7 +57,7 @@ def _in_attention(sequences: Sequence[Ids], plain: list[Call], packed: list[Call
     return None
 
 
-def _in_scores(actual: Tensor, expected: Tensor, is_exact: bool) -> str | None:
+def in_scores(actual: Tensor, expected: Tensor, is_exact: bool) -> str | None:
     error = (actual - expected).abs().mean().item()
     if not error <= (0.01 if is_exact else 0.25):
         return f"its packed and plain log-probabilities differ by {error:.2g}"

@@ -32,6 +32,14 @@ def retries_of(attempt: Attempt) -> list[Attempt]:
     return next(repeats, attempt).children
 
 
+def retries_like(attempt: Attempt) -> list[Attempt]:
+    """For metrics: a failure that the budget passed over is taken to fare as its first retried sibling did."""
+    retries = retries_of(attempt)
+    if retries or not attempt.failed or attempt.not_retried:
+        return retries
+    return next((other.children for other in attempt.group.attempts if other.retry), [])
+
+
 def _context(failure: Attempt) -> tuple[Group, str, str]:
     """What a failure's retry would be shown. Episodes that end with the same reply may differ in their calls."""
     return failure.group, with_steps(failure.sample.completion, failure.text), failure.grade.feedback

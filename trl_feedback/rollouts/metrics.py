@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Self
 
 import numpy as np
@@ -122,6 +122,19 @@ def solved_within(trees: Sequence[Group], turns: int, retries_of: Children = own
 
     firsts = first_attempts(trees)
     return {f"solved_within/turn_{turn}": mean(is_solved(a, turn) for a in firsts) for turn in range(1, turns + 1)}
+
+
+def waste(trees: Sequence[Group], informative: Set[Attempt], turns: int) -> dict[str, float]:
+    """The share of the sampled tokens whose attempts are not `informative`: of all turns, and of each."""
+
+    def share(attempts: Sequence[Attempt]) -> Mean:
+        total = sum(attempt.sample.sampled_tokens for attempt in attempts)
+        wasted = sum(attempt.sample.sampled_tokens for attempt in attempts if attempt not in informative)
+        return Mean(wasted / total if total else math.nan, total)
+
+    attempts = attempts_of(trees)
+    by_turn = {turn: [attempt for attempt in attempts if attempt.group.turn == turn] for turn in range(1, turns + 1)}
+    return {"wasted_tokens": share(attempts)} | {f"wasted_tokens/turn_{n}": share(own) for n, own in by_turn.items()}
 
 
 def merge_micro_batches(micro_batches: Iterable[tuple[int, Mapping[str, float]]]) -> dict[str, float]:

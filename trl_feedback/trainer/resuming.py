@@ -12,6 +12,7 @@ from ..rollouts.ranks import Ranks
 from ..trl_compat.trainer import Position
 from . import checkpoints, folder
 from .method import State, Stateful
+from .task_selection import TaskSelector
 
 
 class Resumed(NamedTuple):
@@ -80,6 +81,7 @@ class Checkpointer:
     run: State  # its method, and what tells it from other runs
     parts: Sequence[Stateful]
     moving_reference: nn.Module | None
+    selector: TaskSelector | None
 
     def load(self, checkpoint: Path, is_streamed: bool) -> Resumed:
         """Restore the parts. A collective."""
@@ -89,6 +91,8 @@ class Checkpointer:
             part.load_state_dict(own_states[index] if index < len(own_states) else state["method_state"], checkpoint)
         if self.moving_reference is not None:
             checkpoints.load_reference(self.moving_reference, checkpoint)
+        if self.selector:
+            self.selector.load(checkpoint)
         position = Position(state["batches_seen"], state["finished_epochs"])
         if is_streamed:
             in_stream = checkpoints.place_in_stream(checkpoint, self.args.gradient_accumulation_steps)
@@ -111,6 +115,8 @@ class Checkpointer:
             place = {"global_step": step, "finished_epochs": position.finished_epochs, "batches_seen": position.batches}
             own = {"chosen": chosen, "sampled_tokens": sampled_tokens, "run": self.run}
             checkpoints.write_state(checkpoint, self.run["method"], {**place, **of_parts, **own})
+            if self.selector:
+                self.selector.save(checkpoint)
             if weights:
                 checkpoints.save_reference(weights, checkpoint)
 

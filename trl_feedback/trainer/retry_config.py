@@ -15,7 +15,7 @@ from ..retry.metrics import tree_metrics
 from ..rewards.leaks import DEFAULT_COLUMN
 from ..rollouts import credit
 from ..rollouts.tree import Group
-from .method import Credit, Toolkit
+from .method import Credit, Toolkit, own_signal
 
 MERS_FORMS = ("children", "sum")
 
@@ -59,7 +59,9 @@ class RetryConfig(FeedbackConfig):
 
     def tree_metrics(self, trees: Sequence[Group]) -> dict[str, float]:
         """The rates of solving and of repair by turn, as a measure for a `Method`."""
-        return tree_metrics(trees, self.max_turns, self._retries_of)
+        return tree_metrics(
+            trees, self.max_turns, budget.retries_like if self.expansion_budget else credit.own_children
+        )
 
     def turn_widths(self, group_size: int) -> list[int]:
         widths = [group_size]
@@ -110,6 +112,8 @@ class CreditConfig(RetryConfig):
 
     def credit_rule(self, cap: float = math.inf) -> Credit:
         """The rule that these options describe. `cap` is the most that MeRS gives to a failure."""
+        if self.credit == "own":
+            return own_signal
         if self.credit == "trajectory":
             return credit.trajectory
         if self.credit == "mars":

@@ -38,6 +38,7 @@ from ..packing.sharing import Sharing
 from ..records import Record
 from ..retry.metrics import critic_metrics
 from ..rewards.calling import RewardFunction, name_of
+from ..rollouts.metrics import waste
 from ..rollouts.tree import Group, Task, attempts_of
 from ..text.replies import Tool
 from ..trl_compat import adapters, rendering
@@ -59,6 +60,7 @@ from .resuming import Checkpointer
 from .rollout import RolloutWorker, sampler_for
 from .steps import SaveBetweenSteps, StepEdges
 from .task_loader import TaskLoader
+from .task_selection import TaskSelector
 from .token_budget import TokenBudget, TokenProgress
 from .update.budget import MicroBatchBudget
 from .update.generation import Generation
@@ -195,6 +197,18 @@ class FeedbackTrainer(PublishingTrainer):
             rendering.stop_at_end_of_turn(self)
         checks.check_answer_column(getattr(args, "answer_column", ""), self.train_dataset)
         self._check_datasets()
+        self._selector = self._new_selector()
+
+    def _new_selector(self) -> TaskSelector | None:
+        args = self.args
+        if args.task_selection == "uniform":
+            return None
+        if not isinstance(self.train_dataset, Dataset):
+            reason = "a stream cannot be asked for a task again"
+            raise refuse(
+                "task_selection='informative' with a streamed dataset", reason, "Load it whole, or use 'uniform'"
+            )
+        return TaskSelector(len(self.train_dataset), args.seed, bool(args.shuffle_dataset))
 
     def _check_datasets(self) -> None:
         loader = self._task_loader
@@ -254,12 +268,20 @@ class FeedbackTrainer(PublishingTrainer):
             self.token_budget.spent += sum(attempt.sample.sampled_tokens for attempt in attempts_of(trees))
         budget = self._budget.tokens(trees, self._trl_loss.settings, self.sharing.packed)
         scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
-        return Generation(trees, method.objectives, scorer, reporter.record)
+        generation = Generation(trees, method.objectives, scorer, reporter.record)
+        informative = generation.informative()
+        reporter.record(waste(trees, informative, len(self.args.turn_widths(1))))
+        if toolkit.is_training and self._selector and any(generation.units):  # a warm-up trains on nothing
+            gave_gradient = [not informative.isdisjoint(attempts_of([tree])) for tree in trees]
+            self._selector.observe(self._generation_number, gave_gradient)
+        return generation
 
     def _grow(self, rows: list[Task], method: Method) -> list[Group]:
         is_training = self.model.training
         size = self.args.group_size(is_training)
         tasks = self._task_loader.tasks(rows, size)
+        if is_training and self._selector:
+            tasks = [self.train_dataset[row] for row in self._selector.choose(self._generation_number, len(tasks))]
         count = self._task_loader.real_count(tasks, is_training)
         self._reporter.start_batch(count)
         if is_training:
@@ -272,6 +294,10 @@ class FeedbackTrainer(PublishingTrainer):
         for index, tree in enumerate(trees):
             tree.name = f"{self._batch_seed} {index}"
         return list(self._rollouts.grow(trees, method.expander)[:count])
+
+    @property
+    def _generation_number(self) -> int:
+        return self._position.batches // (self.args.batches_per_generation * self.args.num_iterations)
 
     @property
     def _batch_seed(self) -> str:
@@ -321,13 +347,14 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _claim_folder(self, lock: ExitStack, given: str | Path | bool | None) -> Path | None:
         lock.enter_context(locked(self.args.folder))
-        checkpoint = resuming.find_checkpoint(self.args, given, self._run)
+        run = {name: value for name, value in self._run.items() if name not in self.args._defaulted}
+        checkpoint = resuming.find_checkpoint(self.args, given, run)
         resuming.check_folder(self.args, checkpoint, self._has_saved)
         return checkpoint
 
     def _begin(self, checkpoint: Path | None) -> None:
         """Restore what the checkpoint holds, and only then change anything in the folder."""
-        start = resuming.Resumed(0, Position(), self._chosen)
+        start, self._selector = resuming.Resumed(0, Position(), self._chosen), self._new_selector()
         if checkpoint:
             start = self._checkpointer.load(checkpoint, isinstance(self.train_dataset, IterableDataset))
             self._task_loader.trained_prompts |= seen.seen_by(checkpoint)
@@ -372,7 +399,7 @@ class FeedbackTrainer(PublishingTrainer):
     @property
     def _checkpointer(self) -> Checkpointer:
         moving = self.accelerator.unwrap_model(self.ref_model) if self.args.sync_ref_model else None
-        return Checkpointer(self.args, self.ranks, self._run, self.stateful_parts, moving)
+        return Checkpointer(self.args, self.ranks, self._run, self.stateful_parts, moving, self._selector)
 
     def _save_own_state(self, checkpoint: Path) -> None:
         self._checkpointer.save(

@@ -74,6 +74,7 @@ def _check(arm: Arm) -> None:
     config = object.__new__(import_module(f"{__package__}.{arm.method}").Config)  # building it would start the ranks
     vars(config).update(vars(_parser(arm.method).parse_args([])) | arm.settings)
     try:
+        config._choose_defaults(has_metric=True)
         config._validate()
     except ValueError as error:
         raise ValueError(f"{arm.name}: {error}") from error

@@ -165,7 +165,7 @@ class Comparison:
         loading |= _FOR_VLLM if backend == "vllm" else {}
         model_kwargs = {key: shared[name] for key, name in loading.items() if shared.get(name)}
         flags: Options = {"seed": seed, "rounds": args.rounds, "reward_funcs": self._rewards or None, **tasks}
-        flags |= options.given(args, ("feedback_funcs", "num_samples", "temperature"))
+        flags |= options.given(args, ("feedback_funcs", "num_samples", "temperature", "batch_size"))
         flags |= {"backend": backend, "model_kwargs": model_kwargs | (args.model_kwargs or {}) or None}
         flags |= {"timeout": shared.get("test_timeout"), "allow_unisolated": shared.get("allow_unisolated")}
         flags["max_completion_length"] = shared.get("max_completion_length") or GRPOConfig.max_completion_length

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...rollouts.metrics import Mean, merge_micro_batches
 from ...rollouts.ranks import split_evenly
-from ...rollouts.tree import Group
+from ...rollouts.tree import Attempt, Group
 from .objectives import Objective, Totals
 from .planning import MicroBatch, Unit, deal_batches
 from .scoring import Scorer
@@ -31,6 +31,11 @@ class Generation:
         for objective, units in zip(objectives, self.units, strict=True):
             objective.prepare(objective.needed(units, scorer), scorer)
         self._batches = [self._deal(units) for units in self.units]  # by objective, then by batch
+
+    def informative(self) -> set[Attempt]:
+        """The attempts that give a gradient, other than by a regulariser."""
+        kinds = zip(self.objectives, self.units, strict=True)
+        return {row for objective, units in kinds for unit in objective.informative(units, self.scorer) for row in unit}
 
     def _deal(self, units: list[Unit]) -> list[list[Unit]]:
         """Shuffle and deal as TRL does, so that one turn on one process gives TRL's batches."""

@@ -62,6 +62,10 @@ class Objective(Protocol):
     def needed(self, units: Sequence[Unit], scorer: Scorer) -> list[Unit]:
         """Those of the units that can contribute to the gradient."""
 
+    def informative(self, units: Sequence[Unit], scorer: Scorer) -> list[Unit]:
+        """Those of the units that teach something, and are not there for a regulariser alone."""
+        return self.needed(units, scorer)
+
     def prepare(self, units: Sequence[Unit], scorer: Scorer) -> None:
         """Score what the loss needs of other models. A collective."""
 
@@ -84,8 +88,10 @@ class PolicyLoss(Objective):
         needs_all = (
             any([settings.beta, settings.entropy_coef, settings.router_coef]) or not scorer.args.skip_zero_advantage
         )
-        trained = [row for (row,) in units if row.sample.trained_tokens(settings.mask_truncated)]
-        return [(row,) for row in trained if needs_all or row.advantage != 0.0]
+        return [unit for unit in units if scorer.tokens([unit])] if needs_all else self.informative(units, scorer)
+
+    def informative(self, units: Sequence[Unit], scorer: Scorer) -> list[Unit]:
+        return [unit for unit in units if unit[0].advantage != 0.0 and scorer.tokens([unit])]
 
     def prepare(self, units: Sequence[Unit], scorer: Scorer) -> None:
         rows = [row for (row,) in units]
