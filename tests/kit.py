@@ -109,7 +109,8 @@ def options(output_dir, **overrides):
 
 
 def murphy(model, output_dir, reward=verifier, dataset=None, trainer=None, **overrides):
-    config = MurphyConfig(**options(output_dir, **overrides))
+    """With the paper's tree, unless `credit` says otherwise."""
+    config = MurphyConfig(**options(output_dir, **{"credit": "mars"} | overrides))
     return MurphyTrainer(model, reward, config, tasks() if dataset is None else dataset, **(trainer or {}))
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from transformers.trainer_pt_utils import AcceleratorConfig
 from trl import GRPOConfig
 
-from .options import refuse, require_count, without_credentials
+from .generation.tools import TOOL_TIMEOUT
+from .options import refuse, require_count, require_seconds, without_credentials
 from .records import Options
 
 T = TypeVar("T")
@@ -69,6 +70,9 @@ class FeedbackConfig(GRPOConfig):
         task_selection (`str`, *optional*, defaults to `"uniform"`):
             How a step's tasks are chosen. `"informative"` passes over most of those whose last attempts gave no
             gradient, such as tasks that are always or never solved.
+        tool_timeout (`float`, *optional*, defaults to `60.0`):
+            Seconds after which a tool's call gives the model an error. With `0` there is no limit, and tools run one
+            at a time on the main thread, as in TRL.
         vllm_importance_sampling_mode (`str`, *optional*, defaults to `"token_truncate"`):
             TRL's default multiplies the ratios of all tokens, which shrinks or masks long completions.
     """
@@ -96,6 +100,7 @@ class FeedbackConfig(GRPOConfig):
     overwrite_output_dir: bool = option(False, "Start anew where a run has saved, and move its files aside.")
     max_sampled_tokens: int | None = option(None, "End the run once its attempts have sampled so many tokens.")
     task_selection: str = option("uniform", "How a step's tasks are chosen.", choices=TASK_SELECTIONS)
+    tool_timeout: float = option(TOOL_TIMEOUT, "Seconds for one call of a tool. 0 runs tools on the main thread.")
     vllm_importance_sampling_mode: str = option("token_truncate", "As in TRL, whose default is sequence_mask.")
 
     _defaulted = frozenset[str]()  # options left unset, for which a resumed run keeps the values that it began with
@@ -123,6 +128,7 @@ class FeedbackConfig(GRPOConfig):
         """Check the new fields. Trainers call this again, since a config can be edited after it is built."""
         if not math.isfinite(self.solved_threshold):
             raise ValueError(f"solved_threshold must be a finite number, but got {self.solved_threshold}.")
+        require_seconds("tool_timeout", self.tool_timeout)
         self._require_count("max_logged_trees", -1)
         self._require_count("max_critique_length", 1)
         self._require_choice("prompt_format", PROMPT_FORMATS)

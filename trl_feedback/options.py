@@ -24,3 +24,8 @@ def without_credentials(value: Any) -> Any:
     if type(value) is str:
         return re.sub(r"^(https?://)[^/@\s]*@", r"\1", value)
     return value
+
+
+def require_seconds(name: str, value: float | None) -> None:
+    if not 0 <= (value or 0) < float("inf"):
+        raise ValueError(f"{name} must be a number of seconds, or 0 for no limit, but got {value!r}.")

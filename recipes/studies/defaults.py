@@ -15,12 +15,13 @@ from .warm_start import warm_start
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TASKS = {"code": one_liners, "mixed": words}
-SIZES = {"warm": 128, "train": 48, "test": 200, "tuning_train": 48, "tuning_test": 100}
+SIZES = {"warm": 96, "train": 48, "test": 200, "tuning_train": 48, "tuning_test": 100}
+_INFORMED = 0.25
 SHARED = {
     "prompt_format": "text",
     "feedback_template": "{feedback}",
-    "max_completion_length": 14,
-    "per_device_train_batch_size": 16,
+    "max_completion_length": 6,
+    "per_device_train_batch_size": 32,
     "max_tokens_per_pass": 2048,
     "activation_checkpointing": False,
     "save_strategy": "no",
@@ -51,13 +52,14 @@ def prepare(name: str, model: str, folder: Path) -> None:
 
 
 def _example(module: ModuleType, task: Task, rng: random.Random, is_retry: bool) -> tuple[str, str]:
-    """A context and a guess at random, so that the warm start teaches the form of a reply and not its choice."""
-    first, second = rng.choices(task["guesses"], k=2)
+    """A context and a reply that is mostly a guess, so that the warm start teaches its form and leaves its choice."""
+    first = rng.choice(task["guesses"])
+    reply = task["reply"] if rng.random() < _INFORMED else rng.choice(task["guesses"])
     columns = {name: [value] for name, value in task.items()}
     (verdict,) = module.reward(prompts=[task["prompt"]], completions=[first], **columns)
     if not is_retry or verdict == 1:
-        return task["prompt"], first
-    return f"{task['prompt']}{first}\n\n{verdict.feedback}\n\n", second
+        return task["prompt"], reply
+    return f"{task['prompt']}{first}\n\n{verdict.feedback}\n\n", reply
 
 
 if __name__ == "__main__":

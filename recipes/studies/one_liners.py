@@ -1,4 +1,4 @@
-"""Generated tasks for `CodeReward`: write the one line of a function that joins words with a mark.
+"""Generated tasks for `CodeReward`: complete the line of a program that sets the mark by which it joins words.
 
 Half of the descriptions do not say which mark, and a failing test then shows it.
 """
@@ -13,30 +13,31 @@ from trl_feedback.rollouts.tree import Task
 
 from .words import WORDS
 
-MARKS = {"dash": "-", "comma": ",", "slash": "/", "colon": ":", "dot": ".", "star": "*"}
+MARKS = {"dash": "-", "comma": ",", "slash": "/", "colon": ":", "dot": "."}
+_code_reward = cache(lambda: CodeReward(timeout=2, all_or_nothing=True))
 
 
 def task(rng: random.Random) -> Task:
     """A task with two tests, of which `CodeReward` quotes the first. `guesses` are the replies of the right form."""
-    name, mark, verb = rng.choice(WORDS), rng.choice(sorted(MARKS)), rng.choice(["join", "link", "glue", "tie"])
-    lists = [rng.sample(WORDS, 2) for _ in range(2)]
+    mark, lists = rng.choice(sorted(MARKS)), [rng.sample("abcdefgh", 2) for _ in range(2)]
+    topic, verb = rng.choice(WORDS), rng.choice(["join", "link", "glue", "tie"])
     return {
-        "prompt": f"def {name}(x): # {verb} x by {rng.choice([mark, 'mark'])}\n",
-        "starter_code": f"def {name}(x):",
-        "tests": [f"assert {name}({words}) == {MARKS[mark].join(words)!r}" for words in lists],
-        "guesses": [f"\treturn '{sign}'.join(x)" for sign in MARKS.values()],
+        "prompt": f"# {topic}: {verb} by {rng.choice([mark, 'mark'])}\nSEP =",
+        "tests": [f"assert join({words}) == {MARKS[mark].join(words)!r}" for words in lists],
+        "reply": f" '{MARKS[mark]}'",
+        "guesses": [f" '{sign}'" for sign in MARKS.values()],
     }
 
 
-_code_reward = cache(lambda: CodeReward(timeout=2, all_or_nothing=True))
-
-
-def reward(
-    prompts: Sequence[str], completions: Sequence[str], tests: list[list[str]], starter_code: list[str], **_: object
-) -> list[Verdict | None]:
-    """`CodeReward`, with only the last two lines of its feedback, since reading is most of a small model's work."""
-    verdicts = _code_reward()(prompts, completions, tests=tests, starter_code=starter_code)
+def reward(completions: Sequence[str], tests: list[list[str]], **_: object) -> list[Verdict | None]:
+    """`CodeReward` on the whole program. Feedback is cut to a line, since reading is most of a small model's work."""
+    programs = [f"SEP ={line}\ndef join(words):\n    return SEP.join(words)" for line in completions]
     return [
-        None if verdict is None else Verdict(float(verdict), "\n".join(verdict.feedback.splitlines()[-2:]))
-        for verdict in verdicts
+        None if verdict is None else Verdict(float(verdict), _telling_line(verdict.feedback))
+        for verdict in _code_reward()(completions=programs, tests=tests)
     ]
+
+
+def _telling_line(feedback: str) -> str:
+    lines = feedback.splitlines()
+    return next((line for line in lines if line.startswith("Expected")), lines[-1].partition(":")[0])

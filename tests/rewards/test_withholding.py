@@ -104,12 +104,13 @@ def test_a_program_that_cannot_load_is_told_why(code_reward):
     assert "'add' is not defined" in grade(code_reward, "def plus(): pass", TESTS[:1]).feedback
 
 
-def test_a_prompt_that_shows_every_test_is_reported(caplog):
+def test_a_prompt_that_shows_every_test_is_refused():
     with CodeReward(workers=1) as reward:
         reward.check_task({"prompt": TESTS[0], "tests": TESTS})
-        assert not caplog.text
+        with pytest.raises(ValueError, match="shows all of its tests"):
+            reward.check_task({"prompt": "\n".join(TESTS), "tests": TESTS})
+    with CodeReward(workers=1, quote_tests="all") as reward:
         reward.check_task({"prompt": "\n".join(TESTS), "tests": TESTS})
-    assert "shows all of its tests" in caplog.text
 
 
 @pytest.mark.parametrize("others", [[], ["assert f(7101) == 9217"], ["assert f(1) == None"]])

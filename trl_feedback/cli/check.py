@@ -1,4 +1,4 @@
-"""Find the tasks in a dataset that cannot be passed, or that an empty program passes."""
+"""Find the tasks that cannot be passed, or that an empty reply passes, with our graders or your own reward."""
 
 import argparse
 import logging
@@ -20,8 +20,13 @@ _BATCH = 64
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", help="a short name, a Hub id or a local file")
+    options.add(parser, "reward_funcs", "your own, as for eval (default: the grader that the tasks suit)", nargs="+")
+    options.add(parser, "verifier", "which of several decides what is solved")
+    options.add(parser, "solved_threshold", "its reward for a solution (default: 1)", type=float)
+    options.add(parser, "reference_column", "the replies that should pass (default: solution, demonstration or answer)")
     options.add_task_options(parser)
     options.add_sandbox_options(parser)
+    parser.set_defaults(timeout=None)
     parser.epilog = "The exit status is 0 if every task is sound, 1 if some are not, and 2 on an error."
 
 
@@ -30,6 +35,11 @@ def run(args: argparse.Namespace) -> int:
     level = graders.level
     graders.setLevel(logging.ERROR)  # the report lists their faults
     try:
+        if args.reward_funcs:
+            from .check_reward import check_reward
+
+            return check_reward(args)
+        options.refuse(args, ("verifier", "solved_threshold", "reference_column"), "without --reward_funcs")
         return _check(args)
     finally:
         graders.setLevel(level)
@@ -45,7 +55,7 @@ def _check(args: argparse.Namespace) -> int:
         warnings.simplefilter("always")
         tasks = load_split(args.dataset, args.split, args.config, args.limit, own_reward=False, must_split=True)
     left_out = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
-    settings = {"timeout": args.timeout, "workers": args.workers, "max_consecutive_faults": sys.maxsize}
+    settings = options.given(args, ("timeout", "workers")) | {"max_consecutive_faults": sys.maxsize}
     print(f"Tasks: {len(tasks)}")
     kinds = list(map(kind_of, tasks))
     if not {"code", "maths"}.intersection(kinds):
@@ -68,15 +78,15 @@ def _check(args: argparse.Namespace) -> int:
     print(f"Reference solutions that pass: {len(references) - len(failing)} of {len(references)}")
     if len(references) < len(tasks):
         print(f"Tasks with no reference solution: {len(tasks) - len(references)}")
-    _list(
+    list_tasks(
         "Tasks that cannot be passed",
         tasks,
         {row: cause for row, cause in (unreadable | failing).items() if row not in shared},
     )
     if shared:
-        _list('Tasks that pass only in one process, and so need same_process="if_needed"', tasks, shared)
+        list_tasks('Tasks that pass only in one process, and so need same_process="if_needed"', tasks, shared)
     if empty:
-        _list("Tasks that an empty program passes", tasks, trivial)
+        list_tasks("Tasks that an empty program passes", tasks, trivial)
     for line in left_out:
         print(options.printable(line))
     return int(bool(failing or trivial or unreadable or left_out))
@@ -119,7 +129,7 @@ def _worked_answer(task: Task) -> str:
     return solution if "\\boxed" in solution else f"$\\boxed{{{task['answer'].strip('$')}}}$"
 
 
-def _list(title: str, tasks: "Dataset", causes: Mapping[int, str]) -> None:
+def list_tasks(title: str, tasks: "Dataset", causes: Mapping[int, str]) -> None:
     """Print a count of tasks, and then each with its cause."""
     print(f"{title}: {len(causes)}")
     for row, cause in sorted(causes.items()):

@@ -12,6 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add(parser, "tasks", "the test tasks, as for eval", required=True)
     options.add(parser, "output_dir", "the folder for the runs; the same command goes on in it", required=True)
     options.add(parser, "reward_funcs", "for training and for the score (default: the config's)", nargs="+")
+    options.add(parser, "tools", "likewise, the functions that the model may call", nargs="+")
+    options.add(parser, "environment_factory", "likewise, the class of each episode's environment")
     options.add(parser, "seeds", "default: 1 2 3", type=int, nargs="+", default=[1, 2, 3])
     options.add(parser, "max_sampled_tokens", "each run's budget (default: the config's)", type=options.positive)
     rates = "choose each arm's from these, on a fifth of the training tasks"

@@ -22,9 +22,9 @@ def add(parser: argparse._ActionsContainer, name: str, help: str, **options: Any
     parser.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]), help=help, **options)
 
 
-def has_own_reward(names: Collection[str]) -> bool:
+def has_own_reward(names: Collection[str], environment: str | None = None) -> bool:
     """Whether these `reward_funcs` get the rows as they were written. `code` needs a known set's rows converted."""
-    return bool(set(names) - {"code", "math"}) and "code" not in names
+    return bool(set(names) - {"code", "math"} or environment) and "code" not in names
 
 
 def add_task_options(parser: argparse.ArgumentParser, split_help: str = "the split to load") -> None:
@@ -50,6 +50,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         parser, "prompt_format", "put plain text as a chat, or bare (default: as in training)", choices=("chat", "text")
     )
     add(parser, "answer_column", "the gold answers, which feedback must not give away (default: those named like one)")
+    add(parser, "tools", "functions that the model may call, as FILE.py:NAME or MODULE:NAME", nargs="+")
+    add(parser, "environment_factory", "the class of each episode's environment, likewise")
+    add(parser, "tool_timeout", "seconds for one call (default: 60; 0 runs tools on the main thread)", type=float)
+    add(parser, "max_tool_calling_iterations", "rounds of calls in an episode (default: as in training)", type=positive)
     add(parser, "without_tools", "sample a model that was trained with tools without them", action="store_true")
     add(parser, "settings_from", "the saved model whose training settings to use (default: MODEL)")
     add(parser, "max_feedback_length", "tokens of feedback for one attempt (default: as trained, or 1024)", type=int)

@@ -85,17 +85,21 @@ def _check_outputs(args: argparse.Namespace, output: Path) -> None:
 def _tasks(args: argparse.Namespace) -> "list[Task]":
     from ..tasks.load import load_split
 
-    is_own = options.has_own_reward(args.reward_funcs or ())
+    is_own = options.has_own_reward(args.reward_funcs or (), args.environment_factory)
     dataset = load_split(args.tasks, args.split or "train", args.config, args.limit, is_own, bool(args.split))
     count = len(dataset) if args.limit else min(len(dataset), _TASKS)
     return list(dataset.select(sorted(random.Random(args.seed or 0).sample(range(len(dataset)), count))))
 
 
 def _rewards(args: argparse.Namespace, tasks: "list[Task]") -> "list[RewardFunction | str]":
+    from ..generation.tools import owns_reward
     from ..rewards import CodeReward, MathReward, MixedReward
     from ..rewards.kinds import kind_of
 
     kinds = set(map(kind_of, tasks))
+    if args.environment_factory and not args.reward_funcs and owns_reward(args.environment_factory):
+        options.refuse(args, options.SANDBOX, "where no program is run")
+        return []
     names = args.reward_funcs or (["code"] if kinds == {"code"} else ["math"] if kinds == {"maths"} else [])
     if names and "code" not in names:
         options.refuse(args, options.SANDBOX, "where no program is run")
@@ -160,7 +164,7 @@ def _write_config(args: argparse.Namespace, result: Record, prober: "Prober") ->
     settings |= {"num_generations": max(args.num_samples, 2), "per_device_train_batch_size": max(args.num_samples, 2)}
     settings |= {"gradient_accumulation_steps": result["tasks_per_step"], "max_completion_length": prober.reply_length}
     names = "reward_funcs verifier solved_threshold system_prompt prompt_format chat_template_kwargs temperature top_p"
-    names += " max_context_length allow_unisolated"
+    names += " max_context_length allow_unisolated tools environment_factory tool_timeout max_tool_calling_iterations"
     names += " max_feedback_length answer_column" * (method in ("murphy", "mulferl"))
     names += " feedback_template" * (method == "murphy")
     as_trained = {name: getattr(prober.inference, name) for name in ("system_prompt", "chat_template_kwargs")}

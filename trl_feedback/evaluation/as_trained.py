@@ -1,10 +1,13 @@
 """What is known of a model's training, and whether a backend can prompt it in the same way."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..generation.inference_config import FILE, InferenceConfig, find_file, inference_config_of
 from ..generation.target import Target
+from ..generation.tools import TOOL_TIMEOUT, Factories, Toolbox, named_factory, named_tools
+from ..text.replies import Tool
 
 UNTRAINED = InferenceConfig(prompt_format="chat")  # of a model that this package did not train
 
@@ -33,12 +36,30 @@ def trained_config(target: Target, settings_from: str | os.PathLike[str] | None)
     return inference
 
 
-def check_inference_config(target: Target, inference: InferenceConfig, max_turns: int, without_tools: bool) -> None:
+def toolbox_for(
+    tools: Sequence[Tool | str] | None,
+    factory: Factories | str | None,
+    timeout: float | None,
+    max_iterations: int | None,
+) -> Toolbox | None:
+    """The toolbox that a user's options describe, if they give tools or environments."""
+    if tools or factory is not None:
+        return Toolbox(named_tools(tools), named_factory(factory), TOOL_TIMEOUT if timeout is None else timeout)
+    for name, value in {"tool_timeout": timeout, "max_tool_calling_iterations": max_iterations}.items():
+        if value is not None:
+            raise ValueError(f"{name} has no effect without tools or environment_factory. Leave it unset.")
+    return None
+
+
+def check_inference_config(
+    target: Target, inference: InferenceConfig, max_turns: int, toolbox: Toolbox | None, without_tools: bool
+) -> None:
     """Refuse to prompt a model otherwise than in its training, unless the user has asked for that."""
-    if inference.tools and not without_tools:
+    missing = [name for name in inference.tools if name not in (toolbox.names if toolbox else ())]
+    if missing and not without_tools:
         raise ValueError(
-            f"The model was trained with tools ({', '.join(inference.tools)}), which cannot be run here. To sample it "
-            "without them, set without_tools=True, or --without_tools."
+            f"The model was trained with tools ({', '.join(missing)}). Pass them as tools or environment_factory or, "
+            "to sample it without them, set without_tools=True, or --without_tools."
         )
     if target.is_endpoint and max_turns > 1 and inference.feedback_placement == "slot":
         raise ValueError(

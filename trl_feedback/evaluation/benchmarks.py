@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 
 from datasets import Dataset
 
-from ..generation.seen import digest
-from ..rewards.code import CodeReward, read_suites
+from ..generation.episodes import NO_PROMPT
+from ..generation.seen import key
 from ..rewards.kinds import OWN_REWARD, explain, kind_of
+from ..rewards.program_reward import ProgramReward
 from ..rewards.programs.suites import Tests
 from ..rollouts.tree import Task
 from ..tasks.cells import SplitFilter, structured
@@ -50,6 +51,7 @@ class Choice:
     kind: str | None = None  # of all rows, if the user's rewards score them
     seen: Set[str] = frozenset()  # the digests of the prompts that the model was trained on
     include_trained: bool = False
+    by_row: bool = False  # whether an environment makes the task from a whole row
 
 
 def benchmarks_of(name: str, source: Source, choice: Choice) -> list[Benchmark]:
@@ -58,6 +60,8 @@ def benchmarks_of(name: str, source: Source, choice: Choice) -> list[Benchmark]:
         warnings.simplefilter("always")
         tasks = _tasks(name, source, choice)
     notes = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
+    if "prompt" not in tasks.column_names and choice.by_row:
+        tasks = tasks.add_column("prompt", [NO_PROMPT] * len(tasks))
     if "prompt" not in tasks.column_names or not len(tasks):
         raise ValueError(f"{name} needs rows with 'prompt', but has {len(tasks)} rows of {tasks.column_names}.")
     tasks, note = _unseen(name, tasks, choice)
@@ -94,8 +98,10 @@ def _tasks(name: str, source: Source, choice: Choice) -> Dataset:
 
 def _unseen(name: str, tasks: Dataset, choice: Choice) -> tuple[Dataset, str]:
     """The rows that the model was not trained on, and a note about the others."""
-    prompts = tasks["prompt"] if choice.seen else [None] * len(tasks)
-    rows = [row for row, prompt in enumerate(prompts) if not prompt or digest(prompt) not in choice.seen]
+    if not choice.seen:
+        return tasks, ""
+    told = tasks if choice.by_row else tasks.select_columns("prompt")
+    rows = [row for row, task in enumerate(told) if not task["prompt"] or key(task, choice.by_row) not in choice.seen]
     count = len(tasks) - len(rows)
     if not count:
         return tasks, ""
@@ -140,9 +146,9 @@ class Visible(NamedTuple):
     scored_on: str
 
 
-def visible_tests(task: Task, reward: CodeReward) -> Visible:
+def visible_tests(task: Task, reward: ProgramReward) -> Visible:
     """The tests that may give feedback. Without `hidden_tests`, most are held back, or the exam would be shown."""
-    visible, hidden = read_suites(task)
+    visible, hidden = reward.suites(task)
     suite = visible or hidden
     assert suite is not None
     names = [suite.details.get("entry_point"), *suite.names] if suite.kind in ("steps", "pytest") else []
@@ -152,12 +158,12 @@ def visible_tests(task: Task, reward: CodeReward) -> Visible:
         if not visible:
             return Visible(loads, nothing, "the hidden tests")
         return Visible(task["tests"], "the public tests", "the hidden tests, with the public ones")
-    if examples := _sound_examples(task, reward):
+    if suite.kind != "stdio" and (examples := _sound_examples(task, reward)):
         return Visible(examples, "the docstring's examples", "the hidden test suite")
     tests = stored if isinstance(stored := structured(task["tests"]), list) else []
     for count in range(1, len(tests)):  # earlier items may only set things up
         try:
-            first, _ = read_suites(task | {"tests": tests[:count]})
+            first, _ = reward.suites(task | {"tests": tests[:count]})
         except ValueError:
             continue
         if first and len(first.cases) < len(suite.cases):
@@ -166,7 +172,7 @@ def visible_tests(task: Task, reward: CodeReward) -> Visible:
     return Visible(loads, nothing, "the hidden test suite")
 
 
-def _sound_examples(task: Task, reward: CodeReward) -> list[str]:
+def _sound_examples(task: Task, reward: ProgramReward) -> list[str]:
     """The docstring's examples that the reference solution passes, since a few published ones are wrong."""
     if not (task.get("starter_code") and task.get("entry_point")):
         return []

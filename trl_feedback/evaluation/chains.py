@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+from ..generation.episodes import EpisodeSampler, Rules
 from ..generation.inference_config import InferenceConfig
-from ..generation.sampler import InferenceSampler
+from ..generation.sampler import LONGEST_REPLY, InferenceSampler
+from ..generation.tools import Toolbox
 from ..mulferl.context import SlotContexts
 from ..mulferl.slot import SlotTemplate
 from ..retry.contexts import Contexts
 from ..retry.failures import NO_ROOM, RetryFailures, failures_to_retry
 from ..rewards.leaks import DEFAULT_COLUMN
 from ..rollouts.loop import Expander, Grader, Scope, grow
-from ..rollouts.tree import Attempt, Group, Task
+from ..rollouts.tree import NO_IDS, Attempt, Group, Ids, Task, Text
 from ..tasks.own import without_parts
+from ..text.prompts import Prompts
 
 _NO_FEEDBACK = "An earlier answer was not correct."
 
@@ -24,10 +28,34 @@ class Chains:
     sampler: InferenceSampler
     inference: InferenceConfig
     asked_format: str | None = None
+    toolbox: Toolbox | None = None  # with one, each attempt is an episode
 
     def __post_init__(self) -> None:
         if self.asked_format == "chat" and not self.sampler.prompts.is_chat:
             raise ValueError('prompt_format="chat" needs a chat template, and the model has none. Leave it unset.')
+        if self.toolbox and self.asked_format == "text":
+            raise ValueError('Only a chat can offer tools, so prompt_format cannot be "text". Leave it unset.')
+
+    @cached_property
+    def _rules(self) -> Rules | None:
+        sampler, toolbox, tool_format, prompts = self.sampler, self.toolbox, None, self.sampler.prompts
+        if toolbox is None:
+            return None
+        if sampler.tokenizer is not None:
+            from ..trl_compat.episodes import format_of_tokenizer
+
+            own = format_of_tokenizer(sampler.tokenizer, sampler.sampling.chat_template_kwargs, bool(toolbox.names))
+
+            def render(prompt: Text) -> Ids:
+                return max((own.render(prompt, tools) for tools in toolbox.offered.values()), key=len)
+
+            tool_format, prompts = own, replace(prompts, render=render)
+        length = sampler.sampling.max_completion_length or min(prompts.limit // 2, LONGEST_REPLY)
+        return Rules(toolbox, tool_format, prompts, length, self.inference.max_tool_calling_iterations)
+
+    @property
+    def _prompts(self) -> Prompts:
+        return self._rules.prompts if self._rules else self.sampler.prompts
 
     def build_group(self, task: Task, name: str) -> Group | None:
         """The first-turn group of one attempt at a task. `None` if its prompt does not fit the model."""
@@ -37,6 +65,8 @@ class Chains:
         instructing = replace(prompts, is_chat=False) if self.asked_format == "text" else prompts
         task = task | {"prompt": instructing.with_system(prompt, inference.system_prompt)}  # as reward functions get it
         context = without_parts(task["prompt"])
+        if self.toolbox:  # its episode renders it, with what the environment adds
+            return Group(task, context, NO_IDS, name=name)
         if inference.prompt_format == "chat" and prompts.is_chat and isinstance(context, str):
             context = [{"role": "user", "content": context}]
         ids = prompts.render(context)
@@ -48,11 +78,17 @@ class Chains:
 
     def grow(self, trees: Sequence[Group], grader: Grader, max_turns: int) -> None:
         """Take each tree to a solution or its last turn. With vLLM or an endpoint, no attempt waits for another."""
-        with self.sampler.running():
-            grow(trees, self.sampler, grader, self._expander(trees, max_turns), lockstep=self.sampler.lockstep)
+        sampler, expander = self.sampler, self._expander(trees, max_turns)
+        if self._rules is None:
+            with sampler.running():
+                grow(trees, sampler, grader, expander, lockstep=sampler.lockstep)
+            return
+        episodes = EpisodeSampler(sampler, self._rules)
+        with sampler.running(), episodes.playing():
+            grow(trees, episodes, episodes.grading(grader), expander, lockstep=sampler.lockstep)
 
     def _expander(self, trees: Sequence[Group], max_turns: int) -> Expander:
-        inference, prompts = self.inference, self.sampler.prompts
+        inference, prompts = self.inference, self._prompts
         prompts = replace(prompts, limit=min(prompts.limit, inference.max_context_length or prompts.limit))
         column = inference.answer_column
         if column is None or (column and not any(column in tree.task for tree in trees)):

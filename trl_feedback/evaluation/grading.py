@@ -15,6 +15,7 @@ from ..rewards import CodeReward, CountdownReward, MathReward, PairwiseJudgeRewa
 from ..rewards.calling import RewardFunction, name_of, to_grade, verdicts_of
 from ..rewards.countdown import audit, returned_files
 from ..rewards.grader import FunctionGrader
+from ..rewards.program_reward import ProgramReward
 from ..rollouts.awaiting import concurrency_of, resolve
 from ..rollouts.batching import BatchGrader
 from ..rollouts.loop import Grader
@@ -114,14 +115,18 @@ class Examiner:
         default = [verifier] if kind == "code" else []  # code has its visible tests
         functions = (settings.feedback_funcs or default) if is_guided else []
         self._guides = list(map(_guide, functions))
-        self.runs_visible_tests = any(isinstance(function, CodeReward) for function in functions)
+        self.runs_visible_tests = any(isinstance(function, ProgramReward) for function in functions)
         candidates = [*functions, verifier] if kind == "code" else functions
-        self.code = next((function for function in candidates if isinstance(function, CodeReward)), None)
+        self.code = next((function for function in candidates if isinstance(function, ProgramReward)), None)
         self.visible: dict[Group, Task] = {}
 
     async def grade(self, row: Row) -> Grade:
-        group = row.group
-        shown = Row(replace(group, task=self.visible.get(group.root, group.task)), row.sample)  # has no hidden test
+        group, sample = row
+        task = self.visible.get(group.root, group.task)  # has no hidden test
+        if sample.episode and group.root in self.visible:
+            tests = {name: task[name] for name in ("tests", "hidden_tests")}
+            sample = replace(sample, episode=sample.episode._replace(task=sample.episode.task | tests))
+        shown = Row(replace(group, task=task), sample)
         score, *guides = await gather([self._scorer.grade(row), *(guide.grade(shown) for guide in self._guides)])
         return self._joined(score, guides)
 
@@ -143,14 +148,14 @@ def _built_in(graders: Graders, kind: str, rows: Sequence[Row]) -> list[Grade]:
 
 
 def _guide(function: RewardFunction) -> Grader:
-    if not isinstance(function, CodeReward):
+    if not isinstance(function, ProgramReward):
         return FunctionGrader([function], [name_of(function)])
     quoting = copy.copy(function)  # it shares the sandbox
     quoting._quote_tests = "all"  # the tests that it is given are the visible ones
     return BatchGrader(partial(_on_visible_tests, quoting), concurrency_of(function))
 
 
-def _on_visible_tests(reward: CodeReward, rows: Sequence[Row]) -> list[Grade]:
+def _on_visible_tests(reward: ProgramReward, rows: Sequence[Row]) -> list[Grade]:
     tested = {
         index: (row.group.task, row.sample.transcript) for index, row in enumerate(rows) if row.group.task["tests"]
     }

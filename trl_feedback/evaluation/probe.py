@@ -28,7 +28,7 @@ class Prober(Solver):
 
     def probe(self, tasks: Sequence[Task], group_size: int) -> Findings:
         """Tasks that do not fit the model are left out, as training would leave them."""
-        check_tasks(tasks, self._grader.functions, "Task")
+        check_tasks(tasks, self._grader.functions, "Task", self._chains.toolbox)
         sampler = self._chains.sampler
         sampler = replace(sampler, sampling=replace(sampler.sampling, max_completion_length=self.reply_length))
         self._chains, step = replace(self._chains, sampler=sampler), _TASKS_AT_ONCE[sampler.lockstep]

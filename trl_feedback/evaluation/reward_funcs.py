@@ -1,13 +1,16 @@
 """A user's reward functions, outside training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from ..generation.episodes import environment_rewards
 from ..generation.inference_config import InferenceConfig
-from ..rewards import CodeReward, MathReward, MixedReward
+from ..generation.tools import Toolbox
+from ..rewards import MathReward, MixedReward
 from ..rewards.calling import RewardFunction, check_arguments, distinct_names, evident_verifier, name_of, verifier_index
 from ..rewards.grader import FunctionGrader
 from ..rewards.kinds import named_reward
+from ..rewards.program_reward import ProgramReward
 from ..rollouts.tree import Task, check_task
 
 Rewards: TypeAlias = RewardFunction | str | Sequence[RewardFunction | str]
@@ -16,7 +19,7 @@ Rewards: TypeAlias = RewardFunction | str | Sequence[RewardFunction | str]
 def listed(rewards: Rewards | None) -> list[RewardFunction | str]:
     if rewards is None:
         return []
-    return [rewards] if isinstance(rewards, str) or not isinstance(rewards, Sequence) else list(rewards)
+    return [rewards] if isinstance(rewards, str | Mapping) or not isinstance(rewards, Sequence) else list(rewards)
 
 
 def functions_of(rewards: Rewards, option: str, named: dict[str, RewardFunction]) -> list[RewardFunction]:
@@ -29,6 +32,12 @@ def functions_of(rewards: Rewards, option: str, named: dict[str, RewardFunction]
     if not functions:
         raise ValueError(f"{option} is empty. Pass at least one function.")
     return functions
+
+
+def with_environments(rewards: Rewards | None, toolbox: Toolbox | None) -> Rewards | None:
+    """The rewards, followed by those of the environments, as in training."""
+    own = environment_rewards(toolbox, is_joined=not listed(rewards)) if toolbox else []
+    return [*listed(rewards), *own] if own else rewards
 
 
 def grader_for(
@@ -49,7 +58,7 @@ def grader_for(
             f"verifier, such as verifier={names[-1]!r} or --verifier {names[-1]}."
         )
     place = verifier_index(verifier, names)
-    if solved_threshold is not None and isinstance(functions[place], CodeReward | MathReward | MixedReward):
+    if solved_threshold is not None and isinstance(functions[place], ProgramReward | MathReward | MixedReward):
         raise ValueError(
             f"solved_threshold has no effect on {names[place]}, which says what is solved. Leave it unset."
         )
@@ -58,16 +67,21 @@ def grader_for(
     return FunctionGrader(functions, names, place, solved_threshold)
 
 
-def check_tasks(tasks: Sequence[Task], functions: Sequence[RewardFunction], label: str) -> None:
+def check_tasks(
+    tasks: Sequence[Task], functions: Sequence[RewardFunction], label: str, toolbox: Toolbox | None
+) -> None:
     columns = {column for task in tasks for column in task}
     for row, task in enumerate(tasks, 1):
         try:
             if "prompt" not in task:
                 raise ValueError(f"it has no 'prompt', only {list(task)}.")
             check_task(dict.fromkeys(columns) | task, functions)
+            if toolbox:
+                toolbox.kind_of(task)
         except KeyError as error:
             raise ValueError(f"{label} {row}: the column {error} is missing.") from error
         except ValueError as error:
             raise ValueError(f"{label} {row}: {error}") from error
+    columns |= {"environments", "environment_reward"} if toolbox and toolbox.factories else set()
     for function in functions if tasks else ():
         check_arguments(function, name_of(function), columns)

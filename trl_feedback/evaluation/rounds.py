@@ -7,7 +7,7 @@ from ..records import Record
 from ..results.summary import SCORER
 from ..retry.failures import NO_ROOM
 from ..rollouts.scheduling import gather, run
-from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, Task, attempts_of
+from ..rollouts.tree import NO_IDS, Attempt, Group, Row, Sample, Task, attempts_of, steps_of
 from .benchmarks import Benchmark, visible_tests
 from .chains import Chains
 from .grading import Examiner, Graders, measures_of
@@ -105,7 +105,8 @@ def _finals(record: Record) -> list[Record]:
 
 
 def _score_of(attempt: Attempt) -> Record:
-    return {"reply": attempt.sample.transcript, "truncated": attempt.sample.truncated, **attempt.grade.extra}
+    record = {"reply": attempt.sample.transcript, "truncated": attempt.sample.truncated, **attempt.grade.extra}
+    return record | ({"steps": steps} if (steps := steps_of(attempt.sample.completion)) else {})
 
 
 def _as_record(attempt: Attempt) -> Record:

@@ -15,20 +15,22 @@ from ..generation.inference_config import InferenceConfig
 from ..generation.sampler import Sampling
 from ..generation.seen import seen_by
 from ..generation.target import Target
+from ..generation.tools import Factories
 from ..options import require_count
 from ..records import Options, Record
 from ..results.evaluation import Evaluation, weights_digest
-from ..rewards import CodeReward
 from ..rewards.calling import RewardFunction
 from ..rewards.kinds import OWN_REWARD
+from ..rewards.program_reward import ProgramReward
 from ..rollouts.tree import check_task
 from ..text.quoting import Chat
-from .as_trained import UNTRAINED, check_inference_config, saved_model, trained_config, with_tokenizer
+from ..text.replies import Tool
+from .as_trained import UNTRAINED, check_inference_config, saved_model, toolbox_for, trained_config, with_tokenizer
 from .benchmarks import Benchmark, Choice, Sources, benchmarks_of, by_name
 from .chains import Chains
 from .grading import TIMEOUT, Graders
 from .journal import Journal, first_format_settings
-from .reward_funcs import Rewards, check_tasks, functions_of, grader_for, listed
+from .reward_funcs import Rewards, check_tasks, functions_of, grader_for, listed, with_environments
 from .rounds import VARIED_TEMPERATURE, rescore, run_batch
 from .settings import Settings, is_identified, kept_from
 
@@ -73,6 +75,10 @@ def evaluate_model(
     system_prompt: str | None = None,
     prompt_format: str | None = None,
     answer_column: str | None = None,
+    tools: Sequence[Tool | str] | None = None,
+    environment_factory: Factories | str | None = None,
+    tool_timeout: float | None = None,
+    max_tool_calling_iterations: int | None = None,
     without_tools: bool = False,
     settings_from: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -99,6 +105,8 @@ def evaluate_model(
         feedback_funcs (`Callable`, `str` or `list`, *optional*):
             Functions of the same form that give feedback. An attempt is retried if any of them fails it. If `None`,
             code gets its feedback from its visible tests.
+        tools (`list`, *optional*), environment_factory (`Callable` or `dict`, *optional*):
+            As for training, or their names. Each attempt is then an episode, and an environment may give its score.
         output (`str` or `os.PathLike`, *optional*):
             The JSON file to write. With it, the same call continues an interrupted run.
         rounds (`Sequence[int]`, *optional*):
@@ -119,8 +127,10 @@ def evaluate_model(
     name, weights = _identify(target)
     path, ks = None if output is None else Path(output), checked_ks(k, num_samples)
     # A finished evaluation is added to only if any change to its model or its graders would show in its settings.
+    toolbox = toolbox_for(tools, environment_factory, tool_timeout, max_tool_calling_iterations)
+    reward_funcs = with_environments(reward_funcs, toolbox)
     rewards = [*listed(reward_funcs), *listed(feedback_funcs)]
-    is_reusable = not target.is_endpoint and judge is None and all(map(is_identified, rewards))
+    is_reusable = not (target.is_endpoint or toolbox) and judge is None and all(map(is_identified, rewards))
     begun = first_format_settings(path, is_reusable) if path and not overwrite else None
 
     trained = trained_config(target, settings_from)
@@ -138,6 +148,7 @@ def evaluate_model(
         system_prompt=system_prompt,
         prompt_format=prompt_format,
         chat_template_kwargs=chat_template_kwargs,
+        max_tool_calling_iterations=max_tool_calling_iterations,
         **retrying,
     )
     if answer_column is None and inference.answer_column == "":  # training may show gold answers, but a test may not
@@ -160,7 +171,7 @@ def evaluate_model(
             grader = grader_for(
                 functions_of(reward_funcs, "reward_funcs", named), inference, verifier, solved_threshold
             )
-            kind = "code" if isinstance(grader.functions[grader.verifier], CodeReward) and not begun else "own"
+            kind = "code" if isinstance(grader.functions[grader.verifier], ProgramReward) and not begun else "own"
             if not any(map(graders.has, [*grader.functions, *guides])):
                 sandbox = {"timeout": timeout, "workers": workers, "allow_unisolated": allow_unisolated or None}
                 _refuse(sandbox, "only your own functions grade")
@@ -181,13 +192,16 @@ def evaluate_model(
             grader=grader,
             feedback_funcs=guides,
             resample=resample,
+            toolbox=toolbox,
             is_first_format=begun is not None and prompt_format is None,
         )
         if rounds is None and not begun and (settings.is_guided_by_scorer or (kind == "own" and not guides)):
             settings = replace(settings, rounds=[1])
 
         seen = _seen(target, settings_from)
-        choice = Choice(split, config, limit, kind, seen, include_trained or split == "train")
+        choice = Choice(
+            split, config, limit, kind, seen, include_trained or split == "train", bool(environment_factory)
+        )
         benchmarks = [part for label, source in by_name(tasks).items() for part in benchmarks_of(label, source, choice)]
         for benchmark in benchmarks:
             _check(benchmark, graders, settings, {"group_by": group_by, "answer_column": answer_column})
@@ -206,12 +220,12 @@ def evaluate_model(
         if not any("demonstration" in part.tasks.column_names for part in benchmarks):
             _refuse({"judge": judge}, "no task has a 'demonstration' to compare with")
         target = with_tokenizer(target, settings_from)
-        check_inference_config(target, inference, max_turns, without_tools)
+        check_inference_config(target, inference, max_turns, toolbox, without_tools)
 
         @cache
         def started() -> Chains:
             """Only if there is something left to sample."""
-            return Chains(target.start(sampling), inference, prompt_format)
+            return Chains(target.start(sampling), inference, prompt_format, toolbox)
 
         stored = settings.stored()
         journal = Journal(path, stored, overwrite, is_reusable)
@@ -302,8 +316,9 @@ def _check(benchmark: Benchmark, graders: Graders, settings: Settings, columns: 
     for option, column in columns.items():
         if column and column not in (names := benchmark.tasks.column_names):
             raise ValueError(f"{benchmark.name} has no column {column!r} for {option}. It has {names}.")
-    if functions := [*(settings.grader.functions if settings.grader else ()), *settings.feedback_funcs]:
-        check_tasks(list(benchmark.tasks), functions, f"{benchmark.name}, task")
+    functions = [*(settings.grader.functions if settings.grader else ()), *settings.feedback_funcs]
+    if functions or settings.toolbox:
+        check_tasks(list(benchmark.tasks), functions, f"{benchmark.name}, task", settings.toolbox)
     if settings.grader:
         return
     reward = {"code": graders.code, "maths": graders.maths}.get(benchmark.kind)

@@ -4,23 +4,25 @@ import hashlib
 import inspect
 import json
 import marshal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..generation.inference_config import InferenceConfig
 from ..generation.sampler import Sampling
+from ..generation.tools import Toolbox
 from ..options import require_count, without_credentials
 from ..records import Options, Record
 from ..results.summary import guidance
-from ..rewards import CodeReward, MathReward, MixedReward
+from ..rewards import MathReward, MixedReward
 from ..rewards.calling import RewardFunction, knows_score, name_of
 from ..rewards.grader import FunctionGrader
 from ..rewards.leaks import DEFAULT_COLUMN
+from ..rewards.program_reward import ProgramReward
 
 _ALWAYS_STORED = ("max_completion_length", "feedback_template", "max_feedback_length", "chat_template_kwargs")
 _STORED_IF_SET = """system_prompt feedback_placement thinking_tag feedback_tag max_context_length slot_prompt
-    tools""".split()
+    tools max_tool_calling_iterations""".split()
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Settings:
     feedback_funcs: Sequence[RewardFunction]
     is_first_format: bool  # whether it continues a file of that format, which stored less
     resample: bool = False  # whether later rounds get a control, whatever guides them
+    toolbox: Toolbox | None = None
 
     def __post_init__(self) -> None:
         require_count("num_samples", self.num_samples)
@@ -59,7 +62,7 @@ class Settings:
         return any(
             isinstance(function, MathReward | MixedReward) or knows_score(function, verifier)
             for function in self.feedback_funcs
-            if not isinstance(function, CodeReward)
+            if not isinstance(function, ProgramReward)
         )
 
     def guidance(self, kind: str) -> str | None:
@@ -68,13 +71,16 @@ class Settings:
     def stored(self) -> Record:
         """The settings as the evaluation's file has them."""
         parts = ("sampling", "inference", "as_trained", "grader", "feedback_funcs", "is_first_format", "resample")
-        stored = {name: value for name, value in vars(self).items() if name not in parts}
+        stored = {name: value for name, value in vars(self).items() if name not in (*parts, "toolbox")}
         stored |= {"temperature": self.sampling.temperature, "top_p": self.sampling.top_p}
         stored |= _stored_inference(self.inference)
         if not self.is_first_format:
             stored["prompt_format"] = self.inference.prompt_format
         if self.resample:
             stored["resample"] = True
+        if box := self.toolbox:
+            stored |= {"tools": box.names, "tool_timeout": box.timeout}
+            stored["tool_sources"] = list(map(self._identity, [*box.tools, *box.classes]))
         if self.as_trained is not None:
             stored["as_trained"] = self.as_trained
         if grader := self.grader:
@@ -85,7 +91,7 @@ class Settings:
             stored["guided_by_scorer"] = self.is_guided_by_scorer
         return dict(json.loads(json.dumps(without_credentials(stored), default=str)))
 
-    def _identity(self, function: RewardFunction) -> str:
+    def _identity(self, function: Callable[..., object]) -> str:
         """A function's name with a digest of its source, so that verdicts from before an edit do not pass for new."""
         source = path.read_bytes() if (path := _file_of(function)) else None
         if source is None and inspect.isfunction(function) and not self.is_first_format:
@@ -117,8 +123,12 @@ def is_identified(reward: RewardFunction | str) -> bool:
     return inspect.isfunction(reward) and not reward.__closure__ and _file_of(reward) is not None
 
 
-def _file_of(function: RewardFunction) -> Path | None:
-    defined = function if inspect.isroutine(function) else getattr(function, "func", type(function))
+def _file_of(function: Callable[..., object]) -> Path | None:
+    defined = (
+        function
+        if inspect.isroutine(function) or inspect.isclass(function)
+        else getattr(function, "func", type(function))
+    )
     module = inspect.getmodule(defined)
     path = getattr(module, "__file__", None)
     if module is None or not path or module.__name__ == "__main__" or module.__name__.startswith("trl_feedback."):

@@ -2,17 +2,21 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ..generation.episodes import NO_PROMPT
 from ..generation.sampler import Sampling
 from ..generation.target import Target
+from ..generation.tools import Factories
 from ..records import Options
-from ..rollouts.tree import Group, Task, attempts_of
-from .as_trained import UNTRAINED, check_inference_config, trained_config, with_tokenizer
+from ..rollouts.tree import Group, Task, attempts_of, steps_of
+from ..text.replies import Tool
+from .as_trained import UNTRAINED, check_inference_config, toolbox_for, trained_config, with_tokenizer
 from .chains import Chains
-from .reward_funcs import Rewards, check_tasks, functions_of, grader_for
+from .reward_funcs import Rewards, check_tasks, functions_of, grader_for, with_environments
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -27,6 +31,7 @@ class Try:
     feedback: str
     solved: bool
     truncated: bool
+    steps: list[str] = field(default_factory=list)  # each call of a tool, and each result
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Solver:
             A checkpoint, a LoRA adapter, a Hub id, a name at `base_url`, or a loaded model.
         reward (`Callable`, `str` or `list`):
             One or more reward functions as for training, or their names as `"file.py:name"` or `"module:name"`.
-            With several, `verifier` names the one that decides what is solved.
+            With several, `verifier` names the one that decides what is solved. An environment may give it instead.
         max_turns (`int`, *optional*):
             Most attempts at one task. For other models it is 3.
         max_completion_length (`int`, *optional*):
@@ -66,7 +71,7 @@ class Solver:
     def __init__(
         self,
         model: "str | os.PathLike[str] | PreTrainedModel",
-        reward: Rewards,
+        reward: Rewards | None = None,
         *,
         max_turns: int | None = None,
         max_completion_length: int | None = None,
@@ -82,6 +87,10 @@ class Solver:
         verifier: str | int | None = None,
         solved_threshold: float | None = None,
         answer_column: str | None = None,
+        tools: Sequence[Tool | str] | None = None,
+        environment_factory: Factories | str | None = None,
+        tool_timeout: float | None = None,
+        max_tool_calling_iterations: int | None = None,
         without_tools: bool = False,
         settings_from: str | os.PathLike[str] | None = None,
         backend: str | None = None,
@@ -103,8 +112,10 @@ class Solver:
             feedback_template=feedback_template,
             max_feedback_length=max_feedback_length,
             chat_template_kwargs=chat_template_kwargs,
+            max_tool_calling_iterations=max_tool_calling_iterations,
         )
-        check_inference_config(target, inference, inference.max_turns, without_tools)
+        toolbox = toolbox_for(tools, environment_factory, tool_timeout, max_tool_calling_iterations)
+        check_inference_config(target, inference, inference.max_turns, toolbox, without_tools)
         sampling = Sampling(
             inference.max_completion_length,
             temperature or 0.0,
@@ -112,20 +123,25 @@ class Solver:
             inference.chat_template_kwargs,
             is_temperature_set=temperature is not None,
         )
-        self._grader = grader_for(functions_of(reward, "reward", {}), inference, verifier, solved_threshold)
-        self._chains = Chains(target.start(sampling), inference, prompt_format)
+        functions = functions_of(with_environments(reward, toolbox) or [], "reward", {})
+        self._grader = grader_for(functions, inference, verifier, solved_threshold)
+        self._chains = Chains(target.start(sampling), inference, prompt_format, toolbox)
+        self._most_open = target.batch_size if toolbox else sys.maxsize  # each episode holds an environment
         self._seed, self._calls, self._answer_column = seed, 0, answer_column
 
     def __call__(self, rows: Iterable[Task | str]) -> list[Result]:
         if isinstance(rows, str | Mapping):
             raise TypeError("A Solver takes a list of rows, or a dataset. For one task, pass a list of one.")
         tasks = [_as_task(row) for row in rows]
-        check_tasks(tasks, self._grader.functions, "Row")
+        if self._chains.toolbox and self._chains.toolbox.factories:
+            tasks = [{"prompt": NO_PROMPT} | task for task in tasks]
+        check_tasks(tasks, self._grader.functions, "Row", self._chains.toolbox)
         if self._answer_column and tasks and not any(self._answer_column in task for task in tasks):
             raise ValueError(f"answer_column={self._answer_column!r} is not among the rows' columns, {list(tasks[0])}.")
         trees = [self._build_group(task, number) for number, task in enumerate(tasks, 1)]
         self._calls += 1
-        self._chains.grow(trees, self._grader, self._chains.inference.max_turns)
+        for start in range(0, len(trees), self._most_open):
+            self._chains.grow(trees[start : start + self._most_open], self._grader, self._chains.inference.max_turns)
         return list(map(_result, trees))
 
     def _build_group(self, task: Task, number: int) -> Group:
@@ -147,8 +163,9 @@ def _result(tree: Group) -> Result:
     """A tree's best attempt, with all the others. A prompt that an endpoint finds too long has none."""
     tries = []
     for attempt in attempts_of([tree]):
-        grade = attempt.grade
-        tries.append(Try(attempt.text, grade.reward, grade.feedback, grade.solved, attempt.sample.truncated))
+        grade, sample = attempt.grade, attempt.sample
+        steps = steps_of(sample.completion)
+        tries.append(Try(attempt.text, grade.reward, grade.feedback, grade.solved, sample.truncated, steps))
     if not tries:
         return Result("", False, [])
     best = max(reversed(tries), key=_merit)  # of equals the latest, which had the most feedback

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 from ..options import without_credentials
-from ..records import Options
+from ..records import Options, Record
 from ..rollouts import awaiting
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class Completion(NamedTuple):
     finish_reason: str | None
     prompt_tokens: int
     completion_tokens: int
+    tool_calls: Sequence[Record] = ()
 
 
 class EndpointError(ConnectionError):
@@ -176,8 +177,10 @@ def _read(response: Response) -> Completion:
     if not response.choices:
         return Completion("", None, *tokens)
     choice = response.choices[0]
-    text = choice.message.content if hasattr(choice, "message") else choice.text
-    return Completion(text or "", choice.finish_reason, *tokens)
+    if not hasattr(choice, "message"):
+        return Completion(choice.text or "", choice.finish_reason, *tokens)
+    calls = [call.model_dump(exclude_none=True) for call in choice.message.tool_calls or ()]
+    return Completion(choice.message.content or "", choice.finish_reason, *tokens, calls)
 
 
 def _start(send: Callable[[], Awaitable[T]], slots: asyncio.Semaphore | None) -> Future[T]:

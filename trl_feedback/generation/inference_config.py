@@ -38,6 +38,7 @@ class InferenceConfig:
     slot_prompt: str = "none"  # with "base", `SlotTemplate.for_base_model` wrapped each prompt
     tools: list[str] = field(default_factory=list)  # the names of its tools and environments
     answer_column: str | None = None
+    max_tool_calling_iterations: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("max_completion_length", "max_context_length"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from ..rollouts.tree import Text, question_of
+from ..rollouts.tree import Task, Text, question_of
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -19,6 +19,14 @@ _IN_MEMORY: "WeakKeyDictionary[Module, set[str]]" = WeakKeyDictionary()
 def digest(prompt: Text) -> str:
     """A prompt's digest, which is the same for plain text and for a chat with that text and any system message."""
     return hashlib.blake2b(question_of(prompt).strip().encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def key(task: Task, by_row: bool = False) -> str:
+    """What tells a task from others: its prompt or, where an environment makes the task from it, its whole row."""
+    if not by_row:
+        return digest(task["prompt"])
+    cells = {name: cell for name, cell in task.items() if name not in ("prompt", "split") and cell is not None}
+    return digest(question_of(task["prompt"]) + json.dumps(cells, sort_keys=True, default=str))
 
 
 def attach(model: "Module", digests: set[str]) -> None:

@@ -1,11 +1,12 @@
 """Samples from a transformers model that no trainer holds."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
 from trl.trainer.utils import pad
@@ -48,15 +49,37 @@ class TransformersSampler(InferenceSampler):
         with self._seeded(seed_of(groups[0])), without_dropout(self.model):
             for start in range(0, len(order), self.batch_size):
                 rows = order[start : start + self.batch_size]
-                batch = self._generate([groups[row].prompt_ids.tolist() for row in rows])
+                batch = self._limited(groups[row] for row in rows)._generate(
+                    [groups[row].prompt_ids.tolist() for row in rows]
+                )
                 generated.update(zip(rows, batch, strict=True))
-        return [generated[row].as_sample(group, self._reader) for row, group in enumerate(groups)]
+        return [self._as_sample(generated[row], group) for row, group in enumerate(groups)]
+
+    def _limited(self, groups: Iterable[Group]) -> "TransformersSampler":
+        """This sampler, with no longer replies than any of the groups has room for."""
+        limits = [group.max_tokens or 0 for group in groups]
+        if not all(limits):
+            return self
+        return replace(self, sampling=replace(self.sampling, max_completion_length=max(limits)))
+
+    @cached_property
+    def _stops(self) -> list[int]:
+        return stop_tokens(self.tokenizer, self.model.generation_config.eos_token_id)
+
+    def _as_sample(self, generated: Generated, group: Group) -> Sample:
+        """Its text lacks the token that ended it, which need not be a special one."""
+        ids = generated.ids
+        sample = generated._replace(ids=ids[:-1] if ids and ids[-1] in self._stops else ids).as_sample(
+            group, self._reader
+        )
+        sample.ids = np.asarray(ids, np.int32)
+        return sample
 
     def _generate(self, contexts: list[list[int]]) -> list[Generated]:
         model, sampling, pad_id = self.model, self.sampling, self.tokenizer.pad_token_id or 0
         rows = [torch.tensor(ids, device=model.device) for ids in contexts]
         ids, mask = pad(rows, pad_id, "left"), pad(list(map(torch.ones_like, rows)), 0, "left")
-        stops = stop_tokens(self.tokenizer, model.generation_config.eos_token_id)
+        stops = self._stops
         options: Options = {} if self.own_defaults else _without_defaults(model)
         options |= {"eos_token_id": stops or None, "pad_token_id": pad_id, "use_cache": True, "do_sample": False}
         options["max_new_tokens"] = sampling.reply_length(window_of(model) - ids.size(1))
@@ -79,10 +102,10 @@ class TransformersSampler(InferenceSampler):
 
 
 def _up_to_stop(ids: Sequence[int], stops: Sequence[int]) -> Generated:
-    """A row without the token that ended it, and without what pads it."""
+    """A row without what pads it."""
     for index, token in enumerate(ids):
         if token in stops:
-            return Generated(ids[:index], truncated=False)
+            return Generated(ids[: index + 1], truncated=False)
     return Generated(ids, truncated=True)
 
 

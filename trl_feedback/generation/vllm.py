@@ -87,7 +87,7 @@ class VLLMSampler(InferenceSampler):
             temperature=self.sampling.temperature,
             top_p=self.sampling.top_p,
             stop_token_ids=self.stops,
-            max_tokens=self.sampling.reply_length(self.window - len(group.prompt_ids)),
+            max_tokens=group.max_tokens or self.sampling.reply_length(self.window - len(group.prompt_ids)),
             seed=seed_of(group),
             detokenize=False,
         )

@@ -71,7 +71,9 @@ class Findings:
         """What each method samples for one task at its defaults, with groups of the probe's size."""
         size = fmean(map(len, self.tasks))
         group = fmean(_tokens(trial.first for trial in trials) for trials in self.tasks)
-        retries = fmean(_tokens(trial.retry for trial in trials) for trials in self.tasks)
+        # MURPHY retries one failure of a group, as many times as the group is large.
+        retried = [[trial.retry for trial in trials if trial.retry] for trials in self.tasks]
+        retries = fmean(_tokens(attempts) / max(len(attempts), 1) for attempts in retried)
         failed = [trials for trials in self.tasks if _outcomes(trials) == {False}]
         # MulFeRL samples a failed group again, and once more if that fails too.
         rounds = [1 if any(_is_solved(trial.retry) for trial in trials) else 2 for trials in failed]

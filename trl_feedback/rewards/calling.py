@@ -21,7 +21,7 @@ Timer: TypeAlias = Callable[[str], AbstractContextManager[object]]
 
 _SUPPLIED = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 _SHAPING = re.compile(r"trl\.rewards\.(format|other)_rewards\.|trl_feedback\..*\.(format_reward|edit_distance)$")
-_GRADERS = re.compile(r"trl\.rewards\..*accuracy_reward$|trl_feedback\..*\.(Code|Math|Countdown|Mixed)Reward$")
+_GRADERS = re.compile(r"trl\.rewards\..*accuracy_reward$|trl_feedback\..*\.(Code|Command|Math|Countdown|Mixed)Reward$")
 
 
 class Completions(list[Text]):

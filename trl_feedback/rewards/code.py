@@ -1,92 +1,27 @@
-"""The reward for code."""
+"""The reward for Python."""
 
-import hashlib
-import logging
 import re
 import textwrap
-from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from ..rollouts.tree import Task, Text, as_text, question_of
+from ..rollouts.tree import Task, Text, question_of
 from ..rollouts.verdict import Verdict
-from ..sandbox.client import Sandbox, SandboxError
+from ..sandbox.client import Sandbox
 from ..sandbox.limits import Limits
-from ..text.reasoning import finished
-from .base import Fault, LogMetric, PooledReward
+from .base import Fault
+from .program_reward import Job, Memory, ParsedTask, ProgramReward, Suites, parse_suites
 from .programs import languages
-from .programs.cases import are_all_shown
-from .programs.execution import Result, feedback, run_suite
-from .programs.extraction import extract_code, long_integers, other_language, parse
-from .programs.suites import Suite, Tests, read_suite
-
-logger = logging.getLogger(__name__)
+from .programs.execution import Result, run_suite
+from .programs.extraction import extract_code, other_language, parse
+from .programs.suites import Suite
 
 UNPASSABLE = "the task's reference solution fails its tests"
 BOUNDARY = 'the task\'s reference solution passes only in the process of its tests. Set same_process="if_needed"'
 
 
-class _Task(NamedTuple):
-    """A task's parsed tests and code, with a digest of its columns."""
-
-    digest: bytes
-    visible: Suite | None
-    hidden: Suite | None
-    starter: str
-    reference: str
-
-
-class _Job(NamedTuple):
-    """One program to grade on one task. Equal jobs get the same verdict, and are run once."""
-
-    code: str
-    task: _Task
-    same_process: bool
-    prompt: str | None = None  # with `None`, feedback may quote every case of `tests`
-
-
-class _Memory:
-    """The tasks and verdicts of one training step, since a retry often repeats an earlier program."""
-
-    def __init__(self, step: int | None = None) -> None:
-        self.step = step
-        self.verdicts: dict[_Job, Verdict | Fault] = {}
-        self._by_identity: dict[tuple[int, ...], tuple[Task, _Task]] = {}
-        self._by_content: dict[bytes, _Task] = {}
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return type(self), ()
-
-    @property
-    def is_full(self) -> bool:
-        """Whether to start afresh within a step, which is needed because a whole evaluation set is graded at one."""
-        return len(self._by_identity) > 1024
-
-    def recall(self, job: _Job) -> bool:
-        """Whether the job's verdict is known. A pass of the reference solution holds under any prompt."""
-        reference = self.verdicts.get(job._replace(prompt=None))
-        if isinstance(reference, Verdict) and reference.solved:
-            self.verdicts[job] = reference
-        return job in self.verdicts
-
-    def read(self, row: Task) -> _Task:
-        """Parse a row's task, once.
-
-        Rows of one task usually hold the very same tests, which may be too large to compare each time.
-        """
-        identity = tuple(map(id, row.values()))
-        if identity not in self._by_identity:
-            with long_integers():
-                digest = hashlib.sha256(ascii(row).encode()).digest()
-            if digest not in self._by_content:
-                reference = row["solution"] if isinstance(row.get("solution"), str) else ""
-                self._by_content[digest] = _Task(digest, *read_suites(row), row.get("starter_code") or "", reference)
-            self._by_identity[identity] = row, self._by_content[digest]  # holding the row keeps its ids unique
-        return self._by_identity[identity][1]
-
-
-class CodeReward(PooledReward):
+class CodeReward(ProgramReward):
     """Runs the Python in each completion against its task's tests, in a sandbox, and returns a [`Verdict`].
 
     It reads the column `tests`, and `hidden_tests`, `test_setup`, `entry_point` and `starter_code` if they exist.
@@ -137,81 +72,33 @@ class CodeReward(PooledReward):
         same_process: bool | Literal["if_needed"] = False,
         quote_tests: Literal["some", "all"] = "some",
     ) -> None:
-        if quote_tests not in ("some", "all"):
-            raise ValueError(f'quote_tests must be "some" or "all", but got {quote_tests!r}.')
         if not isinstance(same_process, bool) and same_process != "if_needed":
             raise ValueError(f'same_process must be False, "if_needed" or True, but got {same_process!r}.')
-        self._same_process, self._quote_tests = same_process, quote_tests
-        self._has_warned = False
-        self._placements: dict[bytes, bool | Fault] = {}
-        super().__init__(max_consecutive_faults)
-        self._all_or_nothing = all_or_nothing
-        limits = Limits(timeout, total_timeout, memory_mb, output_mb, disk_mb)
-        self._sandbox = Sandbox(limits, workers, allow_unisolated)
-        self._pool, self._memory = self._sandbox.pool, _Memory()
+        self._same_process = same_process
+        sandbox = Sandbox(Limits(timeout, total_timeout, memory_mb, output_mb, disk_mb), workers, allow_unisolated)
+        super().__init__(sandbox, all_or_nothing, max_consecutive_faults, quote_tests)
 
-    def __call__(
-        self,
-        prompts: Sequence[Text] | None = None,
-        completions: Sequence[Text] = (),
-        *,
-        tests: Sequence[Tests],
-        log_metric: LogMetric | None = None,
-        **columns: object,
-    ) -> list[Verdict | None]:
-        completions = finished(prompts, completions, columns)
-        rows = _rows(columns | {"tests": tests}, len(completions))
-        memory = self._memory_for(getattr(columns.get("trainer_state"), "global_step", None))
-        tasks = list(map(memory.read, rows))
-        shown = [_all_text(prompt) if self._quote_tests == "some" else None for prompt in prompts or [""] * len(rows)]
-        results = self._results(list(map(_program, completions, tasks)), tasks, shown, memory)
-        for row, completion in enumerate(completions):
-            if results[row] == 0 and (language := other_language(completion)):
-                results[row] = _not_python(language, question_of(prompts[row]) if prompts else "")
-        return self._faults.settle(results, rows, log_metric)
+    def suites(self, task: Task) -> Suites:
+        return read_suites(task)
 
-    def _memory_for(self, step: int | None) -> _Memory:
-        if step is None:  # outside training, nothing is remembered between calls
-            return _Memory()
-        memory = self._memory
-        if step != memory.step or memory.is_full:
-            memory = self._memory = _Memory(step)
-        return memory
+    def _program(self, completion: Text, task: ParsedTask) -> str:
+        return _program(completion, task)
 
-    def _run(self, programs: Sequence[tuple[str, Task]]) -> list[Verdict | None]:
-        """Grade each (program, task) as it is, with no code extracted from it or put before it.
+    def _runner(self, job: Job) -> Callable[[Suite], Result] | str:
+        if not job.code.strip():
+            return "No code was found. Put the solution in a ```python code block."
+        return partial(run_suite, self._sandbox, job.code, same_process=job.same_process)
 
-        The feedback is for people, and quotes any of `tests`.
-        """
-        memory = _Memory()
-        tasks = [memory.read({key: task.get(key) for key in ("tests", *_OPTIONAL)}) for _, task in programs]
-        results = self._results([code for code, _ in programs], tasks, [None] * len(tasks), memory)
-        return self._faults.settle(results, [task for _, task in programs], None)
+    def _explained(self, result: Verdict | Fault, completion: Text, prompt: Text) -> Verdict | Fault:
+        language = other_language(completion) if result == 0 else None
+        return _not_python(language, question_of(prompt)) if language else result
 
-    def _results(
-        self, programs: list[str], tasks: list[_Task], prompts: list[str | None], memory: _Memory
-    ) -> list[Verdict | Fault]:
-        untried = [task for task in tasks if task.digest not in self._placements]
-        placements = self._pool.map_distinct(partial(self._place, memory=memory), untried)
-        jobs: list[_Job | Fault] = []
-        for code, task, prompt in zip(programs, tasks, prompts, strict=True):
-            placement = placements[task] if task in placements else self._placements[task.digest]
-            jobs.append(placement if isinstance(placement, Fault) else _Job(code, task, placement, prompt))
-        new = [job for job in jobs if isinstance(job, _Job) and not memory.recall(job)]
-        results = self._pool.map_distinct(self._grade, new)
-        memory.verdicts |= {job: result for job, result in results.items() if isinstance(result, Verdict)}
-        known = ChainMap(results, memory.verdicts)
-        return [job if isinstance(job, Fault) else known[job] for job in jobs]
-
-    def _place(self, task: _Task, memory: _Memory) -> bool | Fault:
-        """Whether a task's tests share the program's process, or why no program can be scored on it.
-
-        Its reference solution decides, and is run once.
-        """
+    def _place(self, task: ParsedTask, memory: Memory) -> bool | Fault:
+        """The task's reference solution decides, and is run once."""
         code, shared = _reference_program(task), self._same_process is True
         if code is None:
             return shared
-        job = _Job(code, task, shared)
+        job = Job(code, task, shared)
         verdict = self._grade(job)
         if isinstance(verdict, Fault):  # it may pass, so it is not remembered
             return verdict
@@ -224,65 +111,12 @@ class CodeReward(PooledReward):
         self._placements[task.digest] = placement
         return placement
 
-    def check_task(self, task: Task) -> None:
-        """Raise `ValueError` if a dataset row cannot be graded. The trainers call this before they sample."""
-        cases = [case for suite in read_suites(task) if suite for case in suite.cases]
-        is_watching = self._quote_tests == "some" and not self._has_warned
-        if is_watching and are_all_shown(cases, _all_text(task.get("prompt") or "")):
-            self._has_warned = True
-            logger.warning(
-                f"A task's prompt shows all of its tests, such as {cases[0].source!r:.100}, so a table of them passes. "
-                "Add a test that the prompt does not show."
-            )
 
-    def _grade(self, job: _Job) -> Verdict | Fault:
-        if not job.code.strip():
-            return Verdict(0.0, "No code was found. Put the solution in a ```python code block.", solved=False)
-        run, task = partial(run_suite, self._sandbox, job.code, same_process=job.same_process), job.task
-        try:
-            visible = run(task.visible) if task.visible else Result([])
-            hidden = Result(task.hidden.cases if task.hidden else [])
-            if task.hidden and not visible.stopped:
-                hidden = run(task.hidden)
-        except SandboxError as error:
-            return Fault(str(error))
-        passed, total = len(visible.passes) + len(hidden.passes), visible.total + hidden.total
-        if passed == total:
-            return Verdict(1.0, "All tests passed.", solved=True)
-        text = feedback(visible, task.hidden.cases if task.hidden else [], job.prompt)
-        return Verdict(0.0 if self._all_or_nothing else passed / total, text, solved=False)
-
-
-_OPTIONAL = ("hidden_tests", "test_setup", "entry_point", "starter_code", "solution", *languages.COLUMNS)
-
-
-def _rows(columns: Mapping[str, object], count: int) -> list[Task]:
-    """Each completion's cells of the columns that the reward reads."""
-    rows: list[Task] = [{} for _ in range(count)]
-    for name in (*_OPTIONAL, "tests"):
-        cells = columns.get(name)
-        if cells is None and name != "tests":
-            continue
-        if isinstance(cells, str) or not isinstance(cells, Collection) or len(cells) != count:
-            raise ValueError(f"{name} must have one entry for each of the {count} completions.")
-        for row, cell in zip(rows, cells, strict=True):
-            row[name] = cell
-    return rows
-
-
-def read_suites(task: Task) -> tuple[Suite | None, Suite | None]:
+def read_suites(task: Task) -> Suites:
     """A task's visible and hidden suites."""
     if language := _language(task):
         raise ValueError(f"This cannot be graded: {languages.only_python(language)}.")
-    suites = []
-    for column in ("tests", "hidden_tests"):
-        try:
-            suites.append(read_suite(task.get(column), task.get("test_setup"), task.get("entry_point")))
-        except ValueError as error:
-            raise ValueError(f"In the column {column!r}: {error}.") from error
-    if not any(suites):
-        raise ValueError("The task has no tests: both 'tests' and 'hidden_tests' are empty.")
-    return suites[0], suites[1]
+    return parse_suites(task)
 
 
 def _language(task: Task) -> str | None:
@@ -304,22 +138,16 @@ def _not_python(language: str, question: str) -> Verdict | Fault:
     return Verdict(0.0, f"The code is in {language}. Write the solution in a ```python code block.", solved=False)
 
 
-def _program(completion: Text, task: _Task) -> str:
+def _program(completion: Text, task: ParsedTask) -> str:
     suite = task.visible or task.hidden
     assert suite is not None
     return _with_starter(extract_code(completion, suite.names, reads_input=suite.kind == "stdio"), task.starter)
 
 
-def _reference_program(task: _Task) -> str | None:
+def _reference_program(task: ParsedTask) -> str | None:
     """The program in the column `solution`. `None` if that is prose, a function's body or another language."""
     code = _program(task.reference, task)
     return code if parse(code) and re.search(r"\b(?:def|class|lambda|print|stdout)\b", code) else None
-
-
-def _all_text(prompt: Text) -> str:
-    if isinstance(prompt, str):
-        return prompt
-    return "\n".join(as_text([{"content": message.get("content")}]) for message in prompt)
 
 
 def _with_starter(code: str, starter: str) -> str:

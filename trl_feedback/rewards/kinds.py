@@ -1,17 +1,22 @@
 """Chooses which of this package's graders suits a task, and has the reward that asks the right one for each."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+import yaml
+
+from ..records import Options
 from ..rollouts.awaiting import concurrency_of
 from ..rollouts.tree import Task, Text
 from ..rollouts.verdict import Verdict
 from .calling import RewardFunction
 from .code import CodeReward
+from .command import CommandReward
 from .countdown import CountdownReward
 from .maths import MathReward
-from .naming import load_named
+from .naming import find_named, load_named
 
 
 class Kind(NamedTuple):
@@ -28,6 +33,8 @@ KINDS = {  # the first whose columns a task fills
     "writing": Kind(("demonstration",), "a judge"),
 }
 COLUMNS = ("hidden_tests", *(column for kind in KINDS.values() for column in kind.columns))
+_CLASSES = {"code": CodeReward, "command": CommandReward, "math": MathReward}
+_EXAMPLE = "{command: {run: node main.js, filename: main.js}}"
 OWN_REWARD = "To grade with a function of your own, set reward_funcs, such as --reward_funcs mine.py:reward."
 
 
@@ -117,14 +124,34 @@ def _select(columns: Mapping[str, object], rows: Sequence[int]) -> dict[str, obj
     return selected
 
 
-def named_reward(
-    reference: str | RewardFunction, option: str, timeout: float = 6.0, allow_unisolated: bool = False
-) -> RewardFunction:
-    """The reward function that `reference` names: `"code"`, `"math"`, `file.py:name`, `module:name`, or itself."""
+def named_reward(reference: str | Options | RewardFunction, option: str) -> RewardFunction:
+    """The reward function that `reference` names: `"code"`, `"math"`, `file.py:name`, `module:name`, or itself.
+
+    A class with options is a mapping from its name to them, or that as YAML: `{command: {run: ..., filename: ...}}`.
+    """
     if callable(reference):
         return reference
-    if not isinstance(reference, str):
+    if isinstance(reference, str) and reference.lstrip().startswith("{"):
+        try:
+            reference = yaml.safe_load(reference)
+        except yaml.YAMLError as error:
+            raise ValueError(f"{option}: {reference!r:.200} is not valid YAML. {error}") from error
+    if isinstance(reference, str):
+        return _built(reference, {}, option) if reference in _CLASSES else load_named(reference, option)
+    if not isinstance(reference, Mapping):
         raise TypeError(f"{option} must be reward functions or their names, but got {reference!r:.100}.")
-    if reference == "code":
-        return CodeReward(timeout=timeout, allow_unisolated=allow_unisolated)
-    return MathReward() if reference == "math" else load_named(reference, option)
+    name, options = next(iter(reference.items()), ("", None))
+    if len(reference) != 1 or not isinstance(options, Mapping):
+        raise ValueError(f"{option}: a reward with options is written as {_EXAMPLE}, but got {reference!r:.200}.")
+    return _built(name, dict(options), option)
+
+
+def _built(name: str, options: Options, option: str) -> RewardFunction:
+    build = _CLASSES.get(name) or find_named(name, option)
+    if not inspect.isclass(build):
+        raise ValueError(f"{option}: {name} is given options, so it must be a class.")
+    try:
+        inspect.signature(build).bind(**options)
+    except TypeError as error:
+        raise ValueError(f"{option}: {name} cannot be built, {error}. Give its options as in {_EXAMPLE}.") from None
+    return build(**options)

@@ -20,6 +20,15 @@ def load_named(reference: str, option: str) -> Callable[..., Result]:
 
     A class is called with no arguments, and its instance is returned.
     """
+    found = find_named(reference, option)
+    found = found() if inspect.isclass(found) else found
+    if not callable(found):
+        raise ValueError(f"{option}: {reference} is a {type(found).__name__}, which cannot be called.")
+    return found
+
+
+def find_named(reference: str, option: str) -> object:
+    """Import whatever `reference` names."""
     place, _, name = reference.strip().rpartition(":")
     if not (place and name):
         raise ValueError(f"{option} must be {FORMS}, but got {reference!r}.")
@@ -27,11 +36,7 @@ def load_named(reference: str, option: str) -> Callable[..., Result]:
     if not hasattr(module, name):
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise ValueError(f"{option}: {place} does not define {name!r}. It defines {', '.join(defined) or 'nothing'}.")
-    found = getattr(module, name)
-    found = found() if inspect.isclass(found) else found
-    if not callable(found):
-        raise ValueError(f"{option}: {reference} is a {type(found).__name__}, which cannot be called.")
-    return found
+    return getattr(module, name)
 
 
 def _module(name: str, option: str) -> ModuleType:

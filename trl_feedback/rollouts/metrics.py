@@ -99,6 +99,15 @@ def rollout_metrics(trees: Sequence[Group], names: Sequence[str], weights: Array
     return metrics
 
 
+def tool_metrics(trees: Sequence[Group]) -> dict[str, float]:
+    episodes = [attempt.sample.episode for attempt in attempts_of(trees) if attempt.sample.episode]
+    calls, failures = sum(one.calls for one in episodes), sum(one.failed_calls for one in episodes)
+    return {
+        "tools/call_frequency": mean(episode.calls for episode in episodes),
+        "tools/failure_frequency": Mean(failures / max(calls, 1), max(calls, 1)),
+    }
+
+
 def solve_rates(trees: Sequence[Group], turns: int) -> dict[str, float]:
     """The share of each turn's scorable attempts that are solved."""
     scorable = [attempt for attempt in attempts_of(trees) if attempt.reward is not None]

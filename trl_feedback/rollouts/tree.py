@@ -1,7 +1,7 @@
 """Attempts, the groups they are sampled in, and the tree of groups that one task grows in one step."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -23,7 +23,8 @@ class Episode(NamedTuple):
 
     task: Task  # as reward functions get it, with what the environment added to its prompt
     prompt_ids: Ids
-    given: Task  # the dataset's row, from which the environment was reset
+    calls: int = 0
+    failed_calls: int = 0
 
 
 @dataclass(slots=True)
@@ -155,6 +156,7 @@ class Group:
     shortened: bool = False  # whether its context lost anything to the token limit
     name: str = ""  # of its tree, where samples are seeded one by one
     max_tokens: int | None = None  # of a reply, if that is not the sampler's usual limit
+    tools: Sequence[Callable[..., object]] = ()  # on offer, for a sampler that is sent messages and not `prompt_ids`
 
     @classmethod
     def retrying(cls, parent: Attempt, prompt: Text, prompt_ids: Ids, size: int) -> "Group":

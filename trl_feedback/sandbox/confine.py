@@ -4,7 +4,7 @@ import math
 import os
 import resource
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from . import kernel, landlock, seccomp
 from .limits import MAX_DESCRIPTORS, MB, Limits
@@ -20,7 +20,7 @@ class Confinement:
     `missing` says why files or the network cannot be isolated, if they cannot.
     """
 
-    def __init__(self, scratch: str | None) -> None:
+    def __init__(self, scratch: str | None, toolchain: Sequence[str] = ()) -> None:
         self.in_force = ["limits on time, memory, output and disk"]
         self.missing: list[str] = []
         self._ruleset = self._filter = None
@@ -29,7 +29,7 @@ class Confinement:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
         if version := landlock.abi():
-            self._ruleset = landlock.build_ruleset(scratch)
+            self._ruleset = landlock.build_ruleset(scratch, toolchain)
             self.in_force.append(f"files (Landlock {version})")
         else:
             self.missing.append(
@@ -37,13 +37,25 @@ class Confinement:
                 "and a container that allows it; gVisor has none)"
             )
         try:
-            self._filter = _working_filter()
+            self._filter = compiled = seccomp.compile_filter(self._rules())
+            try_in_child(lambda: seccomp.enforce(compiled))
             self.in_force.append("network, processes and signals (seccomp)")
         except OSError as error:
+            self._filter = None
             self.missing.append(
                 "seccomp is not available, so a program can use the network and start processes "
                 f"({error}; is libseccomp2 installed?)"
             )
+
+    def _rules(self) -> Iterable[seccomp.Rule]:
+        return seccomp.for_python()
+
+    def _resources(self, limits: Limits) -> dict[int, int]:
+        return {
+            resource.RLIMIT_AS: int(limits.memory_mb * MB),
+            resource.RLIMIT_NOFILE: MAX_DESCRIPTORS,
+            resource.RLIMIT_STACK: _STACK,
+        }
 
     def enter(self, limits: Limits, descriptors: Sequence[int]) -> None:
         """Confine this process for good. It keeps only `descriptors`, renumbered from 0."""
@@ -59,11 +71,9 @@ class Confinement:
             os.dup2(descriptor, number)
         os.closerange(len(descriptors), _WORKER_DESCRIPTORS)
         for limit, value in (
-            (resource.RLIMIT_AS, int(limits.memory_mb * MB)),
             (resource.RLIMIT_FSIZE, int(limits.output_mb * MB)),
             (resource.RLIMIT_CPU, math.ceil(max(limits.timeout, limits.total_timeout)) + 1),
-            (resource.RLIMIT_NOFILE, MAX_DESCRIPTORS),
-            (resource.RLIMIT_STACK, _STACK),
+            *self._resources(limits).items(),
         ):
             ceiling = resource.getrlimit(limit)[1]
             value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
@@ -72,15 +82,13 @@ class Confinement:
             seccomp.enforce(self._filter)
 
 
-def _working_filter() -> bytes:
-    """Compile the seccomp filter, and try it in a child, since a filter cannot be taken off again."""
-    compiled = seccomp.compile_filter()
+def try_in_child(enforce: Callable[[], object]) -> None:
+    """Raise `OSError` unless the kernel takes a filter. One cannot be taken off again, so a child tries it."""
     if (pid := os.fork()) == 0:
         try:
-            seccomp.enforce(compiled)
+            enforce()
             os._exit(0)
         finally:
             os._exit(1)
     if os.waitpid(pid, 0)[1] != 0:
         raise OSError("the kernel refused the filter")
-    return compiled

@@ -5,16 +5,18 @@ import site
 import struct
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .kernel import syscall
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on x86-64 and arm64
 _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_DIR, _REMOVE_FILE = 1 << 1, 1 << 2, 1 << 3, 1 << 4, 1 << 5
-_MAKE_DIR, _MAKE_REG, _REFER, _TRUNCATE = 1 << 7, 1 << 8, 1 << 13, 1 << 14
+_EXECUTE, _MAKE_DIR, _MAKE_REG, _REFER, _TRUNCATE = 1, 1 << 7, 1 << 8, 1 << 13, 1 << 14
 _SCRATCH = _WRITE_FILE | _READ_FILE | _READ_DIR | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/usr/share/zoneinfo", "/dev/urandom")
+SCOPES_SIGNALS = 6  # the version from which a process can be kept from signalling any but its own
+_SIGNALS = 1 << 1
 _HOLD_ANSWERS = ("trl_feedback", "human_eval", "evalplus")  # installed packages that ship tasks with their tests
 
 
@@ -26,18 +28,22 @@ def abi() -> int:
         return 0
 
 
-def build_ruleset(scratch: str | None) -> int:
-    """A ruleset under which a process can read Python and its libraries, and write only in `scratch`."""
+def build_ruleset(scratch: str | None, toolchain: Iterable[str] = ()) -> int:
+    """A ruleset under which a process can write only in `scratch`.
+
+    It can read Python and its libraries or, given a `toolchain`, read and execute those paths in their place.
+    """
     handled = (1 << {1: 13, 2: 14}.get(abi(), 15)) - 1
-    ruleset = syscall(_CREATE_RULESET, struct.pack("Q", handled), 8, 0)
+    attributes = struct.pack("QQQ", handled, 0, _SIGNALS) if abi() >= SCOPES_SIGNALS else struct.pack("Q", handled)
+    ruleset, execute = syscall(_CREATE_RULESET, attributes, len(attributes), 0), _EXECUTE if toolchain else 0
     rules = [(Path(os.devnull), _READ_FILE | _WRITE_FILE | _TRUNCATE)]
     rules += [(Path(scratch), _SCRATCH | _REFER | _TRUNCATE)] if scratch else []
-    for path, access in [*rules, *_readable()]:
+    for path, access in [*rules, *_readable(toolchain)]:
         try:
             descriptor = os.open(path, os.O_PATH)
         except OSError:
             continue
-        syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", access & handled, descriptor), 0)
+        syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", (access | execute) & handled, descriptor), 0)
         os.close(descriptor)
     return ruleset
 
@@ -46,12 +52,12 @@ def enforce(ruleset: int) -> None:
     syscall(_RESTRICT_SELF, ruleset, 0)
 
 
-def _readable() -> Iterator[tuple[Path, int]]:
+def _readable(toolchain: Iterable[str]) -> Iterator[tuple[Path, int]]:
     packages = [*site.getsitepackages([sys.prefix, sys.base_prefix]), site.getusersitepackages()]
     libraries = [sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), f"{sys.base_prefix}/lib", *packages]
     hidden = {Path(folder, name).resolve() for folder in packages for name in _HOLD_ANSWERS}
     hidden = {path for path in hidden | {Path(__file__).resolve().parents[1]} if path.exists()}
-    for root in {Path(folder).resolve() for folder in (*_SYSTEM, *libraries)}:
+    for root in {Path(folder).resolve() for folder in (*_SYSTEM, *(toolchain or libraries))}:
         yield from _all_but(root, hidden)
 
 

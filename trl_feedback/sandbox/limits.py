@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 MB = 2**20
 MAX_THREADS = 64
+MAX_TASKS = 128  # the processes and threads of a command, together
 MAX_FILES = 1000
 MAX_DESCRIPTORS = 32
 

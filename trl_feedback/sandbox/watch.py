@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from .limits import MAX_FILES, MAX_THREADS, MB, Limits
 
-_POLL_SECONDS = 0.02
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+POLL_SECONDS = 0.02
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 def watch(pids: Sequence[int], limits: Limits, progress: int, client: int) -> tuple[str | None, float]:
@@ -22,13 +22,13 @@ def watch(pids: Sequence[int], limits: Limits, progress: int, client: int) -> tu
     hang_up.register(client, select.POLLHUP)
     charged = case_began = cpu = 0.0
     size, then = 0, time.monotonic()
-    while not _ends_within(pids[0], _POLL_SECONDS):
+    while not _ends_within(pids[0], POLL_SECONDS):
         if hang_up.poll(0):
             raise ConnectionError("the client has gone")
         now, (new_cpu, threads, runnable) = time.monotonic(), _usage(pids)
         # A process that could run is charged its CPU time, so load does not count against it. One that sleeps or
         # blocks is charged the wall time, less any delay of this worker.
-        charged += max(new_cpu - cpu, 0.0 if runnable else min(now - then, 5 * _POLL_SECONDS))
+        charged += max(new_cpu - cpu, 0.0 if runnable else min(now - then, 5 * POLL_SECONDS))
         cpu, then = new_cpu, now
         if (new_size := os.fstat(progress).st_size) != size:
             size, case_began = new_size, charged
@@ -36,9 +36,9 @@ def watch(pids: Sequence[int], limits: Limits, progress: int, client: int) -> tu
             return "time", charged
         if threads > MAX_THREADS:
             return "thread", charged
-        if _over_disk_limit(limits):
+        if over_disk_limit(limits):
             return "disk", charged
-    return "disk" if _over_disk_limit(limits) else None, charged
+    return "disk" if over_disk_limit(limits) else None, charged
 
 
 def _ends_within(pid: int, seconds: float) -> bool:
@@ -57,24 +57,25 @@ def _ends_within(pid: int, seconds: float) -> bool:
 
 def _usage(pids: Sequence[int]) -> tuple[float, int, bool]:
     """CPU seconds, the most threads in one process, and whether any thread is running or waiting for a core."""
-    stats = {pid: _stat(f"/proc/{pid}/stat") for pid in pids}
-    cpu = sum(int(fields[11]) + int(fields[12]) for fields in stats.values()) / _TICKS_PER_SECOND
+    stats = {pid: stat_of(f"/proc/{pid}/stat") for pid in pids}
+    cpu = sum(int(fields[11]) + int(fields[12]) for fields in stats.values()) / TICKS_PER_SECOND
     threads = max(int(fields[17]) for fields in stats.values())
     states = [fields[0] for fields in stats.values()]
     for pid in pids if 1 < threads <= MAX_THREADS else ():
         for thread in os.listdir(f"/proc/{pid}/task"):
             with suppress(OSError, IndexError):
-                states.append(_stat(f"/proc/{pid}/task/{thread}/stat")[0])
+                states.append(stat_of(f"/proc/{pid}/task/{thread}/stat")[0])
     return cpu, threads, b"R" in states
 
 
-def _stat(path: str) -> list[bytes]:
+def stat_of(path: str) -> list[bytes]:
     with open(path, "rb", buffering=0) as file:
         return file.read().rpartition(b")")[2].split()
 
 
-def _over_disk_limit(limits: Limits) -> bool:
-    size = files = 0
+def over_disk_limit(limits: Limits, size: int = 0) -> bool:
+    """Whether the scratch folder, with `size` more bytes, holds too much."""
+    files = 0
     folders = ["."]
     while folders:
         try:
@@ -89,4 +90,4 @@ def _over_disk_limit(limits: Limits) -> bool:
             continue
         except OSError:  # a folder that is too deep or unreadable could hide anything
             return True
-    return False
+    return size > limits.disk_mb * MB

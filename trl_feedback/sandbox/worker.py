@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..records import Record
-from . import kernel, script
+from . import commands, kernel, script
+from .cleaning import empty, end
 from .confine import Confinement
 from .limits import Limits
 from .testing import runner
@@ -32,7 +33,8 @@ def main(descriptor: int) -> None:
             kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         kernel.prctl(kernel.PR_SET_DUMPABLE, 0)  # inherited: no process may look into another through /proc
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # `watch` waits for it
-        confinement = Confinement(scratch)
+        toolchain = os.environ.pop("TOOLCHAIN", None)  # with one, this worker runs commands and not Python
+        confinement = commands.Confined(scratch, json.loads(toolchain)) if toolchain else Confinement(scratch)
         for name in _COMMON_IMPORTS.split():
             importlib.import_module(name)
         client.send(json.dumps({"in_force": confinement.in_force, "missing": confinement.missing}).encode())
@@ -46,13 +48,15 @@ def main(descriptor: int) -> None:
     except ConnectionError:
         return
     finally:
-        _empty(scratch)
+        empty(scratch)
         with suppress(OSError):
             os.rmdir(scratch)
 
 
 def _run(job: Record, files: list[int], confinement: Confinement, client: int) -> Record:
     limits = Limits(**job["limits"])
+    if isinstance(confinement, commands.Confined):
+        return commands.run(limits, files, confinement, client)
     stdin, stdout, stderr, source, report = files
     pids: list[int] = []
 
@@ -82,37 +86,10 @@ def _run(job: Record, files: list[int], confinement: Confinement, client: int) -
                 os.close(descriptor)
         exceeded, seconds = watch(pids, limits, report, client)
     finally:
-        statuses = [_end(pid) for pid in pids]
+        statuses = [end(pid) for pid in pids]
         for descriptor in files:
             os.close(descriptor)
-        _empty(os.getcwd())
+        empty(os.getcwd())
     if -signal.SIGXFSZ in statuses:
         exceeded = "output"
     return {"exceeded": exceeded, "status": statuses[-1], "seconds": seconds}
-
-
-def _end(pid: int) -> int:
-    """Kill and reap a process, with any children that it had on a host without seccomp."""
-    for kill in (os.killpg, os.kill):
-        with suppress(ProcessLookupError):
-            kill(pid, signal.SIGKILL)
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    with suppress(ChildProcessError):
-        while True:
-            os.waitpid(-pid, 0)
-    return status
-
-
-def _empty(folder: str) -> None:
-    """Remove all that is in `folder`, however deep and whatever its permissions. Each level is moved up in turn."""
-    while entries := list(os.scandir(folder)):
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                os.unlink(entry.path)
-                continue
-            os.chmod(entry.path, 0o700)
-            for child in list(os.scandir(entry.path)):
-                if child.is_dir(follow_symlinks=False):
-                    os.chmod(child.path, 0o700)
-                os.rename(child.path, os.path.join(folder, os.urandom(16).hex()))
-            os.rmdir(entry.path)

@@ -35,18 +35,22 @@ class Prompts:
         template_options: Options | None = None,
     ) -> "Prompts":
         """Make the rules of a tokenizer, for use outside a trainer. Inside one, TRL renders."""
+        render = cls.renderer(tokenizer, template_options or {})
+        return cls(render, TextTools(tokenizer), limit, bool(tokenizer.chat_template))
 
+    @staticmethod
+    def renderer(tokenizer: "PreTrainedTokenizerBase", template_options: Options) -> Callable[[Text], Ids]:
         def render(prompt: Text) -> Ids:
             if isinstance(prompt, str):
                 return np.asarray(tokenizer(prompt)["input_ids"], np.int32)
             if not tokenizer.chat_template:
                 return render("".join(f"{message['content']}\n\n" for message in prompt))
             ids = tokenizer.apply_chat_template(
-                prompt, add_generation_prompt=True, return_dict=False, **template_options or {}
+                prompt, add_generation_prompt=True, return_dict=False, **template_options
             )
             return np.asarray(ids, np.int32)
 
-        return cls(render, TextTools(tokenizer), limit, bool(tokenizer.chat_template))
+        return render
 
     @classmethod
     def untokenized(cls) -> "Prompts":

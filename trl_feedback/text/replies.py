@@ -30,14 +30,19 @@ class ReplyReader:
     reasoning or of the answer are special tokens, which decoding drops.
     """
 
-    def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, chat_template: str | None = None, tools: list[Tool] | None = None
-    ) -> None:
-        self._tokenizer, self._tools = tokenizer, tools
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, chat_template: str | None = None) -> None:
+        self._tokenizer = tokenizer
+        self._tools: Sequence[Tool] = ()
         self._parser = _parser(tokenizer, chat_template)
         special = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._special_tags = {index for index, name in special.items() if name in _TAGS or ANSWER_TAG.fullmatch(name)}
         self._hidden = {*special, *tokenizer.all_special_ids} - self._special_tags
+
+    def offering(self, tools: Sequence[Tool]) -> "ReplyReader":
+        """A reader that gives the arguments of calls the types that these tools take."""
+        reader = copy.copy(self)
+        reader._tools = tools
+        return reader
 
     def read(
         self, context: Sequence[int], ids: Sequence[int], is_chat: bool, truncated: bool, prefill: str = ""

@@ -2,17 +2,18 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from ..config import FeedbackConfig
+from ..generation.episodes import EpisodeSampler, Rules
 from ..rollouts.batching import BatchGrader
-from ..rollouts.loop import Expander, grow
+from ..rollouts.loop import Expander, Grader, Sampler, grow
 from ..rollouts.ranks import Ranks
 from ..rollouts.tree import Grade, Group, Row, Task
 from ..trl_compat.abort_signal import NoCollectives, working_apart
-from ..trl_compat.episodes import EpisodeSampler
+from ..trl_compat.episodes import OwnReplies, RolloutFuncSampler
 from ..trl_compat.rewards import TrlRewards
 from ..trl_compat.sampler import TransformersSampler, TrlSampler
 from ..trl_compat.trainer import TrlTrainer
@@ -30,15 +31,22 @@ def sampler_for(trainer: TrlTrainer) -> TrlSampler:
 
 @dataclass
 class RolloutWorker:
-    """One rank's part in sampling and grading. `episodes` takes the sampler's place where there are tools."""
+    """One rank's part in sampling and grading. With `episodes`, attempts are played by those rules."""
 
-    args: FeedbackConfig
-    ranks: Ranks
+    trainer: TrlTrainer
     sampler: TrlSampler
-    episodes: EpisodeSampler | None
+    episodes: Rules | None
     rewards: TrlRewards
     reporter: Reporter
     _explained: set[str | None] = field(default_factory=set)
+
+    @property
+    def args(self) -> FeedbackConfig:
+        return self.trainer.args
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.trainer.ranks
 
     def grow(self, trees: Sequence[Group], expander: Expander | None) -> Sequence[Group]:
         """Grow a batch's trees, and return all of them on every rank. A collective."""
@@ -49,18 +57,37 @@ class RolloutWorker:
             if reason is None and isinstance(sampler, StreamingSampler):
                 trees = self._stream(trees, sampler, expander, is_first)
             else:
-                grow(trees, self.episodes or sampler, BatchGrader(self._grade_turn), expander, lockstep=True)
+                self._grow(trees, BatchGrader(self._grade_turn), expander, lockstep=True)
         if isinstance(sampler, StreamingSampler):
             reporter.record({"sampling/streamed": float(reason is None), **sampler.metrics()})
         return trees
+
+    def _grow(
+        self,
+        trees: Sequence[Group],
+        grader: Grader,
+        expander: Expander | None,
+        lockstep: bool = False,
+        watch: Callable[[], None] = lambda: None,
+    ) -> None:
+        sampler: Sampler = self.sampler
+        if self.trainer.rollout_func:
+            sampler = RolloutFuncSampler(self.trainer, self.sampler.reader)
+        if not self.episodes:
+            grow(trees, sampler, grader, expander, lockstep=lockstep, watch=watch)
+            return
+        own = OwnReplies(self.trainer, self.sampler)
+        episodes = EpisodeSampler(own if lockstep else sampler, self.episodes, self.ranks, own.in_step, is_strict=True)
+        with episodes.playing():
+            grow(trees, episodes, episodes.grading(grader), expander, lockstep=lockstep, watch=watch)
 
     def _reason_for_lockstep(self, trees: int) -> str | None:
         if not isinstance(self.sampler, StreamingSampler):
             return "transformers decodes in batches"
         if self.args.lockstep:
             return "lockstep is set"
-        if self.episodes:
-            return "TRL's loop for tools and environments does"
+        if self.trainer.rollout_func:
+            return "a rollout_func takes whole batches"
         return self.rewards.obstacle or self.sampler.obstacle(trees)
 
     def _explain(self, reason: str | None) -> bool:
@@ -90,7 +117,7 @@ class RolloutWorker:
             self.reporter.timed("grading"),
             guard,
         ):
-            grow(mine, sampler, self.rewards.streaming_grader(), expander, watch=check)
+            self._grow(mine, self.rewards.streaming_grader(), expander, watch=check)
             self.reporter.count("sampling", sampler.busy.seconds - busy_before)
         return list(map(with_task_of, trees, self.ranks.concatenate(without_tasks(mine))))
 

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -40,6 +40,7 @@ class TaskLoader:
         if self.as_chat and not prompts.is_chat:
             raise ValueError("prompt_format='chat' needs a chat template, and the tokenizer has none. Use 'text'.")
         self.trained_prompts: set[str] = set()  # their digests
+        self.by_row = False  # whether an environment makes the task from a whole row
 
     def tasks(self, rows: Sequence[Task], size: int) -> list[Task]:
         """A batch's tasks, once each and on all ranks. TRL repeats each `size` times and deals the copies."""
@@ -68,8 +69,10 @@ class TaskLoader:
         """Whether the model is given this task through its chat template."""
         return self.as_chat or not isinstance(self._instructed(task).get("prompt"), str)
 
-    def note_trained(self, tasks: Sequence[Task]) -> None:
-        self.trained_prompts.update(seen.digest(task["prompt"]) for task in tasks if task.get("prompt"))
+    def note_trained(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            if task.get("prompt"):
+                self.trained_prompts |= {seen.key(task), seen.key(task, self.by_row)}
 
     def real_count(self, tasks: Sequence[Task], is_training: bool) -> int:
         """How many tasks are not the padding of an evaluation's last batch. Call this once for each batch."""

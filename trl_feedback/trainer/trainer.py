@@ -31,19 +31,21 @@ from trl.trainer.utils import get_config_model_id
 from ..chat.sampled import SamplerChat
 from ..config import FeedbackConfig
 from ..generation import seen
+from ..generation.episodes import Rules
 from ..generation.inference_config import InferenceConfig
 from ..generation.loading import adapter_config, load_tokenizer
+from ..generation.sampler import LONGEST_REPLY
+from ..generation.tools import Toolbox
 from ..options import refuse
 from ..packing.sharing import Sharing
 from ..records import Record
 from ..retry.metrics import critic_metrics
-from ..rewards.calling import RewardFunction, name_of
-from ..rollouts.metrics import waste
+from ..rewards.calling import RewardFunction
+from ..rollouts.metrics import tool_metrics, waste
 from ..rollouts.tree import Group, Task, attempts_of
 from ..text.replies import Tool
-from ..trl_compat import adapters, rendering
+from ..trl_compat import adapters, episodes, rendering
 from ..trl_compat.construction import constructing
-from ..trl_compat.episodes import EpisodeSampler
 from ..trl_compat.hub import PublishingTrainer
 from ..trl_compat.logs import TrlLogs
 from ..trl_compat.loss import TrlLoss
@@ -114,6 +116,8 @@ class FeedbackTrainer(PublishingTrainer):
         if rollout_func is not None and len(args.turn_widths(1)) > 1:
             reason = "it builds its own contexts, so it cannot be given a retry's"
             raise refuse("rollout_func with retries", reason, "Use tools or environment_factory, or set max_turns=1")
+        if rollout_func is not None and len(given) > 1:
+            raise refuse(f"rollout_func with {given[0] if tools else given[-1]}", "both play episodes", "Use one")
         rewards: list[Any] = _listed(reward_funcs)
         if not rewards and environment_factory is None:
             raise ValueError("reward_funcs is empty. Pass at least one reward function.")
@@ -155,7 +159,7 @@ class FeedbackTrainer(PublishingTrainer):
             adapters.settle_reference(cast("PeftModel", self.model))
         if not self.is_deepspeed_enabled:
             keep_master_weights(self.model, self.ref_model, args)
-        self._assemble(plays_episodes=bool(given))
+        self._assemble(episodes.toolbox_of(self, tools, environment_factory), plays_episodes=bool(given))
         self.sources = {"model": source if isinstance(source, str) else str(self.model.config.name_or_path)}
         self._tasks_digest = seen.digest("".join(sorted(self._task_loader.trained_prompts)))
         self._task_loader.trained_prompts |= seen.seen_by(source)
@@ -166,20 +170,25 @@ class FeedbackTrainer(PublishingTrainer):
         """What the method keeps on each device beside the policy. It is asked before anything is loaded."""
         return {}
 
-    def _assemble(self, plays_episodes: bool) -> None:
+    def _assemble(self, toolbox: Toolbox, plays_episodes: bool) -> None:
         args, tokenizer = self.args, self.text_tokenizer
         self.ranks = TorchRanks(self.accelerator.process_index, self.accelerator.num_processes)
-        self.rewards, self._trl_loss, self._trl_logs = TrlRewards(self), TrlLoss(self), TrlLogs(self)
+        self.rewards, self._trl_loss, self._trl_logs = TrlRewards(self, toolbox), TrlLoss(self), TrlLogs(self)
         if args._needs_verifier() and not self.rewards.has_verifier:
             checks.refuse_unclear_verifier(self.reward_func_names)
         self._reporter = Reporter(args, self._trl_logs, self.rewards, self.ranks)
         self.sharing = Sharing(multiple=self._trl_loss.settings.pad_multiple)
         self._sharing_check = SharingCheck(self.sharing, self.model, tokenizer, args, self._trl_loss, self.ranks)
-        self._prompts = rendering.prompts_for(self, checks.context_limit(args, self.model.config))
-        sampler = sampler_for(self)
-        episodes = EpisodeSampler(self, sampler, self._prompts, self._reporter.record) if plays_episodes else None
-        self._rollouts = RolloutWorker(args, self.ranks, sampler, episodes, self.rewards, self._reporter)
+        limit, self._toolbox = checks.context_limit(args, self.model.config), toolbox
+        self._prompts = rendering.prompts_for(self, limit, toolbox.offered.values())
+        sampler, rules = sampler_for(self), None
+        if plays_episodes and not self.rollout_func:
+            limits = (args.max_completion_length or LONGEST_REPLY, args.max_tool_calling_iterations)
+            rules = Rules(toolbox, episodes.format_of_trainer(self, sampler.reader), self._prompts, *limits)
+        self._rollouts = RolloutWorker(self, sampler, rules, self.rewards, self._reporter)
         self._task_loader = TaskLoader(args, self._prompts, self.reward_funcs, self.reward_func_names, self.ranks)
+        self._task_loader.as_chat |= bool(rules)
+        self._task_loader.by_row = bool(toolbox.factories)
         self._budget, self._uploads = MicroBatchBudget(args), Uploads(self.private_files)
         self.token_budget = TokenBudget(args, partial(self._trl_logs.set_total, "sampled_tokens"))
         self.add_callback(self.token_budget)
@@ -215,9 +224,8 @@ class FeedbackTrainer(PublishingTrainer):
         if not self._plays_episodes:
             self.train_dataset = loader.checked(self.train_dataset)
         if isinstance(self.train_dataset, Dataset) and "prompt" in self._first_task:
-            for batch in self.train_dataset.select_columns("prompt").iter(1000):
-                loader.note_trained([{"prompt": prompt} for prompt in batch["prompt"]])
-        if self._plays_episodes:  # whose tasks may all have one prompt
+            loader.note_trained(self.train_dataset if loader.by_row else self.train_dataset.select_columns("prompt"))
+        if self._plays_episodes:  # whose contexts show only as they are played
             return
         if isinstance(self.eval_dataset, dict):
             self.eval_dataset = {name: loader.held_out(tasks) for name, tasks in self.eval_dataset.items()}
@@ -228,7 +236,7 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _choose(self, recorded: State | None) -> None:
         """Settle the options that are "auto". A resumed run keeps what its checkpoint has `recorded`."""
-        if self.args.prompt_format == "auto":
+        if self.args.prompt_format == "auto" and not self._rollouts.episodes:
             self._task_loader.as_chat = (
                 False if recorded is None else recorded.get("as_chat", self._task_loader.as_chat)
             )
@@ -261,7 +269,7 @@ class FeedbackTrainer(PublishingTrainer):
             critic.settle()
             reporter.record(critic_metrics(trees, critic))
         method.assign(trees, Comparison(self.rewards.weights, self.scale_rewards, self.multi_objective_aggregation))
-        for measure in method.measures:
+        for measure in [*method.measures, *([tool_metrics] if self._toolbox.names else [])]:
             reporter.record(measure(trees))
         reporter.report(trees, method.diagnosis)
         if toolkit.is_training:
@@ -287,8 +295,8 @@ class FeedbackTrainer(PublishingTrainer):
         if is_training:
             self.check_training_task(tasks[0])
             self._task_loader.note_trained(tasks)
-        if self._plays_episodes:  # a rollout_func needs as many rows on every rank, so the padding is played too
-            trees = self._task_loader.build_unrendered_groups(tasks, size)
+        if self._plays_episodes:  # a rollout_func needs as many rows on every rank, so it gets the padding too
+            trees = self._task_loader.build_unrendered_groups(tasks if self.rollout_func else tasks[:count], size)
         else:
             trees = self._task_loader.build_groups(tasks[:count], size)
         for index, tree in enumerate(trees):
@@ -469,9 +477,9 @@ class FeedbackTrainer(PublishingTrainer):
             "solved_threshold": rewards.threshold,
             "system_prompt": loader.system_prompt,
             "prompt_format": "chat" if loader.is_chat(self._first_task) else "text",
-            "tools": sorted({name_of(tool) for tool in self.tools}),
+            "tools": self._toolbox.names,
         }
-        shared = ("chat_template_kwargs", "max_completion_length", "max_context_length")
+        shared = ("chat_template_kwargs", "max_completion_length", "max_context_length", "max_tool_calling_iterations")
         settings = {name: getattr(self.args, name) for name in shared}
         return InferenceConfig.among(settings | self.args.retry_settings() | self._chosen | own)
 

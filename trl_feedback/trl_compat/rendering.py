@@ -1,12 +1,14 @@
 """The trainer's prompts, as TRL renders them, and the tokens at which its replies end."""
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 
 from ..options import refuse
 from ..records import Options
 from ..rollouts.tree import Ids, Text
 from ..text.prompts import Prompts
-from ..text.replies import end_of_turn
+from ..text.replies import Tool, end_of_turn
 from ..text.trimming import TextTools
 from .patching import swapped
 from .trainer import TrlTrainer
@@ -23,20 +25,20 @@ def stop_at_end_of_turn(trainer: TrlTrainer) -> None:
         trainer.model.generation_config.eos_token_id = trainer.eos_token_ids
 
 
-def prompts_for(trainer: TrlTrainer, limit: int) -> Prompts:
-    """The policy's prompts. TRL renders them, which is how the model will see them in deployment."""
+def render_with(trainer: TrlTrainer, prompt: Text, tools: Sequence[Tool]) -> Ids:
+    """A prompt as TRL renders it, which is how the model will see it in deployment."""
+    with swapped(trainer, tools=list(tools), environment_factories=None):
+        (ids,), images, _ = trainer._tokenize_prompts([prompt])
+    if images:
+        raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
+    return np.asarray(ids, dtype=np.int32)
 
-    def render_in(environment: str | None, prompt: Text) -> Ids:
-        with swapped(trainer, _batch_environments=[environment]):
-            (ids,), images, _ = trainer._tokenize_prompts([prompt])
-        if images:
-            raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
-        return np.asarray(ids, dtype=np.int32)
+
+def prompts_for(trainer: TrlTrainer, limit: int, offered: Collection[Sequence[Tool]]) -> Prompts:
+    """The policy's prompts. Of the `offered` lists of tools they have the longest, since that decides what fits."""
 
     def render(prompt: Text) -> Ids:
-        """Render with the environment that has the longest list of tools, since that decides what fits."""
-        names = getattr(trainer, "_env_tools", [None])
-        return max((render_in(name, prompt) for name in names), key=len)
+        return max((render_with(trainer, prompt, tools) for tools in offered), key=len)
 
     return Prompts(render, TextTools(trainer.text_tokenizer), limit, bool(trainer.text_tokenizer.chat_template))
 

@@ -1,6 +1,7 @@
 """The trainer's rewards as the loop's grader. Functions are called directly, and reward models through TRL."""
 
 import copy
+import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
@@ -8,13 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 from transformers.integrations import is_deepspeed_zero3_enabled
-from trl import GRPOTrainer
 from trl.extras.profiling import profiling_context
 
-from ..rewards.calling import RewardFunction, call_all, distinct_names, evident_verifier, name_of, verifier_index
+from ..generation.episodes import environment_rewards
+from ..generation.tools import Toolbox
+from ..rewards.calling import RewardFunction, distinct_names, evident_verifier, name_of, verifier_index
 from ..rewards.grader import FunctionGrader
 from ..rollouts.advantages import Array
-from ..rollouts.awaiting import concurrency_of, loop
+from ..rollouts.awaiting import concurrency_of
 from ..rollouts.tree import Grade, Row, verifier_first
 from .abort_signal import claim_weights, has_other_sharded_weights
 from .patching import swapped
@@ -26,9 +28,9 @@ _LISTS = ("reward_funcs", "reward_func_names", "reward_processing_classes")
 class TrlRewards:
     """The trainer's reward functions and models, with their names and weights, and the verifier among them."""
 
-    def __init__(self, trainer: TrlTrainer) -> None:
-        self._trainer, self._ranks = trainer, trainer.ranks
-        _join_environments(trainer)
+    def __init__(self, trainer: TrlTrainer, toolbox: Toolbox) -> None:
+        self._trainer, self._ranks, self._has_environments = trainer, trainer.ranks, bool(toolbox.factories)
+        _score_environments(trainer, toolbox)
         names = trainer.reward_func_names = distinct_names(trainer.reward_func_names)
         evident = evident_verifier(trainer.reward_funcs, trainer.reward_weights.tolist())
         self.has_verifier = trainer.args.verifier is not None or evident is not None
@@ -36,7 +38,6 @@ class TrlRewards:
         self.pass_mark: float | None = None  # if set, it decides in place of `solved_threshold` and of a `Verdict`
         if is_deepspeed_zero3_enabled():
             claim_weights(trainer.model, trainer.ref_model)
-        trainer.async_loop = loop()  # for tools. TRL starts one for each trainer, and rewards would run on another
 
     @property
     def names(self) -> list[str]:
@@ -108,18 +109,20 @@ class TrlRewards:
     ) -> list[Grade]:
         trainer, mine = self._trainer, self._ranks.share(rows)
         graded = mine or rows[:1]  # a function may run a sharded model, so every rank calls it
+        lacks_environment = self._has_environments and not mine
+        is_needed = self._has_environments and (trainer.args.lockstep or self.obstacle)
         functions: list[RewardFunction] = []
         for place in places:
             function = trainer.reward_funcs[place]
             if isinstance(function, nn.Module | str):
                 scores = self._model_scores(place, graded, self._ranks.largest_share(rows))
                 functions.append(partial(_given, scores))
+            elif lacks_environment and (not is_needed or _reads_environments(function)):
+                functions.append(partial(_given, [0.0]))
             else:
                 functions.append(function)
-        arguments: dict[str, object] = {"log_metric": log_metric}
-        if trainer.environments is not None:
-            arguments["environments"] = trainer.environments[: len(graded)]
-        grader = self._grader(functions, [trainer.reward_func_names[place] for place in places], verifier, **arguments)
+        names = [trainer.reward_func_names[place] for place in places]
+        grader = self._grader(functions, names, verifier, log_metric=log_metric)
         return self._ranks.join(lambda: grader.grade_batch(graded, partial(profiling_context, trainer))[: len(mine)])
 
     def _model_scores(self, place: int, rows: Sequence[Row], width: int) -> list[float]:
@@ -132,7 +135,7 @@ class TrlRewards:
         size = trainer.args.attempts_per_generation // self._ranks.count
         alone = {name: [getattr(trainer, name)[place]] for name in _LISTS}
         scores: list[float] = []
-        with swapped(trainer, **alone, environments=None):
+        with swapped(trainer, **alone):
             for start in range(0, width, size):
                 batch = padded[start : start + size]
                 prompts = [copy.deepcopy(row.columns["prompt"]) for row in batch]
@@ -142,19 +145,17 @@ class TrlRewards:
         return scores[: len(rows)]
 
 
-def _join_environments(trainer: TrlTrainer) -> None:
-    """Join the rewards that TRL gives to each class of environment, which are `None` for the others' tasks."""
-    functions, names = trainer.reward_funcs, trainer.reward_func_names
-    is_trls = [getattr(function, "__module__", None) == GRPOTrainer.__module__ for function in functions]
-    if len(functions) < 2 or not all(is_trls) or trainer.args.verifier is not None:
-        return
+def _score_environments(trainer: TrlTrainer, toolbox: Toolbox) -> None:
+    """Replace the rewards that TRL has added for environments. Where there are no others, one stands for them all."""
+    own = len(trainer.reward_funcs) - len(environment_rewards(toolbox, is_joined=False))
+    added = environment_rewards(toolbox, is_joined=not own and trainer.args.verifier is None)
+    trainer.reward_funcs[own:], trainer.reward_func_names[own:] = added, map(name_of, added)
+    trainer.reward_processing_classes[own:] = [None] * len(added)
+    trainer.reward_weights = trainer.reward_weights[: own + len(added)]
 
-    def environment(**columns: object) -> list[float | None]:
-        by_attempt = zip(*call_all(functions, names, columns), strict=True)
-        return [next((value for value in values if value is not None), None) for values in by_attempt]
 
-    trainer.reward_funcs, trainer.reward_func_names = [environment], ["environment"]
-    trainer.reward_processing_classes, trainer.reward_weights = [None], torch.ones(1)
+def _reads_environments(function: object) -> bool:
+    return callable(function) and "environments" in inspect.signature(function).parameters
 
 
 def _given(scores: list[float], **columns: object) -> list[float]:

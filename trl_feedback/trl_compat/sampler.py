@@ -31,7 +31,7 @@ class TrlSampler:
     def __init__(self, trainer: TrlTrainer) -> None:
         self._trainer, self._batcher = trainer, Batcher(self._sample_turn)
         template = getattr(trainer.processing_class, "chat_template", None)
-        self.reader = ReplyReader(trainer.text_tokenizer, template, trainer.tools)
+        self.reader = ReplyReader(trainer.text_tokenizer, template)
 
     async def sample(self, group: Group, index: int) -> Sample:
         return await self._batcher.one(group, key=group.max_tokens or 0)  # one call of TRL has one limit

@@ -59,7 +59,6 @@ class TrlTrainer(GRPOTrainer):
     latest_logps: Tensor
     chat_template_kwargs: Options
     _start = Position()
-    _batch_environments = []  # noqa: RUF012  (TRL sets it at the first batch)
 
     # What `FeedbackTrainer` implements
 

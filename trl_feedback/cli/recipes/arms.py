@@ -25,7 +25,7 @@ _DECIDED = (
 )
 _DEFAULTS: Options = {"logging_steps": 1, "save_steps": 20, "save_total_limit": 1}
 _SAME_FOR_ALL = """model_name_or_path model_revision dataset_name dataset_config dataset_train_split max_context_length
-    max_sampled_tokens""".split()
+    max_sampled_tokens tools environment_factory""".split()
 _UNFAIR = {
     "load_best_model_at_end": "It would choose a checkpoint that has spent less, and perhaps by the test tasks",
     "warmup_steps": "Arms take unequal numbers of steps, so give the warm-up as a share, such as 0.05",

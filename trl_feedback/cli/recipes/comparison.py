@@ -9,14 +9,15 @@ import json
 import os
 import random
 import sys
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 import yaml
 from trl import GRPOConfig
 
+from ...generation import seen
 from ...generation.inference_config import InferenceConfig, inference_config_of
-from ...generation.seen import digest
 from ...records import Options
 from ...results import comparison
 from ...results.comparison import UNTRAINED, Outcome
@@ -34,6 +35,7 @@ _FORMAT, _VERSION = "trl_feedback.comparison", 1
 _TUNING_SHARE = 0.2
 _TUNING_SEED = 1_000_003
 _OF_THE_ARM = ("system_prompt", "chat_template_kwargs")  # which travel with a trained model
+_OF_EPISODES = ("tools", "environment_factory", "tool_timeout", "max_tool_calling_iterations")
 _FOR_VLLM = {"max_model_len": "vllm_max_model_length", "tensor_parallel_size": "vllm_tensor_parallel_size"}
 
 
@@ -42,11 +44,12 @@ class Comparison:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args, self._folder = args, Path(args.output_dir)
-        overrides = options.given(args, ("reward_funcs", "max_sampled_tokens"))
+        overrides = options.given(args, ("reward_funcs", "tools", "environment_factory", "max_sampled_tokens"))
         self._arms = read_arms(args.arms, Path(args.config), overrides)
         self._shared = self._arms[0].shared
         rewards = self._shared.get("reward_funcs") or []
         self._rewards: list[str] = [rewards] if isinstance(rewards, str) else rewards
+        self._key = partial(seen.key, by_row=bool(self._shared.get("environment_factory")))
         self._training, self._test = self._load_tasks()
         self._launcher = Launcher.joined()
         self._failures: list[str] = []
@@ -73,17 +76,17 @@ class Comparison:
     def _load_tasks(self) -> tuple[list[Task], list[Task]]:
         """The training tasks and the test tasks, which must not all be among those."""
         shared, args = self._shared, self._args
-        is_own = options.has_own_reward(self._rewards)
+        is_own = options.has_own_reward(self._rewards, shared.get("environment_factory"))
         name, split = shared["dataset_name"], shared.get("dataset_train_split", "train")
         source: Options = {"config": shared.get("dataset_config"), "limit": shared.get("max_tasks")}
         training = list(load_tasks(name, split, own_reward=is_own, **source))
         source = {"config": self._test_tasks["config"], "limit": args.limit}
         test = load_tasks(args.tasks, args.split or "test", own_reward=is_own, **source)
-        if set(map(digest, test["prompt"])) <= {digest(task["prompt"]) for task in training}:
+        if set(map(self._key, test)) <= set(map(self._key, training)):
             raise ValueError(
                 f"Every task of {args.tasks} is a training task. Give --tasks others, or a 'split' column."
             )
-        if not self._rewards and set(map(kind_of, test)) == {"maths"}:
+        if not (self._rewards or shared.get("environment_factory")) and set(map(kind_of, test)) == {"maths"}:
             self._rewards = ["math"]  # named, so that it may guide the later rounds
         return training, list(test)
 
@@ -109,11 +112,11 @@ class Comparison:
 
     def _write_tuning_tasks(self) -> str:
         """The training tasks in one file, with a share of their prompts held out as its test split."""
-        prompts = sorted({digest(task["prompt"]) for task in self._training})
+        prompts = sorted(set(map(self._key, self._training)))
         held = set(random.Random(0).sample(prompts, max(round(_TUNING_SHARE * len(prompts)), 1)))
         path = self._folder / "_tuning" / "tasks.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
-        rows = (task | {"split": "test" if digest(task["prompt"]) in held else "train"} for task in self._training)
+        rows = (task | {"split": "test" if self._key(task) in held else "train"} for task in self._training)
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return str(path)
 
@@ -168,6 +171,7 @@ class Comparison:
         flags |= options.given(args, ("feedback_funcs", "num_samples", "temperature", "batch_size"))
         flags |= {"backend": backend, "model_kwargs": model_kwargs | (args.model_kwargs or {}) or None}
         flags |= {"timeout": shared.get("test_timeout"), "allow_unisolated": shared.get("allow_unisolated")}
+        flags |= {name: shared.get(name) for name in _OF_EPISODES}
         flags["max_completion_length"] = shared.get("max_completion_length") or GRPOConfig.max_completion_length
         if max(args.rounds) > 1:
             flags |= {name: shared.get(name) or None for name in ("max_context_length", "answer_column")}

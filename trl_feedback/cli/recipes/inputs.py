@@ -9,6 +9,7 @@ from trl import ModelConfig, get_peft_config, get_quantization_config
 from ...config import FeedbackConfig
 from ...generation import seen
 from ...generation.loading import adapter_config
+from ...generation.tools import named_factory, named_tools, owns_reward
 from ...records import Options
 from ...rewards import CodeReward, CountdownReward, MathReward, MixedReward
 from ...rewards.calling import RewardFunction
@@ -30,11 +31,12 @@ def trainer_arguments(script: TaskArguments, args: FeedbackConfig, model: ModelC
 
     def load(split: str) -> Dataset:
         options: Options = {"config": script.dataset_config, "limit": script.max_tasks}
-        return load_tasks(script.dataset_name, split, **options, own_reward=has_own_reward(script.reward_funcs))
+        is_own = has_own_reward(script.reward_funcs, script.environment_factory)
+        return load_tasks(script.dataset_name, split, **options, own_reward=is_own)
 
     training, evaluation = load(script.dataset_train_split), None
     if args.eval_strategy != "no":
-        training, evaluation = _apart(training, load(script.dataset_test_split), args)
+        training, evaluation = _apart(training, load(script.dataset_test_split), args, bool(script.environment_factory))
     name = model.model_name_or_path or ""
     loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation}
     is_adapter = adapter_config(name, loading) is not None
@@ -48,12 +50,14 @@ def trainer_arguments(script: TaskArguments, args: FeedbackConfig, model: ModelC
         "eval_dataset": evaluation,
         "quantization_config": get_quantization_config(model),
         "peft_config": get_peft_config(model) if model.use_peft and not is_adapter else None,
+        "tools": named_tools(script.tools),
+        "environment_factory": named_factory(script.environment_factory),
     }
 
 
-def _apart(training: Dataset, evaluation: Dataset, args: FeedbackConfig) -> tuple[Dataset, Dataset]:
+def _apart(training: Dataset, evaluation: Dataset, args: FeedbackConfig, by_row: bool) -> tuple[Dataset, Dataset]:
     """The two sets with no prompt in common. A file without splits gives the same rows for both."""
-    trained, tested = (list(map(seen.digest, tasks["prompt"])) for tasks in (training, evaluation))
+    trained, tested = ([seen.key(task, by_row) for task in tasks] for tasks in (training, evaluation))
     held = set(tested) - set(trained)
     if not held:
         distinct = sorted(set(tested))
@@ -93,6 +97,13 @@ def kinds_of(arguments: Options) -> list[str | None]:
         columns = [column for column in tasks.column_names if column in ("prompt", *COLUMNS)]
         kinds += map(kind_of, tasks.select_columns(columns))
     return kinds
+
+
+def graders_for(script: TaskArguments, arguments: Options, all_or_nothing: bool = False) -> list[RewardFunction]:
+    """The rewards of a run that names none: its environment's own, or else the grader that the tasks suit."""
+    if script.environment_factory and owns_reward(script.environment_factory):
+        return []
+    return [grader_for(script, arguments, all_or_nothing)]
 
 
 def grader_for(script: TaskArguments, arguments: Options, all_or_nothing: bool = False) -> RewardFunction:

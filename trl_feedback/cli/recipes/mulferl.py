@@ -6,7 +6,7 @@ from ...mulferl.config import MulFeRLConfig
 from ...mulferl.trainer import MulFeRLTrainer
 from ...rewards import CodeReward
 from .critics import CriticArguments, critic_for
-from .inputs import grader_for, own_rewards, trainer_arguments
+from .inputs import graders_for, own_rewards, trainer_arguments
 from .running import Run
 from .summary import print_a_repair, retry_shares
 
@@ -16,8 +16,10 @@ Arguments, Config = CriticArguments, MulFeRLConfig
 def build(script: CriticArguments, args: MulFeRLConfig, model: ModelConfig) -> Run:
     rewards = own_rewards(script)
     arguments = trainer_arguments(script, args, model)
-    rewards = rewards or [grader_for(script, arguments)]
-    provider = critic_for(script, explains=bool(script.reward_funcs) or isinstance(rewards[0], CodeReward))
+    rewards = rewards or graders_for(script, arguments)
+    provider = critic_for(
+        script, explains=bool(script.reward_funcs) or not rewards or isinstance(rewards[0], CodeReward)
+    )
     if args.reward_weights and len(args.reward_weights) == len(rewards) + 1:  # the last is for the slot's form
         *args.reward_weights, args.slot_reward_weight = args.reward_weights
     trainer = MulFeRLTrainer(reward_funcs=rewards, feedback_provider=provider, **arguments)

@@ -12,7 +12,7 @@ from ...noise.trainer import NoiseCorrectedGRPOTrainer
 from ...records import Options
 from ...rewards.calling import RewardFunction, evident_verifier, name_of
 from ...trainer.trainer import Reward
-from .inputs import grader_for, own_rewards, reward_named, trainer_arguments
+from .inputs import graders_for, own_rewards, reward_named, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
 
@@ -38,7 +38,9 @@ def build(script: Arguments, args: NoiseCorrectedGRPOConfig, model: ModelConfig)
     own = own_rewards(script)
     arguments = trainer_arguments(script, args, model)
     arguments |= _calibration_split(script, arguments)
-    graders = own or [grader_for(script, arguments, all_or_nothing=True)]
+    graders = own or graders_for(script, arguments, all_or_nothing=True)
+    if not graders:  # the environment is the noisy verifier
+        return Run(NoiseCorrectedGRPOTrainer(**arguments), ("noise/",), {"noise/raw_reward": "Raw reward"})
     names = list(map(name_of, graders))
     place = names.index(args.verifier) if args.verifier in names else evident_verifier(graders, [1.0] * len(graders))
     clean = graders[place or 0]

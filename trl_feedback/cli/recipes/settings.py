@@ -1,6 +1,7 @@
 """Reads a run's settings from its YAML file and its flags."""
 
 import argparse
+import json
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,12 @@ from trl import ModelConfig, TrlParser
 
 from ...config import FeedbackConfig, option
 from ...records import Options
-from ...rewards import CodeReward, MathReward, MixedReward
+from ...rewards import MathReward, MixedReward
+from ...rewards.program_reward import ProgramReward
 from ...trainer.trainer import FeedbackTrainer
 
 _REQUIRED = ("model_name_or_path", "dataset_name")
-_NOT_THE_DEMO = ("dataset_name", "reward_funcs", "reward_model")
+_NOT_THE_DEMO = ("dataset_name", "reward_funcs", "reward_model", "tools", "environment_factory")
 _COMMAND_DEFAULTS = {"prompt_format": "auto", "skip_long_prompts": True, "dtype": None, "dataset_name": None}
 _TAKE_BOOLEANS = ("scale_rewards", "resume_from_checkpoint", "same_process")  # although they are typed as text
 
@@ -50,6 +52,8 @@ class TaskArguments(Watched):
         default_factory=list,
         metadata={"help": "Each is FILE.py:NAME, MODULE:NAME, code or math. Default: the grader that the tasks suit."},
     )
+    tools: list[str] = field(default_factory=list, metadata={"help": "Functions that the model may call, likewise."})
+    environment_factory: str | None = option(None, "The class of each episode's environment, likewise.")
     test_timeout: float = option(6.0, "Seconds for one test case.")
     same_process: str = option("false", "Whether tests share a program's process: false, if_needed or true.")
     quote_tests: str = option("some", "Which tests feedback may quote.", choices=("some", "all"))
@@ -58,6 +62,8 @@ class TaskArguments(Watched):
     def __post_init__(self) -> None:
         if isinstance(self.reward_funcs, str):  # a YAML file may name one without a list
             self.reward_funcs = [self.reward_funcs]
+        if isinstance(self.tools, str):
+            self.tools = [self.tools]
 
 
 class Settings(NamedTuple):
@@ -86,11 +92,13 @@ def _switched_off(trainer: FeedbackTrainer) -> dict[str, str]:
     reasons: dict[str, str] = {}
     if not args.use_vllm:
         reasons |= {name: "use_vllm is off" for name in args.__dataclass_fields__ if name.startswith("vllm_")}
+    if not trainer.inference_config.tools:
+        reasons |= dict.fromkeys(["tool_timeout", "max_tool_calling_iterations"], "there are no tools")
     if len(args.turn_widths(1)) == 1:
         reasons |= dict.fromkeys(["num_retries", "expansion_budget", "max_critique_length"], "nothing is retried")
     if args.prompt_format == "text" and trainer.inference_config.prompt_format == "chat":
         reasons["prompt_format"] = "the prompts are chat messages"
-    if isinstance(trainer.reward_funcs[rewards.verifier], CodeReward | MathReward | MixedReward):
+    if isinstance(trainer.reward_funcs[rewards.verifier], ProgramReward | MathReward | MixedReward):
         reasons["solved_threshold"] = "the verifier says what is solved"
     return reasons
 
@@ -152,6 +160,9 @@ def read_config(path: Path, parser: argparse.ArgumentParser, ignored: Collection
             raise ValueError(f"{path} sets {key!r}, which is not an option. See --help for the options.")
         if name in read or keys.count(key) > 1:
             raise ValueError(f"{path} sets {name} twice. Keep one.")
+        if name == "reward_funcs" and isinstance(value, dict | list):  # one with options, as a flag would give it
+            entries = [value] if isinstance(value, dict) else value
+            value = [json.dumps(entry) if isinstance(entry, dict) else entry for entry in entries]
         read[name] = _value_for(actions[name], value, typed.get(key), path)
     return read
 

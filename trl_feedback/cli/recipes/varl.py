@@ -12,7 +12,7 @@ from ...rewards.naming import load_named
 from ...varl import SummaryFeatures, edit_distance, edit_shape, raw_text
 from ...varl.config import VARLConfig
 from ...varl.trainer import VARLTrainer
-from .inputs import add_weights, grader_for, kinds_of, own_rewards, trainer_arguments
+from .inputs import add_weights, grader_for, graders_for, kinds_of, own_rewards, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
 from .summary import print_a_contrast, print_a_repair, retry_shares
@@ -60,10 +60,10 @@ def _domain(script: Arguments, arguments: Options) -> Options:
         add_weights(arguments["args"], 1, [0.0])
         return {"reward_funcs": [grader_for(script, arguments), edit_distance], "feature_map": edit_shape}
     kinds = set(kinds_of(arguments))
-    if kinds == {"writing"} and not script.judge_model:
+    if kinds == {"writing"} and not (script.judge_model or script.environment_factory):
         raise ValueError("these tasks have no tests, so they need a judge. Pass --judge_model, or --reward_funcs.")
     if kinds & {"code", "countdown"} or not script.judge_model:
-        return {"reward_funcs": [grader_for(script, arguments)]}
+        return {"reward_funcs": graders_for(script, arguments)}
     url = script.judge_base_url
     key = script.judge_api_key_env if url else None
     chat = named_chat(script.judge_model, url, thinking=script.judge_thinking, local_max_tokens=256, api_key_env=key)

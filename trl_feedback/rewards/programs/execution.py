@@ -2,13 +2,13 @@
 
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from decimal import Context, Decimal
 from typing import NamedTuple
 
 from ...sandbox.client import Outcome, Sandbox, SandboxError
-from ...sandbox.limits import MAX_THREADS, Limits
+from ...sandbox.limits import MAX_TASKS, MAX_THREADS, Limits
 from .cases import Case, count_quotable, is_quotable_line
 from .suites import Suite
 
@@ -63,9 +63,9 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = Fa
     Raises `SandboxError` if the fault is not the program's. Cases that are plain data never share its process.
     """
     if suite.kind == "stdio":
-        return _run_stdio(sandbox, code, suite)
+        return run_stdio(lambda stdin: sandbox.run_script(code, stdin, None, True), suite, sandbox.limits)
     outcome = sandbox.run_tests(code, suite.job(), same_process and suite.is_code)
-    result, ending = Result(suite.cases), _ending(outcome, sandbox.limits)
+    result, ending = Result(suite.cases), why_it_ended(outcome, sandbox.limits)
     index, running = -1, None
     for event in outcome.events:
         match event["event"]:
@@ -98,21 +98,22 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = Fa
     return result
 
 
-def _run_stdio(sandbox: Sandbox, code: str, suite: Suite) -> Result:
+def run_stdio(run: Callable[[str], Outcome], suite: Suite, limits: Limits) -> Result:
+    """Give a program each case's input, and compare its output here, outside the sandbox."""
     result, seconds = Result(suite.cases), 0.0
     for index, (stdin, expected) in enumerate(suite.details["cases"]):
-        if seconds > sandbox.limits.total_timeout:
-            text = f"The tests took more than {sandbox.limits.total_timeout:g} seconds in all."
+        if seconds > limits.total_timeout:
+            text = f"The tests took more than {limits.total_timeout:g} seconds in all."
             result.failures.append(Failure(index, text))
             result.stopped = True
             break
-        outcome = sandbox.run_script(code, stdin.replace("\r\n", "\n"), None, True)
+        outcome = run(stdin.replace("\r\n", "\n"))
         seconds += outcome.seconds
         given, wanted = f"Input:\n{_quote(stdin)}\n", ""
         if outcome.exceeded:
-            detail = _ending(outcome, sandbox.limits)
+            detail = why_it_ended(outcome, limits)
         elif outcome.status != 0:
-            detail = outcome.stderr[-2000:].strip() or _ending(outcome, sandbox.limits)
+            detail = outcome.stderr[-2000:].strip() or why_it_ended(outcome, limits)
         elif _same_output(outcome.stdout, expected):
             result.passes.append(index)
             continue
@@ -143,7 +144,7 @@ def _quote(text: str) -> str:
     return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}..."
 
 
-def _ending(outcome: Outcome, limits: Limits) -> str:
+def why_it_ended(outcome: Outcome, limits: Limits) -> str:
     """Say why a program ended before its tests did."""
     if outcome.exceeded:
         amounts = {
@@ -151,6 +152,8 @@ def _ending(outcome: Outcome, limits: Limits) -> str:
             "output": f"{limits.output_mb} MB",
             "disk": f"{limits.disk_mb} MB",
             "thread": f"{MAX_THREADS} threads",
+            "memory": f"{limits.memory_mb} MB",
+            "process": f"{MAX_TASKS} processes and threads",
         }
         return f"The program exceeded the {outcome.exceeded} limit ({amounts[outcome.exceeded]})."
     if outcome.status < 0 and outcome.status != -signal.SIGKILL:

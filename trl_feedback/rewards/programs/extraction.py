@@ -32,6 +32,11 @@ _INTRODUCES_NEW_CODE = re.compile(
     r"|so|after)\b",
     re.IGNORECASE,
 )
+_INTRODUCES_USAGE = re.compile(
+    r"\b(?:to (?:run|use|test|compile)|run (?:it|with)|usage|example|prints?|gives?)\b|^\W*(?:\w+ )?(?:in|out)put\W*$",
+    re.IGNORECASE,
+)
+_SHELLS = {"bash": "sh", "shell": "sh", "python": "py", "python3": "py"}  # a block's tag, and a file's extension
 _OMISSION = re.compile(r"^[ \t]*+(?:\.\.\.|…|# ?(?:\.\.\.|…).*|\.\.\. +#.*)$", re.MULTILINE)
 _MAX_PARSED = 200_000
 _PARSING = threading.RLock()  # before Python 3.11.8, threads that parse at once get SystemError: python/cpython#106905
@@ -100,6 +105,22 @@ def extract_code(completion: Text, names: Collection[str] = (), reads_input: boo
 
     chosen = max(range(len(blocks)), key=fitness)
     return _with_helpers(blocks[chosen], blocks[:chosen])
+
+
+def extract_source(completion: Text, extension: str) -> str:
+    """The program in a reply, in the language of a file's `extension`: its last block that is likeliest to be one."""
+    reply = re.sub(r"</?answer>", "\n", without_reasoning(as_text(completion).replace("\r\n", "\n")))
+    blocks = [block for block in _fenced(reply) if any(map(str.strip, block.lines))]
+    if not blocks:
+        return reply
+
+    def fitness(block: _Block) -> tuple[bool, ...]:
+        tag, text = block.language.lower(), "\n".join(block.lines)
+        is_named = bool(tag) and LANGUAGES.get(tag, _SHELLS.get(tag, tag)) == LANGUAGES.get(extension, extension)
+        is_usage = bool(_INTRODUCES_USAGE.search(block.introduction)) and block is not blocks[0]
+        return is_named, not tag, not is_usage, not _is_excerpt(text, block.introduction, set())
+
+    return "\n".join(max(reversed(blocks), key=fitness).lines).rstrip() + "\n"
 
 
 def other_language(completion: Text) -> str | None:

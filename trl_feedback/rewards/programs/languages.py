@@ -1,4 +1,4 @@
-"""Recognises tasks in other languages than Python, which cannot be graded."""
+"""Recognises tasks in other languages than Python, which `CodeReward` cannot grade."""
 
 import re
 
@@ -27,7 +27,7 @@ _ASKED = re.compile(r"(?<![\w+#])(?:C\+\+|C#|Golang|Go|C|Java|JavaScript|TypeScr
 
 
 def only_python(language: str) -> str:
-    return f"the task is in {language}, and CodeReward runs only Python. Grade it with a reward of your own"
+    return f"the task is in {language}, and CodeReward runs only Python. Grade it with CommandReward"
 
 
 def language_of(source: str) -> str | None:
