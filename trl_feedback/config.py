@@ -70,6 +70,8 @@ class FeedbackConfig(GRPOConfig):
         task_selection (`str`, *optional*, defaults to `"uniform"`):
             How a step's tasks are chosen. `"informative"` passes over most of those whose last attempts gave no
             gradient, such as tasks that are always or never solved.
+        max_staleness (`int`, *optional*, defaults to `0`):
+            With `1` and a vLLM server, the next batch is sampled while this one trains, by weights one update old.
         tool_timeout (`float`, *optional*, defaults to `60.0`):
             Seconds after which a tool's call gives the model an error. With `0` there is no limit, and tools run one
             at a time on the main thread, as in TRL.
@@ -100,6 +102,7 @@ class FeedbackConfig(GRPOConfig):
     overwrite_output_dir: bool = option(False, "Start anew where a run has saved, and move its files aside.")
     max_sampled_tokens: int | None = option(None, "End the run once its attempts have sampled so many tokens.")
     task_selection: str = option("uniform", "How a step's tasks are chosen.", choices=TASK_SELECTIONS)
+    max_staleness: int = option(0, "With 1, a vLLM server samples the next batch while this one trains.")
     tool_timeout: float = option(TOOL_TIMEOUT, "Seconds for one call of a tool. 0 runs tools on the main thread.")
     vllm_importance_sampling_mode: str = option("token_truncate", "As in TRL, whose default is sequence_mask.")
 
@@ -128,6 +131,8 @@ class FeedbackConfig(GRPOConfig):
         """Check the new fields. Trainers call this again, since a config can be edited after it is built."""
         if not math.isfinite(self.solved_threshold):
             raise ValueError(f"solved_threshold must be a finite number, but got {self.solved_threshold}.")
+        if self.max_staleness not in (0, 1):
+            raise ValueError(f"max_staleness must be 0 or 1, but got {self.max_staleness!r}.")
         require_seconds("tool_timeout", self.tool_timeout)
         self._require_count("max_logged_trees", -1)
         self._require_count("max_critique_length", 1)

@@ -83,7 +83,7 @@ def set_up(folder):
     assert critic._model.device == device, f"the critic is on {critic._model.device}"
     yield f"the critic ran on {device}, on the caller's stream"
 
-    parts = estimates.footprint(estimates.size_of(model, trainer.args), trainer.args, estimates.Sharding(), 0)
+    parts = estimates.footprint(estimates.size_of(model, trainer.args), trainer.args, estimates.Division(), 0)
     estimate = sum(part.bytes for part in parts.values())
     peak = torch.cuda.max_memory_allocated() if ON_GPU else psutil.Process().memory_info().rss
     assert estimate <= peak, f"the estimate of {estimate} bytes is no lower bound: the run took {peak}"

@@ -89,12 +89,15 @@ def no_teardown_after_success():
 
 
 def launcher(backend):
-    """For "one", "ddp", "zero3", or "deepspeed" for cases that bring a config of their own."""
+    """For "one", "ddp", "zero3", "fsdp2", or "deepspeed" for cases that bring a config of their own."""
     port = free_port()
     if backend == "one":
         return [sys.executable]
     if backend == "ddp":
         return ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    if backend == "fsdp2":
+        config = ["--config_file", "recipes/accelerate/fsdp2.yaml", "--num_processes", 2, "--mixed_precision", "no"]
+        return ["accelerate", "launch", *config, "--main_process_port", port]
     return ["accelerate", "launch", "--config_file", "tests/stack/zero3.yaml", "--main_process_port", port]
 
 

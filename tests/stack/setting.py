@@ -1,4 +1,4 @@
-"""What a case needs in order to run alike in one process, under DDP and under ZeRO-3."""
+"""What a case needs in order to run alike in one process, under DDP, ZeRO-3 and FSDP2."""
 
 import os
 from contextlib import nullcontext
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from peft import LoraConfig
+from torch.distributed.tensor import DTensor
 
 from tests import kit
 from trl_feedback import MurphyConfig, MurphyTrainer
@@ -40,7 +41,9 @@ class Setting:
         arguments = {"train_dataset": kit.tasks(12), **options.pop("trainer", {})}
         defaults = {"per_device_train_batch_size": rows // self.ranks, "per_device_eval_batch_size": 8 // self.ranks}
         if self.backend != "one":
-            defaults |= {"ddp_backend": "gloo", "ddp_timeout": 90, "use_cpu": self.backend == "ddp"}
+            defaults |= {"ddp_backend": "gloo", "ddp_timeout": 90, "use_cpu": self.backend in ("ddp", "fsdp2")}
+        if method[1] is MurphyConfig:
+            defaults["credit"] = "mars"
         config = method[1](**kit.options(self.folder, **defaults | options))
         if lora:
             arguments["peft_config"] = LoraConfig(r=4, target_modules=["q_proj", "v_proj", "down_proj"])
@@ -63,13 +66,16 @@ class Setting:
 
     def weights(self, model):
         with self.gathered(list(model.parameters())):
-            return kit.flat(weight for name, weight in model.named_parameters() if ".teacher." not in name)
+            weights = (weight for name, weight in model.named_parameters() if ".teacher." not in name)
+            return kit.flat(weight.full_tensor() if isinstance(weight, DTensor) else weight for weight in weights)
 
     def train(self, trainer, **kwargs):
         before = self.weights(trainer.model)
         trainer.train(**kwargs)
         if self.backend == "zero3":
             assert all(p.ds_tensor.numel() == -(-p.ds_numel // 2) for p in trainer.model.parameters())
+        if self.backend == "fsdp2":
+            assert all(p.to_local().size(0) <= -(-p.size(0) // 2) for p in trainer.model.parameters())
         if self.backend == "ddp":
             assert isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
         after = self.weights(trainer.model)

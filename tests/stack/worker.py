@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from . import fsdp_on_cpu
 from .cases import CASES
 from .launch import no_teardown_after_success
 from .setting import Setting, skip_shared_memory_build
@@ -14,6 +15,7 @@ from .setting import Setting, skip_shared_memory_build
 def main(backend, model, folder, *names):
     if backend in ("zero3", "deepspeed"):
         skip_shared_memory_build()
+    fsdp_on_cpu.allow()
     gc.freeze()  # each `train()` collects garbage, and would walk through all that was imported
     for name in names:
         setting = Setting(backend, model, Path(folder, name))

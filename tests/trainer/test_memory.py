@@ -36,7 +36,7 @@ def test_refusals_name_the_parts_and_the_setting(seven_billion, tmp_path, monkey
 def test_the_estimate_is_what_a_step_really_holds(tiny, tmp_path, adapter):
     trainer = kit.murphy(tiny, tmp_path, trainer={"peft_config": adapter}, optim="adamw_torch", beta=0.1)
     size = memory.size_of(tiny, trainer.args, adapter)
-    estimate = memory.footprint(size, trainer.args, memory.Sharding(), 0)
+    estimate = memory.footprint(size, trainer.args, memory.Division(), 0)
     (gradient,) = kit.train(trainer)
     held = [*trainer.model.parameters(), gradient, *(trainer.ref_model.parameters() if trainer.ref_model else ())]
     held += [state[key] for state in trainer.optimizer.state.values() for key in ("exp_avg", "exp_avg_sq")]
@@ -48,7 +48,7 @@ def test_zero3_divides_the_state_and_vllm_takes_its_share(seven_billion, tmp_pat
         **kit.options(tmp_path, optim="adamw_torch", use_vllm=True, vllm_max_model_length=4096, bf16=True)
     )
     size = memory.size_of(seven_billion, args)
-    items = memory.footprint(size, args, memory.Sharding(8, 8, 8, has_masters=True), 80e9)
+    items = memory.footprint(size, args, memory.Division(8, 8, 8, has_masters=True), 80e9)
     assert sum(item.bytes for item in items.values()) == pytest.approx(6_738_415_616 * 16 / 8 + 0.3 * 80e9)
     assert memory.vllm_needs(size, args) == 2 * 6_738_415_616 + 4096 * 2 * 32 * 4096 * 2
 

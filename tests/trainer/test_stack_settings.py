@@ -16,7 +16,7 @@ from trl_feedback.chat import LocalChat
 from trl_feedback.evaluation import evaluate_model
 from trl_feedback.mulferl import CriticFeedback
 from trl_feedback.packing import tree_attention as packing
-from trl_feedback.trainer.checks import check_deepspeed
+from trl_feedback.sharding.engines import check_deepspeed
 from trl_feedback.trl_compat.construction import max_num_seqs
 
 ROOT = Path(__file__).parents[2]

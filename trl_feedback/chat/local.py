@@ -49,8 +49,8 @@ class LocalChat:
     ) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
-        from ..generation.loading import unsharded
         from ..generation.transformers import TransformersSampler, window_of
+        from ..sharding.weights import unsharded
 
         tokenizer = AutoTokenizer.from_pretrained(model)
         with unsharded():

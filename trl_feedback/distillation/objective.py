@@ -75,7 +75,8 @@ class Distillation(PolicyLoss):
         self, taught: Sequence[Attempt], places: Tensor, scorer: Scorer
     ) -> AbstractContextManager[Reading[Tensor]]:
         """Run the teacher, and compare the policy with it during the forward pass inside this block."""
-        teacher = self._ask_teacher(scorer.batch(self._as_teacher_sees(taught)), lambda head: head, scorer)
+        keep = Head.copied if self.teacher.frees_weights else lambda head: head
+        teacher = self._ask_teacher(scorer.batch(self._as_teacher_sees(taught)), keep, scorer)
         if not taught:
             places = torch.zeros(1, dtype=torch.long, device=scorer.trl.device)
         divergence = partial(Head.divergence_from, teacher=teacher, mixture=MIXTURES[self.args.divergence])

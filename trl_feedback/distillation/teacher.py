@@ -5,13 +5,12 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import TrainerCallback, TrainerState
-from transformers.integrations import is_deepspeed_zero3_enabled
 
 from ..rollouts.ranks import Ranks
+from ..sharding.weights import whole
 from ..trainer.method import State
-from ..trl_compat.ranks import whole
 from ..trl_compat.teacher_model import TeacherModel
 
 VERSION = "1"
@@ -23,18 +22,18 @@ class Teacher(TrainerCallback):
 
     The average is kept in float32, since a step of 1% would be lost to rounding in bfloat16.
 
-    Under ZeRO-3 each weight's average is kept, and saved, by one rank.
+    Where weights are sharded, each weight's average is kept, and saved, by one rank.
     """
 
     def __init__(self, teacher_model: TeacherModel, rate: float, ranks: Ranks) -> None:
         self.teacher_model, self._rate, self._ranks = teacher_model, rate, ranks
-        self._is_sharded = is_deepspeed_zero3_enabled()
+        self._is_sharded = teacher_model.is_sharded
         self._averages: dict[str, Tensor] = {}
         self._is_ready = False
         self._saved: dict[str, Path] = {}  # the file of each weight, if the run is resumed
 
     def get_ready(self) -> None:
-        """Take the checkpoint's weights, or else the policy's. A collective, for when DeepSpeed has started."""
+        """Take the checkpoint's weights, or else the policy's. A collective, for when the policy has been wrapped."""
         if not self._is_ready:
             self._averages.clear()
             self.teacher_model.copy_buffers()
@@ -54,11 +53,11 @@ class Teacher(TrainerCallback):
     def _follow(self) -> None:
         for index, (name, (policy, teacher)) in enumerate(self.teacher_model.pairs().items()):
             keeper = index % self._ranks.count if self._is_sharded else self._ranks.index
-            with whole(policy, writer=None), whole(teacher, writer=keeper):
+            with whole(policy) as ahead, whole(teacher, writer=keeper) as behind:
                 if keeper == self._ranks.index:
-                    teacher.data.copy_(self._average(name, policy, teacher))
+                    behind.copy_(self._average(name, ahead, behind))
 
-    def _average(self, name: str, policy: nn.Parameter, teacher: nn.Parameter) -> Tensor:
+    def _average(self, name: str, policy: Tensor, teacher: Tensor) -> Tensor:
         if name in self._averages:
             return self._averages[name].lerp_(policy.data.float(), self._rate)
         start = policy.data

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
-from transformers.integrations import deepspeed
 from transformers.utils import cached_file, find_adapter_config_file
 from trl.trainer.utils import create_model_from_path
 
@@ -21,19 +20,6 @@ if TYPE_CHECKING:
 
 # These rewrite the base model as the adapter is made, from data or random numbers that are not saved with it.
 _UNREPEATABLE_STARTS = ("pissa_niter", "corda", "astra", "lora_ga", "loftq")
-
-
-@contextmanager
-def unsharded() -> Iterator[None]:
-    """Keep the models built in this block whole. Once ZeRO-3 is configured, transformers would shard them."""
-    reference = deepspeed._hf_deepspeed_config_weak_ref
-    config = reference() if reference else None
-    deepspeed.unset_hf_deepspeed_config()
-    try:
-        yield
-    finally:
-        if config is not None:
-            deepspeed.set_hf_deepspeed_config(config)
 
 
 @contextmanager

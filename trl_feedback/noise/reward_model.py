@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
-from ..generation.loading import unsharded
 from ..rollouts.tree import Text
+from ..sharding.weights import unsharded
 
 _BATCH = 8
 

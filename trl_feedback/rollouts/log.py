@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..records import Record
@@ -43,6 +44,7 @@ _COLUMNS = {
     "credit": pa.float64(),
     "advantage": pa.float64(),
     "objective": pa.string(),
+    "policy_version": pa.int64(),
 }
 
 
@@ -106,6 +108,7 @@ class RolloutWriter:
                         "credit": attempt.credit,
                         "advantage": attempt.advantage,
                         "objective": attempt.objective,
+                        "policy_version": attempt.sample.policy_version,
                     }
                 )
             self._groups += 1
@@ -195,6 +198,8 @@ def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
         raise ValueError(
             f"{path} has rollout format {version}, but this release reads format {VERSION}. Upgrade trl_feedback."
         )
+    if columns is None and "policy_version" not in table.column_names:  # such a file's attempts are all on-policy
+        table = table.append_column("policy_version", pc.subtract(table["step"], 1))
     return table.replace_schema_metadata()
 
 

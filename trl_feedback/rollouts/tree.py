@@ -41,6 +41,7 @@ class Sample:
     episode: Episode | None = None
     index: int = 0  # in its group
     reported_tokens: int = 0  # its length by an endpoint's count, since that gives no ids
+    policy_version: int = 0  # in training, the optimizer steps behind the weights that sampled it
 
     @property
     def transcript(self) -> str:

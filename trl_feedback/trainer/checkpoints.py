@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..records import Record
-from ..trl_compat.ranks import whole
+from ..sharding.weights import whole
 
 logger = logging.getLogger(__name__)
 
@@ -108,9 +108,9 @@ def reference_weights(model: nn.Module, wanted: bool) -> dict[str, Tensor]:
     """A model's weights in the host's memory, on the ranks that want them. Under ZeRO-3 it is a collective."""
     weights = {}
     for name, parameter in model.named_parameters():
-        with whole(parameter, writer=None):
+        with whole(parameter) as value:
             if wanted:
-                weights[name] = parameter.detach().to("cpu", copy=True)
+                weights[name] = value.to("cpu", copy=True)
     return weights
 
 
@@ -128,5 +128,5 @@ def load_reference(model: nn.Module, checkpoint: Path) -> None:
         if (version := file.metadata()["version"]) != _REFERENCE_VERSION:
             raise ValueError(f"{path} has format {version}, but this release reads {_REFERENCE_VERSION}. Upgrade it.")
         for name, parameter in model.named_parameters():
-            with whole(parameter, writer=0):
-                parameter.data.copy_(file.get_tensor(name))
+            with whole(parameter, writer=0) as value:
+                value.copy_(file.get_tensor(name))

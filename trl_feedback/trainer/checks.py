@@ -2,17 +2,14 @@
 
 import sys
 from collections.abc import Collection, Sequence
-from importlib.metadata import version
 from typing import NoReturn, TypeAlias
 
-from packaging.version import Version
-from torch import distributed, nn
+from torch import nn
 from torch.optim import Optimizer
 from transformers import PreTrainedConfig
 
 from ..config import FeedbackConfig
 from ..options import refuse
-from ..records import Record
 from ..rewards.calling import RewardFunction, check_arguments
 from ..trl_compat.trainer import TrlTrainer
 from .update.objectives import LOSS_TYPES
@@ -46,14 +43,12 @@ def check_options(args: FeedbackConfig) -> None:
     if args.ddp_static_graph:
         reason = "DDP's static graph fails when a step begins with a micro-batch that does not synchronise"
         raise refuse("ddp_static_graph", reason, "Leave it unset")
-    if args.fsdp:
-        raise refuse_fsdp()
     if (
         args.parallelism_config is not None
         and args.parallelism_config.total_size > args.parallelism_config.dp_replicate_size
     ):
         reason = "ranks that share one copy of the model would be given different micro-batches"
-        raise refuse("parallelism_config", reason, "Leave it unset, and use DeepSpeed ZeRO-3")
+        raise refuse("parallelism_config", reason, "Leave it unset, and use a config from recipes/accelerate")
     if args.world_size > 1:
         _check_dealing(args)
     if args.n_gpu > 1:
@@ -78,26 +73,14 @@ def _check_dealing(args: FeedbackConfig) -> None:
             raise refuse(f"{option} on several ranks", reason, "Leave it unset")
 
 
-def refuse_fsdp() -> ValueError:
-    return refuse("FSDP", "steps made of several micro-batches are not verified under it", "Use DeepSpeed ZeRO-3")
-
-
 def check_built_trainer(trainer: TrlTrainer) -> None:
     """Refuse what shows only once TRL has loaded the model and read the launcher's settings."""
-    if trainer.is_fsdp_enabled:
-        raise refuse_fsdp()
     if trainer.aux_loss_enabled and (trainer.args.gradient_checkpointing_kwargs or {}).get("use_reentrant"):
         raise refuse(
             "use_reentrant with a router's loss", "it leaves the routers without a gradient", "Set it to False"
         )
     check_trainable(trainer.model, trainer.optimizer)
-    plugin = trainer.accelerator.state.deepspeed_plugin if trainer.is_deepspeed_enabled else None
-    if plugin:
-        backend = distributed.get_backend() if distributed.is_initialized() else None
-        check_deepspeed(plugin.deepspeed_config, version("deepspeed"), backend)
-        if trainer.args.max_sampled_tokens and "scheduler" in plugin.deepspeed_config:
-            reason = "it follows steps, and not the tokens spent"
-            raise refuse("DeepSpeed's own scheduler with max_sampled_tokens", reason, "Remove it from that config")
+    trainer.engine.check(has_token_budget=bool(trainer.args.max_sampled_tokens))
     metric, sets = trainer.args.metric_for_best_model, trainer.eval_dataset
     if metric and isinstance(sets, dict) and not metric.removeprefix("eval_").startswith(tuple(sets)):
         raise ValueError(
@@ -127,21 +110,6 @@ def check_trainable(model: nn.Module, optimizer: Optimizer | None) -> None:
         raise ValueError(
             "The optimizer has nothing to train: it holds none of the model's trainable parameters. Build it from the "
             "model that you pass, after any adapter is added."
-        )
-
-
-def check_deepspeed(config: Record, installed: str, backend: str | None) -> None:
-    zero, upgrade = config.get("zero_optimization", {}), "Run pip install 'deepspeed>=0.20.2'"
-    offloads = zero.get("cpu_offload") or (zero.get("offload_optimizer") or {}).get("device") in ("cpu", "nvme")
-    if offloads and zero.get("stage") in (1, 2) and Version(installed) < Version("0.19"):
-        raise refuse(
-            f"ZeRO-{zero['stage']} with offload_optimizer in DeepSpeed {installed}",
-            "it drops the gradients of all but one of a step's micro-batches",
-            upgrade,
-        )
-    if zero.get("stage") == 3 and backend == "gloo" and Version(installed) < Version("0.19.8"):
-        raise refuse(
-            f"ZeRO-3 over gloo in DeepSpeed {installed}", "it can use gathered weights before they arrive", upgrade
         )
 
 

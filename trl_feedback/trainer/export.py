@@ -13,6 +13,7 @@ from ..generation import seen
 from ..generation.inference_config import inference_config_of
 from ..generation.loading import adapter_config, base_of, load_adapter, load_tokenizer
 from ..generation.vllm import unserved_feature
+from ..sharding.weights import from_shards
 from ..text.replies import stop_tokens
 from . import checkpoints, model_card
 from .folder import saved_weights
@@ -75,10 +76,9 @@ def _run_of(source: Path) -> Path:
 
 def _gather_shards(source: Path, draft: Path) -> None:
     """Put together the float32 weights of a ZeRO-3 checkpoint that was saved without gathering them."""
-    from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
     from trl.trainer.utils import create_model_from_path
 
-    weights = get_fp32_state_dict_from_zero_checkpoint(str(source))
+    weights = from_shards(source)
     torch.save(weights, draft / "pytorch_model.bin")
     model = create_model_from_path(str(draft), dtype="float32", device_map=None)
     if missing := sorted(dict(model.named_parameters()).keys() - weights.keys()):

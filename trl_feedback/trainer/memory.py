@@ -10,7 +10,9 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel
 
 from ..config import FeedbackConfig
-from ..generation.loading import adapter_config, base_of, hub_access, unsharded
+from ..generation.loading import adapter_config, base_of, hub_access
+from ..sharding import weights as sharded
+from ..sharding.engines import Division, division_for
 from .precision import compensates
 
 if TYPE_CHECKING:
@@ -39,16 +41,7 @@ class Item(NamedTuple):
     remedy: str
 
 
-class Sharding(NamedTuple):
-    """Among how many devices each kind of state is divided. Where it is offloaded, that is infinitely many."""
-
-    weights: float = 1
-    gradients: float = 1
-    optimizer: float = 1
-    has_masters: bool = False  # whether 16-bit weights get a float32 copy beside the optimizer's state
-
-
-def footprint(size: Size, args: FeedbackConfig, sharding: Sharding, device_bytes: float) -> dict[str, Item]:
+def footprint(size: Size, args: FeedbackConfig, sharding: Division, device_bytes: float) -> dict[str, Item]:
     """What stays on one device for a whole step. Activations come on top, and follow `max_tokens_per_pass`."""
     width = 2 if (sharding.has_masters and (args.bf16 or args.fp16)) or compensates(args) else 4
     state = _optimizer_bytes(args) + (4 if sharding.has_masters and width == 2 else 0)
@@ -86,7 +79,7 @@ def check(
     size, available = size_of(model, args, peft_config, quantization), device_memory(args)
     if size is None:
         return
-    items = footprint(size, args, _sharding(args), available) | extra(args, size)
+    items = footprint(size, args, division_for(args), available) | extra(args, size)
     if args.device.type == "cpu":  # vLLM's share is an option for GPUs
         items.pop("vLLM", None)
     elif args.use_vllm and args.vllm_mode == "colocate":
@@ -133,7 +126,7 @@ def size_of(
         skeleton = model
     if skeleton is None:
         return None
-    counts = {weight: getattr(weight, "ds_numel", weight.numel()) for weight in skeleton.parameters()}
+    counts = {weight: sharded.size_of(weight) for weight in skeleton.parameters()}
     weights = sum(counts.values())
     if peft_config or adapter:
         added = _lora_weights(skeleton, adapter or vars(peft_config))
@@ -151,7 +144,7 @@ def size_of(
 
 def _skeleton(config: PreTrainedConfig, args: FeedbackConfig) -> PreTrainedModel | None:
     try:
-        with unsharded(), torch.device("meta"), torch.random.fork_rng(devices=[]):
+        with sharded.unsharded(), torch.device("meta"), torch.random.fork_rng(devices=[]):
             return AutoModelForCausalLM.from_config(copy.deepcopy(config), trust_remote_code=args.trust_remote_code)
     except ValueError:
         return None
@@ -199,19 +192,3 @@ def _optimizer_bytes(args: FeedbackConfig) -> float:
     if "4bit" in name:
         return 1
     return 2 if "8bit" in name else 8
-
-
-def _sharding(args: FeedbackConfig) -> Sharding:
-    plugin = args.deepspeed_plugin
-    if plugin is None:
-        return Sharding()
-    zero = plugin.deepspeed_config.get("zero_optimization", {})
-    stage, ranks = zero.get("stage", 0), args.world_size
-
-    def divisor(least_stage: int, offload: str) -> float:
-        if stage < least_stage:
-            return 1
-        return float("inf") if (zero.get(offload) or {}).get("device") in ("cpu", "nvme") else ranks
-
-    optimizer = "offload_optimizer"
-    return Sharding(divisor(3, "offload_param"), divisor(2, optimizer), divisor(1, optimizer), has_masters=True)

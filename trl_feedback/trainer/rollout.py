@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+from transformers import TrainerState
+
 from ..config import FeedbackConfig
 from ..generation.episodes import EpisodeSampler, Rules
 from ..rollouts.batching import BatchGrader
 from ..rollouts.loop import Expander, Grader, Sampler, grow
 from ..rollouts.ranks import Ranks
-from ..rollouts.tree import Grade, Group, Row, Task
+from ..rollouts.tree import Grade, Group, Row, Task, attempts_of
 from ..trl_compat.abort_signal import NoCollectives, working_apart
 from ..trl_compat.episodes import OwnReplies, RolloutFuncSampler
 from ..trl_compat.rewards import TrlRewards
@@ -19,6 +21,7 @@ from ..trl_compat.sampler import TransformersSampler, TrlSampler
 from ..trl_compat.trainer import TrlTrainer
 from ..trl_compat.vllm import ColocatedSampler, ServerSampler, StreamingSampler
 from .reporting import Reporter
+from .step_ahead import StepAhead
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +54,7 @@ class RolloutWorker:
     def grow(self, trees: Sequence[Group], expander: Expander | None) -> Sequence[Group]:
         """Grow a batch's trees, and return all of them on every rank. A collective."""
         sampler, reporter = self.sampler, self.reporter
-        reason = self._reason_for_lockstep(len(trees))
+        reason = self.reason_for_lockstep(len(trees))
         is_first = self._explain(reason)
         with reporter.timed("sampling"), sampler.awake():
             if reason is None and isinstance(sampler, StreamingSampler):
@@ -60,7 +63,33 @@ class RolloutWorker:
                 self._grow(trees, BatchGrader(self._grade_turn), expander, lockstep=True)
         if isinstance(sampler, StreamingSampler):
             reporter.record({"sampling/streamed": float(reason is None), **sampler.metrics()})
-        return trees
+        return _stamped(trees, self.trainer.state.global_step)
+
+    def start(self, ahead: StepAhead, trees: Sequence[Group], expander: Expander | None, state: TrainerState) -> None:
+        """Give the server the present weights, and grow this rank's trees in the background. A collective."""
+        assert isinstance(self.sampler, StreamingSampler)
+        with self.reporter.timed("sampling"):
+            streaming = self.sampler.streaming()
+        mine, version, grader = (
+            self.ranks.share(trees),
+            self.trainer.state.global_step,
+            self.rewards.streaming_grader(state),
+        )
+
+        def grow_mine(watch: Callable[[], None]) -> Sequence[Group]:
+            with streaming:
+                self._grow(mine, grader, expander, watch=watch)
+            return _stamped(mine, version)
+
+        ahead.start(grow_mine)
+
+    def finish(self, ahead: StepAhead, trees: Sequence[Group]) -> Sequence[Group]:
+        """Wait for the trees that `start` began, and return all of them on every rank. A collective."""
+        with self.reporter.timed("sampling"):
+            grown = self.ranks.join(lambda: without_tasks(ahead.wait()))
+        ahead.arrive()
+        self.reporter.record({"sampling/streamed": 1.0})
+        return list(map(with_task_of, trees, grown))
 
     def _grow(
         self,
@@ -81,7 +110,7 @@ class RolloutWorker:
         with episodes.playing():
             grow(trees, episodes, episodes.grading(grader), expander, lockstep=lockstep, watch=watch)
 
-    def _reason_for_lockstep(self, trees: int) -> str | None:
+    def reason_for_lockstep(self, trees: int) -> str | None:
         if not isinstance(self.sampler, StreamingSampler):
             return "transformers decodes in batches"
         if self.args.lockstep:
@@ -117,9 +146,15 @@ class RolloutWorker:
             self.reporter.timed("grading"),
             guard,
         ):
-            self._grow(mine, self.rewards.streaming_grader(), expander, watch=check)
+            self._grow(mine, self.rewards.streaming_grader(self.trainer.state), expander, watch=check)
             self.reporter.count("sampling", sampler.busy.seconds - busy_before)
         return list(map(with_task_of, trees, self.ranks.concatenate(without_tasks(mine))))
+
+
+def _stamped(trees: Sequence[Group], version: int) -> Sequence[Group]:
+    for attempt in attempts_of(trees):
+        attempt.sample.policy_version = version
+    return trees
 
 
 def without_tasks(trees: Sequence[Group]) -> list[Group]:

@@ -2,11 +2,13 @@
 
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, cast
 
 from accelerate.utils import is_peft_model
 from datasets import Dataset, IterableDataset
@@ -43,6 +45,7 @@ from ..retry.metrics import critic_metrics
 from ..rewards.calling import RewardFunction
 from ..rollouts.metrics import tool_metrics, waste
 from ..rollouts.tree import Group, Task, attempts_of
+from ..sharding.engines import engine_for
 from ..text.replies import Tool
 from ..trl_compat import adapters, episodes, rendering
 from ..trl_compat.construction import constructing
@@ -52,7 +55,7 @@ from ..trl_compat.loss import TrlLoss
 from ..trl_compat.ranks import TorchRanks
 from ..trl_compat.rewards import TrlRewards
 from ..trl_compat.trainer import Position
-from . import checks, memory, model_card, resuming
+from . import checks, memory, model_card, resuming, step_ahead
 from .folder import locked, set_aside
 from .method import Comparison, Method, State, Stateful, Toolkit
 from .precision import keep_master_weights
@@ -60,6 +63,7 @@ from .publishing import Uploads
 from .reporting import Reporter, expected_cost
 from .resuming import Checkpointer
 from .rollout import RolloutWorker, sampler_for
+from .step_ahead import StepAhead
 from .steps import SaveBetweenSteps, StepEdges
 from .task_loader import TaskLoader
 from .task_selection import TaskSelector
@@ -76,6 +80,14 @@ Reward: TypeAlias = RewardFunction | PreTrainedModel | str
 Tasks: TypeAlias = Dataset | IterableDataset
 
 
+class _Batch(NamedTuple):
+    """One batch's trees, with the method that grows and values them."""
+
+    toolkit: Toolkit
+    method: Method
+    trees: Sequence[Group]
+
+
 class FeedbackTrainer(PublishingTrainer):
     """The base of all methods. A method sets `config_class` and `card`, and names its parts in `method`.
 
@@ -86,6 +98,8 @@ class FeedbackTrainer(PublishingTrainer):
     takes_episodes: ClassVar[bool] = False  # whether tools, environments and a `rollout_func` may do the sampling
     private_files: ClassVar[tuple[str, ...]] = ()  # of a checkpoint, which must not be uploaded
     stateful_parts: Sequence[Stateful] = ()  # saved in each checkpoint, and restored from it
+    _next: tuple[StepAhead, _Batch] | None = None  # the batch that is sampled a step ahead
+    _upcoming: Iterator[list[int]] | None = None  # the rows of those that follow it
 
     def __init__(
         self,
@@ -109,6 +123,8 @@ class FeedbackTrainer(PublishingTrainer):
             args = self.config_class(f"{model_id.split('/')[-1]}-{self.card.name}")
         args = self.config_class._adopt(args)
         checks.check_options(args)
+        if args.max_staleness:
+            step_ahead.check_options(args)
         loops = {"tools": tools or None, "rollout_func": rollout_func, "environment_factory": environment_factory}
         given = [name for name, value in loops.items() if value is not None]
         if given and not self.takes_episodes:
@@ -152,13 +168,13 @@ class FeedbackTrainer(PublishingTrainer):
                 rollout_func,
                 environment_factory,
             )
-        self.beta = args.beta
+        self.beta, self.engine = args.beta, engine_for(self.accelerator, args)
         checks.check_built_trainer(self)
         adapters.keep_differentiable(self.model)
         if is_peft_model(self.model) and (args.beta or args._needs_reference()):
             adapters.settle_reference(cast("PeftModel", self.model))
-        if not self.is_deepspeed_enabled:
-            keep_master_weights(self.model, self.ref_model, args)
+        if not self.engine.keeps_masters:
+            keep_master_weights(self.model, None if self.engine.shards_weights else self.ref_model, args)
         self._assemble(episodes.toolbox_of(self, tools, environment_factory), plays_episodes=bool(given))
         self.sources = {"model": source if isinstance(source, str) else str(self.model.config.name_or_path)}
         self._tasks_digest = seen.digest("".join(sorted(self._task_loader.trained_prompts)))
@@ -207,6 +223,8 @@ class FeedbackTrainer(PublishingTrainer):
         checks.check_answer_column(getattr(args, "answer_column", ""), self.train_dataset)
         self._check_datasets()
         self._selector = self._new_selector()
+        if args.max_staleness:
+            step_ahead.check_trainer(self._rollouts.reason_for_lockstep(self.ranks.count), self.train_dataset)
 
     def _new_selector(self) -> TaskSelector | None:
         args = self.args
@@ -262,9 +280,13 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _roll_out(self, rows: list[Task]) -> Generation:
         self._sharing_check.decide()
-        toolkit, reporter = self._toolkit(), self._reporter
-        method = self.method(toolkit)
-        trees = self._grow(rows, method)
+        reporter, is_training = self._reporter, self.model.training
+        tasks = self._task_loader.tasks(rows, self.args.group_size(is_training))
+        if is_training and self._selector:
+            tasks = self._selected(self._generation_number, len(tasks))
+        count = self._task_loader.real_count(tasks, is_training)
+        reporter.start_batch(count)
+        toolkit, method, trees = self._grown(tasks, count)
         for critic in toolkit.critics:
             critic.settle()
             reporter.record(critic_metrics(trees, critic))
@@ -272,46 +294,77 @@ class FeedbackTrainer(PublishingTrainer):
         for measure in [*method.measures, *([tool_metrics] if self._toolbox.names else [])]:
             reporter.record(measure(trees))
         reporter.report(trees, method.diagnosis)
-        if toolkit.is_training:
+        if is_training:
+            self._task_loader.note_trained(tasks)
             self.token_budget.spent += sum(attempt.sample.sampled_tokens for attempt in attempts_of(trees))
+        if is_training and self.args.max_staleness:
+            reporter.record({"sampling/staleness": self.state.global_step - trees[0].attempts[0].sample.policy_version})
+            self._start_next(len(tasks))
         budget = self._budget.tokens(trees, self._trl_loss.settings, self.sharing.packed)
         scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
         generation = Generation(trees, method.objectives, scorer, reporter.record)
         informative = generation.informative()
         reporter.record(waste(trees, informative, len(self.args.turn_widths(1))))
-        if toolkit.is_training and self._selector and any(generation.units):  # a warm-up trains on nothing
+        if is_training and self._selector and any(generation.units):  # a warm-up trains on nothing
             gave_gradient = [not informative.isdisjoint(attempts_of([tree])) for tree in trees]
             self._selector.observe(self._generation_number, gave_gradient)
         return generation
 
-    def _grow(self, rows: list[Task], method: Method) -> list[Group]:
-        is_training = self.model.training
-        size = self.args.group_size(is_training)
-        tasks = self._task_loader.tasks(rows, size)
-        if is_training and self._selector:
-            tasks = [self.train_dataset[row] for row in self._selector.choose(self._generation_number, len(tasks))]
-        count = self._task_loader.real_count(tasks, is_training)
-        self._reporter.start_batch(count)
-        if is_training:
+    def _selected(self, generation: int, count: int) -> list[Task]:
+        assert self._selector
+        return [self.train_dataset[row] for row in self._selector.choose(generation, count)]
+
+    def _grown(self, tasks: list[Task], count: int) -> _Batch:
+        """The trees of the first `count` tasks, which may have grown during the last update."""
+        if self._next:
+            ahead, batch = self._next
+            if self.model.training and repr(ahead.tasks) == repr(tasks):
+                trees, self._next = self._rollouts.finish(ahead, batch.trees), None
+                return batch._replace(trees=trees)
+            self.ranks.gather(lambda: bool(ahead.wait()))  # the server is to get other weights
+            self._next = None if self.model.training else self._next
+        # A rollout_func needs as many rows on every rank, so it gets the padding too.
+        batch = self._planned_batch(
+            tasks if self.rollout_func else tasks[:count], self._toolkit(self._position.batches)
+        )
+        return batch._replace(trees=self._rollouts.grow(batch.trees, batch.method.expander)[:count])
+
+    def _planned_batch(self, tasks: Sequence[Task], toolkit: Toolkit) -> _Batch:
+        method, loader, size = self.method(toolkit), self._task_loader, self.args.group_size(toolkit.is_training)
+        if toolkit.is_training:
             self.check_training_task(tasks[0])
-            self._task_loader.note_trained(tasks)
-        if self._plays_episodes:  # a rollout_func needs as many rows on every rank, so it gets the padding too
-            trees = self._task_loader.build_unrendered_groups(tasks if self.rollout_func else tasks[:count], size)
-        else:
-            trees = self._task_loader.build_groups(tasks[:count], size)
+        trees = (loader.build_unrendered_groups if self._plays_episodes else loader.build_groups)(tasks, size)
         for index, tree in enumerate(trees):
-            tree.name = f"{self._batch_seed} {index}"
-        return list(self._rollouts.grow(trees, method.expander)[:count])
+            tree.name = f"{toolkit.seed} {index}"
+        return _Batch(toolkit, method, trees)
+
+    def _start_next(self, count: int) -> None:
+        """Let the next generation grow while this one trains, unless the run ends first."""
+        state = replace(self.state, global_step=self._step_of_next_generation)
+        if state.global_step >= state.max_steps or self.token_budget.is_spent:
+            return
+        if self._selector:
+            tasks = self._selected(self._generation_number + 1, count)
+        else:
+            if self._upcoming is None:
+                rows = step_ahead.rows_by_generation(self._twin_sampler(), self.args, self._position.batches)
+                self._upcoming = islice(rows, 1, None)
+            tasks = [self.train_dataset[row] for row in next(self._upcoming)]
+        ahead = StepAhead(tasks, self._reporter)
+        toolkit = self._toolkit(self._position.batches + self._batches_per_generation)
+        batch = self._planned_batch(tasks, replace(toolkit, state=state, record=ahead.record, timed=ahead.timed))
+        self._next = ahead, batch
+        self._rollouts.start(ahead, batch.trees, batch.method.expander, state)
+
+    @property
+    def _batches_per_generation(self) -> int:
+        return self.args.batches_per_generation * self.args.num_iterations
 
     @property
     def _generation_number(self) -> int:
-        return self._position.batches // (self.args.batches_per_generation * self.args.num_iterations)
+        return self._position.batches // self._batches_per_generation
 
-    @property
-    def _batch_seed(self) -> str:
-        return f"{self.args.seed}-{self._position.batches}"
-
-    def _toolkit(self) -> Toolkit:
+    def _toolkit(self, batches_done: int) -> Toolkit:
         critique_length = min(self.args.max_critique_length, self.args.max_completion_length or sys.maxsize)
         critic_prompts = rendering.critic_prompts_for(self, self._prompts)
         return Toolkit(
@@ -321,7 +374,7 @@ class FeedbackTrainer(PublishingTrainer):
             ranks=self.ranks,
             state=self.state,
             is_training=self.model.training,
-            seed=self._batch_seed,
+            seed=f"{self.args.seed}-{batches_done}",
             record=self._reporter.record,
             defer=self._step_edges.defer,
             timed=self._reporter.timed,
@@ -334,8 +387,9 @@ class FeedbackTrainer(PublishingTrainer):
 
         With `"auto"` it does so if there is one, and starts anew if not. If it is `None`, the config's counts.
         """
-        if self._has_trained and self.is_deepspeed_enabled:
-            raise RuntimeError("DeepSpeed's engine cannot be started twice. Build a new trainer, and resume with it.")
+        if self._has_trained and not self.engine.can_restart:
+            name = type(self.engine).__name__
+            raise RuntimeError(f"{name}'s engine cannot be started twice. Build a new trainer, and resume with it.")
         with ExitStack() as lock:
             checkpoint = self.ranks.from_first(lambda: self._claim_folder(lock, resume_from_checkpoint))
             self._begin(checkpoint)
@@ -400,6 +454,9 @@ class FeedbackTrainer(PublishingTrainer):
             return super().training_step(model, inputs, num_items_in_batch)
 
     def _forget_step(self) -> None:
+        if self._next:
+            self._next[0].cancel()
+        self._next = self._upcoming = None
         super()._forget_step()
         self._reporter.forget()
         self._step_edges.abandon()

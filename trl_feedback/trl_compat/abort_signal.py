@@ -1,13 +1,12 @@
 """Lets ranks that work apart stop each other, through the store of their process group."""
 
-import gc
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
-from torch import distributed, nn
+from torch import distributed
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -16,7 +15,6 @@ from ..rollouts.ranks import Ranks
 
 _BATCHES = count()
 _POLL_SECONDS = 0.02
-_CLAIMED = "trl_feedback_trains_with_it"
 _INTERRUPTED = "interrupted"
 
 
@@ -80,32 +78,3 @@ class NoCollectives(TorchDispatchMode):
         if "c10d" in func.namespace:
             raise RuntimeError("A reward function exchanges data between ranks. Set lockstep=True in the config.")
         return func(*args, **kwargs or {})
-
-
-def claim_weights(*models: nn.Module | None) -> None:
-    """Mark weights as the trainer's own. They stay marked, since DeepSpeed keeps them past their trainer."""
-    for model in filter(None, models):
-        for parameter in model.parameters():
-            vars(parameter)[_CLAIMED] = True
-
-
-def has_other_sharded_weights() -> bool:
-    """Whether this process holds sharded weights that no trainer has claimed.
-
-    ZeRO-3 shards any model that is loaded after its config, such as one that a reward function uses.
-    """
-    was_frozen = gc.get_freeze_count() > 0
-    gc.unfreeze()  # `gc.freeze` hides objects from `get_objects`
-    try:
-        if not _sees_unclaimed_shards():
-            return False
-        gc.collect()  # they may be garbage
-        return _sees_unclaimed_shards()
-    finally:
-        if was_frozen:
-            gc.freeze()
-
-
-def _sees_unclaimed_shards() -> bool:
-    parameters = (thing for thing in gc.get_objects() if issubclass(type(thing), nn.Parameter))
-    return any(hasattr(parameter, "ds_id") and not hasattr(parameter, _CLAIMED) for parameter in parameters)

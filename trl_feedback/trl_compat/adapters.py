@@ -14,8 +14,9 @@ from transformers import BitsAndBytesConfig
 from ..config import FeedbackConfig
 from ..generation import loading
 from ..options import refuse
+from ..sharding.engines import places_models, shards_on_load
+from ..sharding.weights import whole
 from .patching import swapped
-from .ranks import whole
 
 if TYPE_CHECKING:
     from peft import PeftConfig, PeftModel
@@ -28,7 +29,7 @@ def load_to_continue(folder: str, args: FeedbackConfig, quantization: BitsAndByt
     options = {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})}
     if quantization is not None:
         options["quantization_config"] = quantization
-    if args.world_size > 1 or args.deepspeed_plugin:
+    if places_models(args):
         options["device_map"] = None
     return loading.load_adapter(folder, options, is_trainable=True)
 
@@ -39,7 +40,7 @@ def check_adapter(config: "PeftConfig", args: FeedbackConfig) -> None:
     if start.startswith(loading._UNREPEATABLE_STARTS):
         reason = "it changes the base model in a way that cannot be repeated when the adapter is loaded"
         raise refuse(f"init_lora_weights={start!r}", reason, "Use 'pissa', 'olora' or the default")
-    if _rewrites_base(config) and args.deepspeed_plugin and args.deepspeed_plugin.zero_stage == 3:
+    if _rewrites_base(config) and shards_on_load(args):
         reason = "PEFT cannot rewrite a base model that is sharded"
         raise refuse(f"init_lora_weights={start!r} under ZeRO-3", reason, "Use the default, or ZeRO-2")
     if config.is_prompt_learning:
@@ -80,8 +81,8 @@ def settle_reference(model: "PeftModel") -> None:
         return
     add_frozen_copy(model, _REFERENCE)
     for policy, reference in paired_weights(model, _REFERENCE).values():
-        with whole(policy, writer=None), whole(reference, writer=0):  # TRL's copy of a sharded weight copies nothing
-            reference.data = reference.data.to(policy.dtype).copy_(policy.data)
+        with whole(policy) as value, whole(reference, writer=0):  # TRL's copy of a sharded weight copies nothing
+            reference.data = reference.data.to(policy.dtype).copy_(value)
 
 
 def add_frozen_copy(model: "PeftModel", name: str) -> None:

@@ -1,19 +1,22 @@
 """Steers TRL's constructor: a reference policy where a method needs one, and a colocated vLLM that suits retries."""
 
+import concurrent.futures
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from torch import nn
 from transformers import PreTrainedModel
 from trl.generation import vllm_generation
+from trl.generation.vllm_client import VLLMClient
 from trl.trainer import grpo_trainer
 
 from ..config import FeedbackConfig
-from ..generation.loading import unsharded
 from ..generation.vllm_engine import options_for_seeds
+from ..rollouts.scheduling import start_thread
+from ..sharding.weights import unsharded
 from .patching import swapped
 
 _DEFAULT_CAP = 512  # vLLM sets memory aside for each sequence's logits
@@ -41,7 +44,8 @@ def constructing(args: FeedbackConfig) -> Iterator[None]:
 
     def start(model: PreTrainedModel, **options: Any) -> grpo_trainer.VLLMGeneration:
         if args.vllm_mode != "colocate":
-            return build(model, **options)
+            with _linking_within(args.vllm_server_timeout):
+                return build(model, **options)
         # vLLM's Transformers backend builds its copy with `from_config`, which ZeRO-3 would shard.
         with unsharded(), _keeping_classes_usable(model), _taking_seeds():
             options["max_num_seqs"] = max_num_seqs(args)
@@ -50,6 +54,23 @@ def constructing(args: FeedbackConfig) -> Iterator[None]:
     beta = args.beta or float(args._needs_reference())  # TRL builds a reference policy only for a KL term
     with swapped(grpo_trainer, VLLMGeneration=start), swapped(args, beta=beta):
         yield
+
+
+def _linking_within(seconds: float) -> AbstractContextManager[None]:
+    """Limit the opening of the link that carries weights. TRL waits for ever if the server fails to join it."""
+    connect = VLLMClient.init_communicator
+
+    def limited(client: VLLMClient, *args: Any, **kwargs: Any) -> None:
+        with swapped(client, _post=partial(client._post, timeout=seconds)):
+            opening = start_thread(partial(connect, client, *args, **kwargs))
+            if not concurrent.futures.wait([opening], seconds).done:
+                raise TimeoutError(
+                    f"The link for weights to the vLLM server did not open in {seconds:g} seconds. Read the server's "
+                    f"log, check that it can reach port {client.group_port} here, or raise vllm_server_timeout."
+                )
+            opening.result()
+
+    return swapped(VLLMClient, init_communicator=limited)
 
 
 def _taking_seeds() -> AbstractContextManager[None]:

@@ -30,6 +30,10 @@ class Head(NamedTuple):
     softcap: float | None
     scale: float
 
+    def copied(self) -> "Head":
+        """The same, for use after the forward pass, at whose end gathered weights may be freed."""
+        return self._replace(weight=self.weight.clone(), bias=None if self.bias is None else self.bias.clone())
+
     def entropy(self) -> Tensor:
         """Each token's entropy. Call it only inside `at_head`, where ZeRO-3 has gathered the weight."""
         labels = torch.zeros(len(self.hidden), dtype=torch.long, device=self.hidden.device)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -108,14 +108,11 @@ class TrlLoss:
     @contextmanager
     def accumulating(self, model: nn.Module) -> Iterator[None]:
         """Only accumulate gradients in this block. Under DeepSpeed, `sync_gradients` would step the optimizer."""
-        accelerator = self._trainer.accelerator
-        unsynchronised = nullcontext() if self._trainer.is_deepspeed_enabled else accelerator.no_sync(model)
-        with swapped(accelerator, sync_gradients=False), unsynchronised:
+        with swapped(self._trainer.accelerator, sync_gradients=False), self._trainer.engine.unsynchronised(model):
             yield
 
     def backward(self, loss: Tensor) -> None:
-        options = {"scale_wrt_gas": False} if self._trainer.is_deepspeed_enabled else {}
-        self._trainer.accelerator.backward(loss, **options)
+        self._trainer.engine.backward(loss)
 
     def mean_over_ranks(self, loss: Tensor) -> Tensor:
         return self._trainer.accelerator.reduce(loss, "mean")

@@ -1,13 +1,12 @@
-"""Exchange between ranks, and access to weights that ZeRO-3 has spread over them."""
+"""Exchange between the ranks of a training run."""
 
 import traceback
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
 from accelerate.utils import gather_object
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..rollouts.ranks import Ranks
 
@@ -41,12 +40,3 @@ class TorchRanks(Ranks):
         if self.count > 1:
             for tensor in tensors:
                 torch.distributed.broadcast(tensor.data, 0)
-
-
-def whole(parameter: nn.Parameter, writer: int | None) -> AbstractContextManager[object]:
-    """Gather a sharded parameter for this block. What the rank `writer` puts in it is kept. A collective."""
-    if not hasattr(parameter, "ds_id"):
-        return nullcontext()
-    from deepspeed import zero
-
-    return zero.GatheredParameters([parameter], modifier_rank=writer)

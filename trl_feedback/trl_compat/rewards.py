@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 from torch import nn
-from transformers.integrations import is_deepspeed_zero3_enabled
+from transformers import TrainerState
 from trl.extras.profiling import profiling_context
 
 from ..generation.episodes import environment_rewards
@@ -18,7 +18,8 @@ from ..rewards.grader import FunctionGrader
 from ..rollouts.advantages import Array
 from ..rollouts.awaiting import concurrency_of
 from ..rollouts.tree import Grade, Row, verifier_first
-from .abort_signal import claim_weights, has_other_sharded_weights
+from ..sharding.engines import shards_on_load
+from ..sharding.weights import claim_weights, has_other_sharded_weights
 from .patching import swapped
 from .trainer import TrlTrainer
 
@@ -36,7 +37,7 @@ class TrlRewards:
         self.has_verifier = trainer.args.verifier is not None or evident is not None
         self.verifier = verifier_index(evident if trainer.args.verifier is None else trainer.args.verifier, names)
         self.pass_mark: float | None = None  # if set, it decides in place of `solved_threshold` and of a `Verdict`
-        if is_deepspeed_zero3_enabled():
+        if shards_on_load(trainer.args):
             claim_weights(trainer.model, trainer.ref_model)
 
     @property
@@ -75,16 +76,15 @@ class TrlRewards:
         functions = self._trainer.reward_funcs
         if any(isinstance(function, nn.Module) for function in functions):
             return "all ranks run a reward model together"
-        if self._ranks.count == 1 or not is_deepspeed_zero3_enabled() or all(map(concurrency_of, functions)):
+        if self._ranks.count == 1 or not shards_on_load(self._trainer.args) or all(map(concurrency_of, functions)):
             return None
         is_sharded = any(self._ranks.concatenate([has_other_sharded_weights()]))
         return "ZeRO-3 shards another model, which a reward function may run" if is_sharded else None
 
-    def streaming_grader(self) -> FunctionGrader:
+    def streaming_grader(self, state: TrainerState) -> FunctionGrader:
         """The grader of this rank's own attempts, where there is no `obstacle`."""
-        return self._grader(
-            self._trainer.reward_funcs, self._trainer.reward_func_names, self.verifier, log_metric=self._keep_metric
-        )
+        functions, names = self._trainer.reward_funcs, self._trainer.reward_func_names
+        return self._grader(functions, names, self.verifier, log_metric=self._keep_metric, trainer_state=state)
 
     def _keep_metric(self, name: str, value: float) -> None:
         self._trainer.reward_metrics[name].append(value)
@@ -92,7 +92,7 @@ class TrlRewards:
     def _grader(
         self, functions: Sequence[RewardFunction], names: Sequence[str], verifier: int, **arguments: object
     ) -> FunctionGrader:
-        arguments["trainer_state"] = self._trainer.state
+        arguments.setdefault("trainer_state", self._trainer.state)
         return FunctionGrader(functions, names, verifier, self.threshold, arguments, self.pass_mark is not None)
 
     def grade_turn(self, rows: Sequence[Row]) -> list[Grade]:

@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 import numpy as np
 from transformers import GenerationConfig
-from transformers.integrations import is_deepspeed_zero3_enabled
 
 from ..generation.sampler import Generated
 from ..packing import decoding
@@ -75,8 +74,9 @@ class TransformersSampler(TrlSampler):
         with self._decoder(), self._without_model_defaults():
             for batch in batches:
                 generated += super().generate(batch, 1)
-            for _ in range(most_batches - len(batches)):  # under ZeRO-3, each batch is a collective
+            for _ in range(most_batches - len(batches)):  # with sharded weights, each batch is a collective
                 super().generate([spare], 1)
+        trainer.engine.release(trainer.model)
         return generated
 
     def _limited_to(self, max_tokens: int) -> AbstractContextManager[None]:
@@ -89,14 +89,16 @@ class TransformersSampler(TrlSampler):
     @property
     def _shares_cache(self) -> bool:
         args = self._trainer.args
-        stays_sharded = is_deepspeed_zero3_enabled() and not args.ds3_gather_for_generation
+        stays_sharded = self._trainer.engine.samples_sharded
         is_plain = args.cache_implementation is None and set(args.generation_kwargs or ()) <= decoding.SUPPORTED_OPTIONS
         return self._trainer.sharing.decodes and is_plain and bool(args.max_completion_length) and not stays_sharded
 
     def _decoder(self) -> AbstractContextManager[None]:
+        model = self._trainer.accelerator.unwrap_model(self._trainer.model)
+        if self._trainer.engine.samples_sharded and self._trainer.ranks.count > 1:  # a rank that is done must go on
+            return swapped(model, generate=partial(model.generate, synced_gpus=True))
         if not self._shares_cache:
             return nullcontext()
-        model = self._trainer.accelerator.unwrap_model(self._trainer.model)
         generate = partial(model.generate, custom_generate=decoding.decode, multiple=self._trainer.sharing.multiple)
         return swapped(model, generate=generate)
 

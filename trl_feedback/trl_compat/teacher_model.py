@@ -9,12 +9,10 @@ import torch
 from accelerate.utils import is_peft_model
 from torch import nn
 from transformers import PreTrainedModel
-from transformers.integrations import is_deepspeed_zero3_enabled
-from trl.models import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head, use_adapter
 
 from ..generation.loading import without_dropout
-from .abort_signal import claim_weights
+from ..sharding.weights import claim_weights
 from .adapters import add_frozen_copy, paired_weights
 from .trainer import TrlTrainer
 
@@ -42,7 +40,8 @@ class TeacherModel:
                 self.model = self._runner = self._policy
             else:
                 self.model, self._runner = _second_model(trainer)
-        if is_deepspeed_zero3_enabled():
+        self.is_sharded, self.frees_weights = trainer.engine.shards_weights, trainer.engine.frees_weights
+        if self.is_sharded:
             claim_weights(self.model)
 
     def pairs(self) -> dict[str, tuple[nn.Parameter, nn.Parameter]]:
@@ -70,6 +69,4 @@ def _second_model(trainer: TrlTrainer) -> tuple[PreTrainedModel, nn.Module]:
     policy = trainer.model
     model = type(policy)._from_config(copy.deepcopy(policy.config), dtype=policy.dtype).eval()
     add_fused_lm_head(model, trainer.temperature, trainer.args.cast_lm_head_to_fp32)
-    if not trainer.is_deepspeed_enabled:
-        return model, trainer.accelerator.prepare_model(model.requires_grad_(False), evaluation_mode=True)
-    return model, prepare_deepspeed(model, trainer.accelerator)
+    return model, trainer.engine.prepare_frozen(model)

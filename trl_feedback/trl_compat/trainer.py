@@ -19,6 +19,7 @@ from ..packing.routing import balance_losses
 from ..packing.sharing import Sharing
 from ..records import Options
 from ..rollouts.tree import Task
+from ..sharding.engines import Engine
 from .patching import head_tiles_for, router_logits_of
 from .ranks import TorchRanks
 
@@ -55,6 +56,7 @@ class TrlTrainer(GRPOTrainer):
     reward_funcs: list[Any]
     reward_processing_classes: list[Any]
     ranks: TorchRanks
+    engine: Engine
     sharing: Sharing
     latest_logps: Tensor
     chat_template_kwargs: Options
@@ -88,6 +90,12 @@ class TrlTrainer(GRPOTrainer):
     @property
     def _position(self) -> Position:
         return Position(self._step, int(self.state.epoch or 0))
+
+    @property
+    def _step_of_next_generation(self) -> int:
+        """How many optimizer steps will have been taken when the next generation is trained on."""
+        uses = self.args.batches_per_generation * self.args.num_iterations
+        return self.state.global_step + (self._batches_into_step + uses >= self.current_gradient_accumulation_steps)
 
     def _start_at(self, position: Position) -> None:
         self._start = Position(finished_epochs=position.finished_epochs) if self.args.ignore_data_skip else position
@@ -159,6 +167,8 @@ class TrlTrainer(GRPOTrainer):
                     logps, entropies, rows = self.sharing.scores(model, ids, mask, width, options.get("sampling_mask"))
             else:
                 logps, entropies, _ = super()._get_per_token_logps_and_entropies(model, ids, mask, width, **options)
+        if not torch.is_grad_enabled():
+            self.engine.release(model)
         self.latest_logps = logps.detach()
         if not routed:
             return logps, entropies, logps.new_zeros(()) if is_asked else None
@@ -183,6 +193,10 @@ class TrlTrainer(GRPOTrainer):
             next(iter(sampler), None)
         return sampler
 
+    def _twin_sampler(self) -> Sampler[int]:
+        """A sampler that gives the rows that the run's own does, from the start of its first epoch."""
+        return self._get_train_sampler()
+
     def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
         place = super()._init_training_state(*args, **kwargs)
         if self.is_finished:  # transformers would take one step more
@@ -190,6 +204,11 @@ class TrlTrainer(GRPOTrainer):
         return self._start.in_stream or place
 
     # Checkpoints
+
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        """As [`~transformers.Trainer.save_model`]."""
+        with self.engine.saving():
+            super().save_model(*args, **kwargs)
 
     def _save_rng_state(self, output_dir: str) -> None:
         """Save our files in the last hook before the trainer's state is written. Ranks leave it together."""

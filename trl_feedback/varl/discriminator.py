@@ -1,4 +1,4 @@
-"""A binary classifier of which every rank holds the same whole copy, outside DeepSpeed."""
+"""A binary classifier of which every rank holds the same whole copy, unsharded."""
 
 import inspect
 from collections.abc import Sequence
@@ -21,8 +21,8 @@ from transformers import (
 )
 from transformers.modeling_layers import GenericForSequenceClassification
 
-from ..generation.loading import unsharded
 from ..records import Options
+from ..sharding.weights import size_of, unsharded, whole_model
 from ..text.trimming import TextTools
 from ..trl_compat.ranks import TorchRanks
 from .config import VARLConfig
@@ -141,7 +141,7 @@ def count_weights(model: str | PreTrainedModel, trust_remote_code: bool) -> int:
         config = AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
         with unsharded(), torch.device("meta"), torch.random.fork_rng(devices=[]):
             return int(AutoModel.from_config(config, trust_remote_code=trust_remote_code).num_parameters())
-    return sum(getattr(weight, "ds_numel", None) or weight.numel() for weight in model.parameters())
+    return sum(map(size_of, model.parameters()))
 
 
 def least_bytes(weights: int, lora_rank: int | None) -> int:
@@ -156,15 +156,7 @@ def _rank_for(weights: int, lora_rank: int | None) -> int:
 def _build(
     model: str | PreTrainedModel, lora_rank: int | None, trust_remote_code: bool
 ) -> tuple["PreTrainedModel | PeftModel | PeftMixedModel", bool]:
-    if isinstance(model, str):
-        model = _load(model, trust_remote_code)
-    elif any(hasattr(parameter, "ds_id") for parameter in model.parameters()):
-        import deepspeed
-
-        with torch.random.fork_rng(devices=[]):
-            sharded, model = model, type(model)(model.config)  # it was loaded after ZeRO-3 had been configured
-        with deepspeed.zero.GatheredParameters(list(sharded.parameters())):
-            model.load_state_dict(sharded.state_dict())
+    model = _load(model, trust_remote_code) if isinstance(model, str) else whole_model(model)
     if "SequenceClassification" not in type(model).__name__ or (model.config.num_labels or 1) > 2:
         raise ValueError(
             f"The discriminator needs a head with one or two labels, but it is a {type(model).__name__} with "

@@ -16,6 +16,7 @@ from ...config import FeedbackConfig, option
 from ...records import Options
 from ...rewards import MathReward, MixedReward
 from ...rewards.program_reward import ProgramReward
+from ...sharding.engines import needs_use_cpu
 from ...trainer.trainer import FeedbackTrainer
 
 _REQUIRED = ("model_name_or_path", "dataset_name")
@@ -191,4 +192,4 @@ def _hardware_defaults() -> Options:
         return {"bf16": torch.cuda.is_available() and torch.cuda.is_bf16_supported()}
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         torch.set_num_threads(len(os.sched_getaffinity(0)))  # `accelerate launch` would leave it at one
-    return {"bf16": False, "use_cpu": os.environ.get("ACCELERATE_USE_DEEPSPEED") != "true"}
+    return {"bf16": False, "use_cpu": needs_use_cpu()}
