@@ -43,7 +43,7 @@ class CutOff(str):
 
 
 class ChatHandler(Handler):
-    """`server.reply(messages)` gives text, or a status with its message. A plain-text prompt is given as it is."""
+    """`server.reply(messages)` gives text, a message, or a status and its text. A plain prompt is given as it is."""
 
     def do_POST(self):
         request = json.loads(self.body())
@@ -54,7 +54,9 @@ class ChatHandler(Handler):
         if isinstance(reply, tuple):
             self.send({"error": {"message": reply[1]}}, reply[0])
         else:
-            choice = {"message": {"content": reply}} if is_chat else {"text": reply}
+            choice = (
+                {"message": reply if isinstance(reply, dict) else {"content": reply}} if is_chat else {"text": reply}
+            )
             self.send({"choices": [choice | {"finish_reason": "length" if isinstance(reply, CutOff) else "stop"}]})
 
 

@@ -84,4 +84,4 @@ def test_one_turn(rig):
 
 
 def test_the_memory_workload_grows_full_trees(rig):
-    assert memory.peak(rig, trees=2) > 0  # it asserts the trees' size
+    assert min(memory.peak(rig, trees=2)) > 0  # it asserts the trees' size

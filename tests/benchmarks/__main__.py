@@ -10,6 +10,8 @@ NAMES = (
     "families",
     "simulation",
     "vllm_step",
+    "step_ahead",
+    "drawing",
     "importance",
     "tree_step",
     "one_turn",
@@ -25,7 +27,7 @@ for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
     print(f"\n== {name}", flush=True)
-    python = STACK if name in ("vllm_step", "importance") else sys.executable
+    python = STACK if name in ("vllm_step", "step_ahead", "importance") else sys.executable
     if not Path(python).exists():
         print("Not run: it needs `make .venv-stack/installed`.")
         continue

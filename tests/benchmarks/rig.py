@@ -55,6 +55,7 @@ class Rig:
         """The learning rate is 0, so every run of a trainer does the same work."""
         usual = {"use_cpu": not self.on_gpu, "bf16": self.bf16, "optim": "adamw_torch", "learning_rate": 0.0}
         usual |= {"num_generations": 8, "generation_kwargs": None}
+        usual |= {"credit": "mars"} if method[1] is MurphyConfig else {}
         config = method[1](**kit.options(self.folder, **usual | options))
         trainer = method[0](self.model(), reward, config, dataset, processing_class=self.tokenizer)
         trainer.remove_callback(PrinterCallback)
@@ -114,16 +115,16 @@ class Step(TrainerCallback):
     def __init__(self, trainer, keep_gradient=True):
         self._keep_gradient, self._grown = keep_gradient, None
         if isinstance(trainer, MurphyTrainer):
-            grow = type(trainer)._grow
-            trainer._grow = lambda *args: self._mark(grow(trainer, *args))
+            grown = type(trainer)._grown
+            trainer._grown = lambda *args: self._mark(grown(trainer, *args))
         trainer.add_callback(self)
         trainer.train()
         trainer.remove_callback(self)
         self.metrics = kit.last_log(trainer)
 
-    def _mark(self, trees):
-        self.trees, self._grown = trees, clock()
-        return trees
+    def _mark(self, batch):
+        self.trees, self._grown = batch.trees, clock()
+        return batch
 
     def on_step_begin(self, *_, **__):
         self._started = clock()

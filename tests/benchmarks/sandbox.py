@@ -61,7 +61,7 @@ def main():
         return reward(completions=programs, tests=[["assert f()"]] * len(programs))
 
     arms = {
-        "CodeReward (target 3.5x)": ours,
+        "CodeReward (target 3x)": ours,
         "With the tests already parsed": partial(solutions, reward),
         "A one-line program with one test": trivial,
         "Tests already parsed, and same_process=True": partial(solutions, unguarded),

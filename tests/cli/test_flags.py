@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.report.test_page import write_large_log
+from tests.trl_compat.test_episodes import Counter, double  # noqa: F401  (they are named in flags)
 from trl_feedback import Solver, Verdict
 from trl_feedback.cli import compare, export, main, options, probe
 from trl_feedback.cli.recipes import comparison
@@ -21,6 +22,8 @@ EVAL = "eval m --base_url URL --tasks own.jsonl"
 OWN = f"{EVAL} --reward_funcs {__name__}:is_one"
 RETRIED = f"{OWN} --feedback_funcs {__name__}:scolds --rounds 2"
 CODE = "eval m --base_url URL --tasks code.jsonl --rounds 1"
+CALLING = f"{OWN} --tools {__name__}:double --system_prompt Call."
+CHECK = f"check own.jsonl --reward_funcs {__name__}:is_one --reference_column answer"
 JUDGED = f"{OWN} --judge_model j --judge_base_url URL"
 CALIBRATE = f"calibrate labelled.jsonl --verifier {__name__}:is_one"
 CALIBRATE_CODE = "calibrate labelled.jsonl --verifier code --limit 2"
@@ -67,6 +70,10 @@ EFFECTS = [
     (OWN, "--system_prompt Hush.", "Hush"),
     (OWN, "--prompt_format text", '"prompt": "Task 0"'),
     (f"{OWN} --settings_from agent", "--without_tools", "Task 0"),
+    (OWN, f"--tools {__name__}:double", '"name": "double"'),
+    (f"{OWN} --verifier is_one", f"--environment_factory {__name__}:Counter", "Start from 7"),
+    (f"{OWN} --tools {__name__}:double", "--tool_timeout -1", "tool_timeout must be"),
+    (CALLING, "--max_tool_calling_iterations 1", r"\A(?!.*call_2)"),
     (OWN, "--settings_from trained", "Be brief"),
     (OWN, "--seed 5", None),
     (OWN, """--chat_template_kwargs '{"mood": 1}'""", '"mood": 1'),
@@ -98,6 +105,10 @@ EFFECTS = [
     ("check tiny-python --limit 1", "--config v6", "config='v6' selects part of a Hub dataset"),
     ("check labelled.jsonl", "--limit 3", "Tasks: 3"),
     *of_the_sandbox("check code.jsonl"),
+    ("check own.jsonl", f"--reward_funcs {__name__}:is_one", "ms each"),
+    (CHECK, "--solved_threshold 2", "0 of 3"),
+    (CHECK, "--reference_column topic", "0 of 3"),
+    (f"{CHECK} {__name__}:scolds", "--verifier scolds", "0 of 3"),
 ]
 WITHOUT_EFFECT = [
     (OWN, "--timeout 3"),
@@ -109,6 +120,10 @@ WITHOUT_EFFECT = [
     (f"{OWN} --rounds 1", f"--feedback_funcs {__name__}:scolds"),
     (OWN, "--top_p 0.5"),
     (OWN, "--resample"),
+    (OWN, "--tool_timeout 5"),
+    (OWN, "--max_tool_calling_iterations 5"),
+    ("check code.jsonl", "--reference_column solution"),
+    (CHECK, "--timeout 3"),
     (OWN, "--answer_column topic"),
     (f"{OWN} --prompt_format text", "--chat_template_kwargs {}"),
     (f"{CODE} --reward_funcs code", "--solved_threshold 0.5"),
@@ -156,12 +171,18 @@ def observe(endpoint, tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(CodeReward, "__init__", lambda self, **given: print(given) or start(self, **given))
     monkeypatch.setattr(CodeReward, "_grade", lambda *_: Verdict(0, solved=False))  # starting sandboxes is slow
     monkeypatch.setenv("MINE", "my-key")
-    endpoint.reply = lambda _: print(endpoint.last_headers["Authorization"]) or "1"
+
+    def reply(messages):
+        print(endpoint.last_headers["Authorization"])
+        call = {"id": f"call_{len(messages) // 2}", "function": {"name": "double", "arguments": '{"number": 1}'}}
+        return {"tool_calls": [call]} if "Call." in str(messages) and len(messages) < 6 else "1"
+
+    endpoint.reply = reply
 
     def run(command):
         (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
         monkeypatch.chdir(folder)
-        own = {"answer": "1", "topic": "sums", "demonstration": "One."}
+        own = {"answer": "1", "topic": "sums", "number": 7, "demonstration": "One."}
         write("own.jsonl", *({"prompt": f"Task {n}", "split": "train" if n == 2 else "test"} | own for n in range(3)))
         code = {"prompt": "Write f.", "tests": ["assert f() == 1"]}
         write("code.jsonl", code)

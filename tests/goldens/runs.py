@@ -50,10 +50,13 @@ def auditor(completion_ids, **_):
 
 
 RUNS = {
-    "mars": ("Murphy", {"max_turns": 3, "num_retries": 2, "beta": 0.1, "max_context_length": 170}),
+    "mars": ("Murphy", {"credit": "mars", "max_turns": 3, "num_retries": 2, "beta": 0.1, "max_context_length": 170}),
     "mers_inter": ("Murphy", {"credit": "mers", "pruning": "inter", "pruning_budget": 1, "loss_type": "grpo"}),
     "intra": ("Murphy", {"pruning": "intra", "scale_rewards": "batch", "num_retries": 3}),
-    "budget": ("Murphy", {"expansion_budget": 1, "max_turns": 3, "num_retries": 2, "num_iterations": 2}),
+    "budget": (
+        "Murphy",
+        {"credit": "mars", "expansion_budget": 1, "max_turns": 3, "num_retries": 2, "num_iterations": 2},
+    ),
     "trajectory": ("Murphy", {"credit": "trajectory", "max_turns": 3, "entropy_coef": 0.1}),
     "mulferl": ("MulFeRL", {"beta": 0.1, "gradient_accumulation_steps": 2, "slot_prompt": "none"}),
     "mulferl_critic": ("MulFeRL", {"fco_negatives": "first", "feedback_placement": "prompt", "max_turns": 2}),

@@ -38,6 +38,7 @@ def test_a_checkpoint_resumes_to_the_same_weights_and_log(stored, name):
     args = torch.load(folder / "checkpoint-1" / "training_args.bin", weights_only=False)
     assert type(args) is getattr(trl_feedback, f"{RUNS[name][0]}Config") and args.to_dict()["verifier"] is None
     own = {"slot_prompt": "auto"} if name == "mulferl" else {}  # a run that began without asking goes on so
+    own |= {"credit": "auto"} if name == "mars" else {}  # and so does one that began with the paper's tree unasked
     trainer = build(name, save_model(stored / "model", **SIZES), folder, **SAVED | own)
     assert len(kit.train(trainer, resume_from_checkpoint=True)) == 1
     for key, weights in trainer.model.state_dict().items():

@@ -1,4 +1,4 @@
-"""Checks the product on one GPU, and prints a table for a bug report."""
+"""Checks the product on one GPU, or two, and prints a table for a bug report."""
 
 import argparse
 import os
@@ -21,6 +21,9 @@ CHECKS = {
     "vllm": "Colocated vLLM with sleep mode and top_k",
     "set_up": "QLoRA's precision, a critic's device, threads' streams and the memory estimate",
     "recipes": "A step of each recipe under ZeRO-3",
+    "qlora": "QLoRA with shared prefixes, against plain rows",
+    "fsdp": "A step of MURPHY under FSDP2, with LoRA and without",
+    "stale": "A step ahead, with a vLLM server on a second GPU",
     "benchmarks": "Benchmarks",
 }
 PACKAGES = ("trl_feedback", "trl", "torch", "transformers", "accelerate", "deepspeed", "vllm")
@@ -28,12 +31,11 @@ PACKAGES = ("trl_feedback", "trl", "torch", "transformers", "accelerate", "deeps
 
 def run(name, folder, timeout):
     """The check's status. One that hangs is ended, with the processes that it started."""
-    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    first_gpu, *others = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1"[: 2 * torch.cuda.device_count() - 1]).split(",")
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": first_gpu, "SECOND_GPU": next(iter(others), "")}
     with open(folder / f"{name}.log", "w") as log:
         command = [sys.executable, "-m", "tests.gpu.checks", name, folder]
-        process = subprocess.Popen(
-            command, stdout=log, stderr=log, env=os.environ | {"CUDA_VISIBLE_DEVICES": first_gpu}
-        )
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
     try:
         return "passed" if process.wait(timeout) == 0 else "FAILED"
     except subprocess.TimeoutExpired:

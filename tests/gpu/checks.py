@@ -4,6 +4,7 @@ Without a GPU each check runs on the CPU's stand-ins, which is how the tests kee
 """
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,9 +18,10 @@ from tests.benchmarks import memory, one_turn, tree_step, update
 from tests.benchmarks.rig import Rig
 from tests.stack.cases import sleep_by_forgetting
 from tests.stack.launch import ROOT, free_port
+from tests.stack.server import serving_vllm
 from tests.streams import streaming
 from tests.trainer.update.test_devices import gradient_errors
-from tests.trl_compat.test_adapters import qlora
+from tests.trl_compat.test_adapters import qlora as qlora_trainer
 from trl_feedback.chat import LocalChat
 from trl_feedback.packing import flex
 from trl_feedback.trainer import memory as estimates
@@ -61,7 +63,7 @@ def vllm(folder):
 def set_up(folder):
     model, device = kit.save_tiny(folder / "model", "qwen3"), torch.device("cuda:0" if ON_GPU else "cpu")
     options = {"use_cpu": not ON_GPU, "bf16": True, "optim": "adamw_torch", "learning_rate": 1e-6}
-    trainer = qlora(model, folder / "qlora", "bfloat16", **options)
+    trainer = qlora_trainer(model, folder / "qlora", "bfloat16", **options)
     trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]
     before = kit.flat(trained)
     trainer.train()
@@ -115,6 +117,65 @@ def recipes(folder):
         moved = (kit.flat(after.parameters()) - kit.flat(before.parameters())).abs().max().item()
         assert moved > 0 or (moved == 0 and name == "mulferl"), f"{name} moved the weights by {moved}"  # it solves none
         yield name
+
+
+def qlora(folder):
+    model, gradients = kit.save_tiny(folder / "model", "qwen3"), []
+    for shares in (True, False):
+        trainer = qlora_trainer(model, folder / str(shares), use_cpu=not ON_GPU, share_prefixes=shares, beta=0.1)
+        gradients += kit.train(trainer)
+    error = kit.relative_error(*gradients)
+    assert error < 1e-2, f"the gradient with shared prefixes differs by {error:.1e}"
+    yield f"the gradients differ by {error:.1e}"
+
+
+def fsdp(folder):
+    model = kit.save_tiny(folder / "model", "qwen3")
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", "recipes/accelerate/fsdp2.yaml"]
+    command += [
+        "--num_processes",
+        1 if ON_GPU else 2,
+        "--main_process_port",
+        free_port(),
+        "-m",
+        "tests.stack.run_recipe",
+    ]
+    for name, flags in {"whole": [], "lora": ["--use_peft"]}.items():
+        command += ["recipes/murphy.py", "--model_name_or_path", model, "--output_dir", folder / name, *flags]
+        command += ["--max_steps", 1, "--max_completion_length", 8, "--entropy_coef", 0.1, "--learning_rate", 0.01]
+        command += [*([] if ON_GPU else ["--ddp_backend", "gloo", "--bf16", "true"]), "then"]
+    subprocess.run(list(map(str, command)), cwd=ROOT, check=True)
+    for name in ("whole", "lora"):
+        assert json.loads((folder / name / "set_up.json").read_text())["stage"] == "fsdp", f"{name} did not use FSDP2"
+        before, after = (
+            AutoModelForCausalLM.from_pretrained(path)(torch.tensor([[5, 6]])) for path in (model, folder / name)
+        )
+        moved = (after.logits - before.logits).abs().max().item()
+        assert moved > 0, f"{name} moved the logits by {moved}"
+        yield name
+
+
+def stale(folder):
+    second = os.environ["SECOND_GPU"]
+    if ON_GPU and not second:
+        yield "not run: NCCL needs a second GPU for the server"
+        return
+    if not ON_GPU:
+        from tests.stack import gloo_transport
+
+        gloo_transport.use_in_trainer()
+    model = kit.save_tiny(folder / "model", "qwen3")
+    with serving_vllm(model, folder / "server.log", gpu=second if ON_GPU else "") as url:
+        options = {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": url, "vllm_group_port": free_port()}
+        options |= {"max_staleness": 1, "max_steps": 3, "learning_rate": 0.1, "generation_kwargs": None}
+        trainer = kit.murphy(model, folder, use_cpu=not ON_GPU, **options)
+        trainer.train()
+        trainer.vllm_generation.vllm_client.close_communicator()
+    logs = trainer.state.log_history[:-1]
+    first, *later = (step["sampling/sampling_logp_difference/mean"] for step in logs)
+    assert [step["sampling/staleness"] for step in logs] == [0, 1, 1], "the batches were not sampled a step ahead"
+    assert first < min(0.02, *later), f"log-probabilities differ by {first:.3f} on-policy, and then by {later}"
+    yield f"log-probabilities differ by {first:.3f} on-policy, and by {later[0]:.3f} a step ahead"
 
 
 def benchmarks(folder):

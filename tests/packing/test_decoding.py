@@ -1,11 +1,12 @@
 from collections import Counter
 
 import pytest
+import scipy.stats
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests import kit
-from trl_feedback import read_rollouts
+from trl_feedback import Solver, read_rollouts
 from trl_feedback.packing import attention, decoding
 
 RAGGED = ["same start, one"] * 5 + ["same start, two", "b" * 300] * 2
@@ -89,3 +90,23 @@ def test_sampling_runs_each_context_once_and_no_finished_row(tiny, tmp_path):
     contexts = [{tuple(row["prompt_ids"]) for row in rows if row["turn"] == turn} for turn in (1, 2)]
     prefill = sum(len({ids[:stop] for ids in turn for stop in range(2, len(ids) + 1)}) for turn in contexts)
     assert sum(embedded[:-1]) == prefill + sum(map(len, rows["completion_ids"]))  # the last call is the filler pass
+
+
+@pytest.mark.parametrize("vocabulary", [8192, 9001])
+def test_draws_from_a_large_vocabulary_follow_the_softmax(vocabulary):
+    torch.manual_seed(0)
+    tokens, chances = [0, 127, 128, 5000, vocabulary - 1], torch.tensor([0.1, 0.2, 0.3, 0.15, 0.25])
+    scores = torch.full((2, vocabulary), -torch.inf)
+    scores[1, tokens] = chances.log() + 3
+    counts = decoding.draw(scores, torch.ones(4000, dtype=torch.long)).bincount(minlength=vocabulary)
+    assert (
+        counts[tokens].sum() == 4000
+        and scipy.stats.chisquare(counts[tokens], 4000 * chances, sum_check=False)[1] > 0.01
+    )
+
+
+def test_evaluation_shares_prefixes_where_that_gives_the_same_replies(tiny, tmp_path):
+    assert decoding.suits(kit.tiny_model()) and not decoding.suits(kit.tiny_model("mistral", sliding_window=4))
+    shared = Solver(tiny, kit.always(0.0), max_completion_length=9)
+    plain = Solver(kit.tiny_model(), kit.always(0.0), max_completion_length=9, processing_class=kit.tokenizer())
+    assert shared._chains.sampler.shares_prefixes and shared(kit.tasks()) == plain(kit.tasks())

@@ -262,6 +262,8 @@ FIXED = {
     "mulferl_pairs_on_one_rank": with_pairs_on_one_rank,
     "mulferl_local_critic": with_local_critic,
     "varl": lambda setting: fixed(setting, **varl(max_steps=3, weight_decay=0.1)),
+    "varl_lora": lambda setting: fixed(setting, **varl(max_steps=3, lora=True)),
+    "noise_lora": lambda setting: fixed(setting, **noise(lora=True)),
     "varl_object": with_discriminator_object,
     "noise": lambda setting: fixed(setting, **noise(max_steps=3, beta=0.1, stratum_column="number")),
     "noise_calibrated": with_calibration,
@@ -286,6 +288,7 @@ FIXED = {
     "streams_of_several_files": with_streams,
     "expansion_budget": partial(fixed, expansion_budget=2, max_turns=3, num_retries=2),
     "token_budget": partial(fixed, max_sampled_tokens=200, max_steps=-1, lr_scheduler_type="linear", num_retries=2),
+    "narrow_and_selected": partial(fixed, credit="own", task_selection="informative", max_steps=8),
     "nothing_to_learn": partial(fixed, reward=kit.always(1.0)),
 }
 
@@ -436,6 +439,12 @@ def with_vllm(setting, sleep=False, stale=False, **options):
     return result
 
 
+def a_step_ahead(setting):
+    """The run that `test_vllm.py` takes step by step, with plain transformers."""
+    options = {"max_staleness": 1, "max_turns": 2, "credit": "own", "scale_rewards": "none", "max_steps": 4}
+    return with_vllm(setting, **options, learning_rate=0.5)
+
+
 def on_transformers_backend(setting, architecture, **options):
     """vLLM builds its copy from transformers' own classes, which the policy and later models share."""
     setting.model = os.path.join(os.environ["ARCHITECTURES"], architecture)
@@ -564,7 +573,8 @@ CASES = {
     "vllm_sleep": partial(with_vllm, sleep=True),
     "vllm_policy_critic": lambda s: with_vllm(s, **mulferl(["F", "C"], CriticFeedback(), max_turns=2)),
     "vllm_interrupted": interrupted_in_vllm,
-    "vllm_stale": partial(with_vllm, stale=True),
+    "vllm_unsynchronised": partial(with_vllm, stale=True),
+    "vllm_ahead": a_step_ahead,
     **{f"{run.__name__}_{m}": partial(run, method=m) for run in (uninterrupted, stopped, resumed) for m in RESUMABLE},
     "killed_while_saving": killed_while_saving,
     "stopped_while_streaming": stopped_while_streaming,

@@ -1,7 +1,5 @@
 import importlib.util
 import os
-import time
-import urllib.request
 from importlib.resources import files
 
 import pytest
@@ -10,9 +8,9 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from tests import kit
 from tests.packing import families
-from trl_feedback.generation.vllm_engine import options_for_seeds
 
-from .launch import free_port, started
+from .launch import run_cases
+from .server import serving_vllm
 
 
 def pytest_collection_modifyitems(items):
@@ -30,24 +28,8 @@ def engines():
 @pytest.fixture(scope="module")
 def vllm_server(tiny, tmp_path_factory):
     """The address of a real vLLM server on loopback, serving the tiny model."""
-    port, log = free_port(), tmp_path_factory.mktemp("server") / "server.log"
-    command = ["vllm", "serve", tiny, "--host", "127.0.0.1", "--port", port, "--dtype", "float32", "--enforce-eager"]
-    command += ["--max-model-len", 2048, "--logprobs-mode", "processed_logprobs"]
-    command += ["--no-enable-chunked-prefill"] if options_for_seeds() else []
-    command += ["--weight-transfer-config", '{"backend": "nccl"}']
-    command += ["--worker-extension-cls", "tests.stack.gloo_transport.ServerExtension"]
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with started(command, log, VLLM_SERVER_DEV_MODE="1") as server:
-        for _ in range(300):
-            try:
-                direct.open(f"http://127.0.0.1:{port}/health", timeout=5).close()
-                break
-            except OSError:
-                assert server.poll() is None, log.read_text()[-5000:]
-                time.sleep(1)
-        else:
-            pytest.fail(f"the server did not start:\n{log.read_text()[-5000:]}")
-        yield f"http://127.0.0.1:{port}"
+    with serving_vllm(tiny, tmp_path_factory.mktemp("server") / "server.log") as url:
+        yield url
 
 
 @pytest.fixture(scope="session")
@@ -66,3 +48,12 @@ def models(tiny, tmp_path_factory):
     AutoModelForSequenceClassification.from_pretrained(tiny, num_labels=1).save_pretrained(folder)
     kit.tokenizer().save_pretrained(folder)
     return {"REWARD_MODEL": str(folder), "ARCHITECTURES": str(others)}
+
+
+@pytest.fixture(scope="session")
+def alone(tiny, models, tmp_path_factory):
+    """What one process makes of the cases with fixed samples."""
+    from .cases import FIXED, ZERO
+
+    folder = tmp_path_factory.mktemp("one")
+    return folder, run_cases("one", tiny, folder, [*FIXED, *ZERO], **models)

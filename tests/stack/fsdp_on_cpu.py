@@ -2,6 +2,7 @@
 
 import os
 
+import torch
 from accelerate import DistributedType
 from accelerate.state import AcceleratorState, PartialState
 
@@ -15,5 +16,5 @@ def allow():
             self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
             PartialState._shared_state["distributed_type"] = DistributedType.FSDP
 
-    if os.environ.get("ACCELERATE_USE_FSDP") == "true":
+    if os.environ.get("ACCELERATE_USE_FSDP") == "true" and not torch.cuda.is_available():
         AcceleratorState.__init__ = init

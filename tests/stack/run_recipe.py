@@ -12,6 +12,7 @@ from torch import distributed, nn
 from transformers import Trainer, training_args
 from trl.trainer import grpo_trainer
 
+from . import fsdp_on_cpu
 from .launch import no_teardown_after_success
 from .setting import skip_shared_memory_build
 
@@ -23,7 +24,7 @@ def set_up(trainer):
     names = trainer.processing_class.convert_ids_to_tokens
     return {
         "ranks": trainer.accelerator.num_processes,
-        "stage": plugin and plugin.zero_stage,
+        "stage": "fsdp" if trainer.is_fsdp_enabled else plugin and plugin.zero_stage,
         "dtype": str(next(trainer.model.parameters()).dtype),
         "packed": trainer.sharing.packed,
         "stops": names(trainer.eos_token_ids),
@@ -56,6 +57,7 @@ def main(arguments):
 
 if __name__ == "__main__":
     skip_shared_memory_build()
+    fsdp_on_cpu.allow()
     training_args.is_torch_bf16_gpu_available = lambda: True  # DeepSpeed runs in bfloat16 on a CPU too
     with no_teardown_after_success():
         atexit.register(lambda: print(f"Process group left open: {distributed.is_initialized()}"))

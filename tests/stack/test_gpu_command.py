@@ -28,9 +28,9 @@ def test_every_check_runs_on_the_cpu_and_the_one_that_cannot_pass_there_says_why
     output = run(tmp_path, "--rehearse")
     print(output)
     rows = [line.split(" | ") for line in output.splitlines() if line.startswith("| ")][1:]
-    assert [row[1] for row in rows] == ["passed", "FAILED", "passed", "passed", "passed", "passed"]
+    assert [row[1] for row in rows] == ["passed", "FAILED", *["passed"] * 7]
     assert "FlexAttention does not support backward on CPU" in rows[1][3]
-    assert "noise_corrected" in rows[4][3] and "target 2.5x" in rows[5][3]
+    assert "noise_corrected" in rows[4][3] and "target 2.5x" in rows[-1][3]
 
 
 def test_a_check_that_hangs_is_reported(tmp_path):

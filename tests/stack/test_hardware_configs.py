@@ -12,7 +12,8 @@ from tests import kit
 
 from .launch import ROOT, finish, free_port, started
 
-EXPECTED = {"single_gpu": (1, None), "zero2": (2, 2), "zero3": (2, 3), "multi_node": (2, 3)}  # ranks and ZeRO stage
+# Ranks, and the stage of ZeRO.
+EXPECTED = {"single_gpu": (1, None), "zero2": (2, 2), "zero3": (2, 3), "multi_node": (2, 3), "fsdp2": (2, "fsdp")}
 SMALL = "--dataset_name tiny-python --max_steps 1 --max_completion_length 8 --per_device_train_batch_size 4 "
 SMALL += "--gradient_accumulation_steps 2 --num_retries 2 --entropy_coef 0.1 --learning_rate 0.01"
 

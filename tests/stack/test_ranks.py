@@ -12,12 +12,6 @@ STREAMING = "stopped_while_streaming"  # first, since a sharded reward model tha
 FAILING = ("failing_reward", "failing_reward_uncaught")
 
 
-@pytest.fixture(scope="module")
-def alone(tiny, models, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("one")
-    return folder, run_cases("one", tiny, folder, [*FIXED, *ZERO], **models)
-
-
 @pytest.fixture(scope="module", params=["ddp", "zero3"])
 def together(request, tiny, models, tmp_path_factory):
     folder, cases = tmp_path_factory.mktemp(request.param), [STREAMING, *FIXED, *FAILING]

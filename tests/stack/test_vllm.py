@@ -1,7 +1,12 @@
 """vLLM's log-probabilities match the trainer's only if it had the same context, weights and sampling settings."""
 
-import pytest
+import copy
 
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from tests import kit
 from trl_feedback import read_rollouts
 
 from .cases import VLLM
@@ -14,11 +19,11 @@ ROUNDING = 0.1  # colocated vLLM runs in bfloat16
 @pytest.fixture(scope="module", params=["one colocate", "zero3 colocate", "one server", "zero3 server"])
 def runs(request, tiny, tmp_path_factory):
     backend, mode = request.param.split()
-    folder = tmp_path_factory.mktemp("vllm")
+    folder, cases = tmp_path_factory.mktemp("vllm"), [*VLLM, "vllm_cache"]
     if mode == "server":
         url = request.getfixturevalue("vllm_server")
-        return folder, run_cases(backend, tiny, folder, [*VLLM, "vllm_cache"], VLLM_URL=url, NO_PROXY="127.0.0.1")
-    cases = [*VLLM, "vllm_cache"]  # in two launches, since each engine keeps its gigabyte of cache until the exit
+        return folder, run_cases(backend, tiny, folder, [*cases, "vllm_ahead"], VLLM_URL=url, NO_PROXY="127.0.0.1")
+    # In two launches, since each engine keeps its gigabyte of cache until the exit.
     return folder, run_cases(backend, tiny, folder, cases[:6]) | run_cases(backend, tiny, folder, cases[6:])
 
 
@@ -40,8 +45,39 @@ def test_every_attempt_is_sampled_from_its_own_context_and_the_current_weights(r
     assert results[case][0]["discriminator"].equal(results[case][-1]["discriminator"])
 
 
+def test_stale_attempts_are_weighted_by_the_weights_that_sampled_them(runs, tiny):
+    folder, results = runs
+    if "vllm_ahead" not in results:
+        pytest.skip("only a server samples a step ahead")
+    log, ranks = list(read_rollouts(folder / "vllm_ahead")), results["vllm_ahead"]
+
+    def replayed(is_corrected):
+        versions = [AutoModelForCausalLM.from_pretrained(tiny)]
+        for step in (1, 2, 3, 4):
+            model, rows = copy.deepcopy(versions[-1]), [row for row in log if row["step"] == step]
+            assert {row["policy_version"] for row in rows} == {max(step - 2, 0)}
+            for row in rows:
+                logps, sampled = (kit.logps(one, row, 0.6) for one in (model, versions[row["policy_version"]]))
+                weights = (logps - sampled).exp().clamp(max=3).detach() if is_corrected else 1
+                (-row["advantage"] * (weights * logps).sum() / sum(len(r["completion_ids"]) for r in rows)).backward()
+            torch.optim.SGD(model.parameters(), lr=0.5).step()
+            model.zero_grad()
+            versions.append(model)
+        return kit.flat(versions[-1].parameters()) - kit.flat(versions[0].parameters())
+
+    assert (
+        kit.relative_error(ranks[0]["change"], replayed(True))
+        < 1e-3
+        < 0.1
+        < kit.relative_error(ranks[0]["change"], replayed(False))
+    )
+    assert [step["sampling/staleness"] for step in ranks[-1]["logs"][:-1]] == [0, 1, 1, 1]
+
+
 def test_sleep_mode_pushes_weights_once_a_step_and_stale_weights_would_show(tiny, tmp_path):
-    results = run_cases("one", tiny, tmp_path, ["vllm_sleep", "vllm_stale", "vllm_policy_critic", "vllm_interrupted"])
+    results = run_cases(
+        "one", tiny, tmp_path, ["vllm_sleep", "vllm_unsynchronised", "vllm_policy_critic", "vllm_interrupted"]
+    )
     (sleeping,), (stale,), (critic,), (interrupted,) = results.values()
     assert interrupted["logs"][0][DIFFERENCE] < ROUNDING
     assert critic["events"] == ["sync_weights", "generate"] * 3

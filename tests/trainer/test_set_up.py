@@ -32,7 +32,6 @@ from trl_feedback.trl_compat import require_supported_trl
         ({"use_adaptive_entropy": True}, "does not support use_adaptive_entropy"),
         ({"use_transformers_continuous_batching": True}, "does not support use_transformers_continuous_batching"),
         ({"remove_unused_columns": True}, "does not support remove_unused_columns"),
-        ({"fsdp": True}, "does not support FSDP"),
         ({"optim": "lomo"}, "does not support optim=lomo"),
         ({"loss_type": "ppo"}, "loss_type must be one of"),
         ({"trainer": {"rollout_func": len}}, "does not support rollout_func"),

@@ -28,6 +28,8 @@ def check_options(args: FeedbackConfig) -> None:
         raise _refuse(
             "a batch would be trained on in several steps", "Leave steps_per_generation and num_iterations unset"
         )
+    if args.lockstep:
+        raise _refuse("with lockstep all ranks sample together", "Leave that unset")
     if not args.tool_timeout:
         raise _refuse("tool_timeout=0 needs the main thread", "Give it a number of seconds")
 
