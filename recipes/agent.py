@@ -13,6 +13,7 @@ from trl import ModelConfig, TrlParser
 from trl_feedback import MurphyConfig, MurphyTrainer, Verdict
 
 PUZZLES = reasoning_gym.create_dataset("gcd", size=1000, seed=0)
+TRAIN, TEST = range(900), range(900, 1000)
 INSTRUCTION = "Work with the tools, and finish by calling submit.\n\n"
 
 
@@ -54,13 +55,15 @@ class Divisors:
         return Verdict(0.0, f"{self._answer} divides them all, but it is not the greatest divisor.")
 
 
+def tasks(puzzles: Sequence[int]) -> Dataset:
+    return Dataset.from_list([{"prompt": [{"role": "user", "content": INSTRUCTION}], "puzzle": n} for n in puzzles])
+
+
 def build(flags: Sequence[str] | None = None) -> MurphyTrainer:
     parser = TrlParser([MurphyConfig, ModelConfig])  # type: ignore[list-item]
-    parser.set_defaults(num_retries=2, max_tool_calling_iterations=8, chat_template_kwargs={"enable_thinking": False})
+    parser.set_defaults(max_tool_calling_iterations=8, chat_template_kwargs={"enable_thinking": False})
     args, model = parser.parse_args_and_config(flags)
-    prompt = [{"role": "user", "content": INSTRUCTION}]
-    tasks = Dataset.from_list([{"prompt": prompt, "puzzle": index} for index in range(len(PUZZLES))])
-    return MurphyTrainer(model.model_name_or_path, None, args, tasks, environment_factory=Divisors)
+    return MurphyTrainer(model.model_name_or_path, None, args, tasks(TRAIN), environment_factory=Divisors)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,13 @@ import torch
 from datasets import Dataset
 from transformers import PreTrainedModel, PrinterCallback
 
+from trl_feedback import MurphyConfig
+from trl_feedback.rollouts.tree import Task
 from trl_feedback.trainer.baseline import BaselineConfig, BaselineTrainer
 
 from . import toy
 from .tables import Results
 
-Task = dict[str, Any]
 GRPO = (BaselineTrainer, BaselineConfig)
 
 
@@ -100,6 +101,8 @@ class Study:
         **options: Any,
     ) -> PreTrainedModel:
         """Train a copy of the warm start with a (trainer, config) pair, until the budget is spent."""
+        if method[1] is MurphyConfig:
+            options.setdefault("credit", "mars")  # these studies are of the paper's tree
         usual = {
             "num_generations": 8,
             "per_device_train_batch_size": 8 * tasks_per_step,

@@ -5,7 +5,15 @@ from datasets import Dataset
 
 from tests import kit
 from tests.evaluation.test_models import script
-from trl_feedback import MulFeRLConfig, MulFeRLTrainer, Solver, read_rollouts
+from trl_feedback import (
+    MulFeRLConfig,
+    MulFeRLTrainer,
+    NoiseCorrectedGRPOConfig,
+    NoiseCorrectedGRPOTrainer,
+    Solver,
+    Verdict,
+    read_rollouts,
+)
 from trl_feedback.cli import main
 from trl_feedback.evaluation import Evaluation, evaluate_model
 
@@ -116,3 +124,15 @@ def test_training_rows_stay_out_of_a_test_score(tiny, tmp_path):
     ]
     assert main(["eval", *map(str, [tmp_path / "model", "--baseline", tiny, *flags])]) == 0
     assert len(Evaluation.load(tmp_path / "o.baseline.json").benchmarks[0]["tasks"]) == 3
+
+
+def test_a_threshold_that_overruled_verdicts_in_training_does_so_afterwards(tiny, tmp_path):
+    def lenient(completions, **_):
+        return [Verdict(0.4, solved=True)] * len(completions)
+
+    args = NoiseCorrectedGRPOConfig(**kit.options(tmp_path), false_positive_rate=0.1, reward_threshold=0.5)
+    NoiseCorrectedGRPOTrainer(tiny, lenient, args, kit.tasks()).save_model()
+    assert [Solver(model, lenient, max_completion_length=2)(["Hi"])[0].solved for model in (tmp_path, tiny)] == [
+        False,
+        True,
+    ]

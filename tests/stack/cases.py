@@ -100,7 +100,8 @@ def ragged_evaluation(setting):
 
 def with_streams(setting):
     """A group spans both ranks, the files are unequal, and the evaluation's last batch is not full."""
-    streams = {name: kit.tasks(3).to_iterable_dataset(num_shards=2) for name in ("train_dataset", "eval_dataset")}
+    words = {"train_dataset": "Task", "eval_dataset": "Test"}
+    streams = {name: kit.tasks(3, word=word).to_iterable_dataset(num_shards=2) for name, word in words.items()}
     options = {"rows": 4, "max_steps": 4, "num_retries": 2, "eval_strategy": "steps", "eval_steps": 4}
     return fixed(setting, trainer=streams, **options)
 

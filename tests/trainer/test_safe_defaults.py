@@ -385,3 +385,15 @@ def test_a_copy_of_the_scorer_knows_the_score():
     assert knows_score(Judge("a"), Judge("a")) and not knows_score(Judge("a"), Judge("b"))
     assert knows_score(partial(kit.verifier), kit.verifier) and knows_score(accuracy_reward, None)
     assert not knows_score(partial(kit.verifier, tests="visible"), partial(kit.verifier, tests="hidden"))
+
+
+def test_tasks_that_a_stream_has_brought_are_left_out_of_evaluation(tiny, tmp_path):
+    scored = []
+
+    def reward(number, trainer_state, **_):
+        scored.extend(number * (trainer_state.global_step == 1))
+        return [1.0] * len(number)
+
+    options = {"eval_strategy": "steps", "eval_steps": 1, "trainer": {"eval_dataset": kit.tasks(4)}}
+    kit.murphy(tiny, tmp_path, reward, kit.tasks(2).to_iterable_dataset(), **options).train()
+    assert set(scored) == {2, 3}

@@ -62,9 +62,12 @@ def grader_for(
         raise ValueError(
             f"solved_threshold has no effect on {names[place]}, which says what is solved. Leave it unset."
         )
+    is_as_trained = names[place] == inference.verifier
     if solved_threshold is None:
-        solved_threshold = inference.solved_threshold if names[place] == inference.verifier else 1.0
-    return FunctionGrader(functions, names, place, solved_threshold)
+        solved_threshold = inference.solved_threshold if is_as_trained else 1.0
+    return FunctionGrader(
+        functions, names, place, solved_threshold, by_score=is_as_trained and inference.solved_by_score
+    )
 
 
 def check_tasks(

@@ -33,6 +33,7 @@ class InferenceConfig:
     feedback_tag: str = "feedback"
     verifier: str | None = None  # the name of the reward function to which `solved_threshold` belongs
     solved_threshold: float = 1.0
+    solved_by_score: bool = False  # whether that threshold overrules what a `Verdict` says
     max_context_length: int | None = None
     prompt_format: str | None = None  # whether a plain-text prompt was put as a "chat", or as bare "text"
     slot_prompt: str = "none"  # with "base", `SlotTemplate.for_base_model` wrapped each prompt

@@ -117,13 +117,13 @@ class TaskLoader:
             logger.warning(f"Leaving out {len(dataset) - len(rows)} of {len(dataset)} tasks, which exceed {room}.")
         return dataset.select(rows)
 
-    def held_out(self, dataset: Tasks) -> Tasks:
-        """The `checked` tasks whose prompts are not trained on."""
-        dataset = self.checked(dataset)
+    def unseen(self, dataset: Tasks) -> Tasks:
+        """The tasks that are not trained on."""
+        key = partial(seen.key, by_row=self.by_row)
         if isinstance(dataset, IterableDataset):
             trained = frozenset(self.trained_prompts)  # as they are now, so that every evaluation has the same tasks
-            return dataset.filter(lambda task: seen.digest(task["prompt"]) not in trained)
-        rows = [row for row, prompt in enumerate(dataset["prompt"]) if seen.digest(prompt) not in self.trained_prompts]
+            return dataset.filter(lambda task: key(task) not in trained)
+        rows = [row for row, task in enumerate(dataset) if key(task) not in self.trained_prompts]
         if not rows:
             raise ValueError(
                 "Every task of eval_dataset is in train_dataset too. Hold some out, as train_test_split() does."

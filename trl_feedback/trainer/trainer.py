@@ -243,12 +243,13 @@ class FeedbackTrainer(PublishingTrainer):
             self.train_dataset = loader.checked(self.train_dataset)
         if isinstance(self.train_dataset, Dataset) and "prompt" in self._first_task:
             loader.note_trained(self.train_dataset if loader.by_row else self.train_dataset.select_columns("prompt"))
-        if self._plays_episodes:  # whose contexts show only as they are played
+        if self.rollout_func or "prompt" not in self._first_task:  # nothing tells their tasks apart
             return
+        held_out = loader.unseen if self._plays_episodes else lambda tasks: loader.unseen(loader.checked(tasks))
         if isinstance(self.eval_dataset, dict):
-            self.eval_dataset = {name: loader.held_out(tasks) for name, tasks in self.eval_dataset.items()}
+            self.eval_dataset = {name: held_out(tasks) for name, tasks in self.eval_dataset.items()}
         elif self.eval_dataset is not None:
-            self.eval_dataset = loader.held_out(self.eval_dataset)
+            self.eval_dataset = held_out(self.eval_dataset)
         if isinstance(self.train_dataset, Dataset):
             checks.check_size(len(self.train_dataset), self.args)
 
@@ -479,7 +480,14 @@ class FeedbackTrainer(PublishingTrainer):
         if isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict):
             dataset = self.eval_dataset[eval_dataset]
         if isinstance(dataset, IterableDataset):
-            eval_dataset = Dataset.from_list(list(dataset))
+            dataset = eval_dataset = Dataset.from_list(list(dataset))
+        if (
+            self.is_in_train
+            and isinstance(self.train_dataset, IterableDataset)
+            and dataset
+            and not self._plays_episodes
+        ):
+            eval_dataset = self._task_loader.unseen(cast(Dataset, dataset))  # a stream's tasks show only as they come
         return super().get_eval_dataloader(eval_dataset)
 
     def evaluation_loop(
@@ -532,6 +540,7 @@ class FeedbackTrainer(PublishingTrainer):
         own = {
             "verifier": Path(rewards.names[0]).name if rewards.has_verifier else None,
             "solved_threshold": rewards.threshold,
+            "solved_by_score": rewards.pass_mark is not None,
             "system_prompt": loader.system_prompt,
             "prompt_format": "chat" if loader.is_chat(self._first_task) else "text",
             "tools": self._toolbox.names,

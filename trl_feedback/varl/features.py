@@ -2,8 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from ..rollouts.awaiting import resolve
 from ..rollouts.tree import Task, Text, as_text
@@ -12,7 +11,9 @@ from ..text.reasoning import reasoning_of, without_reasoning
 
 logger = logging.getLogger(__name__)
 
-FeatureMap = Callable[..., Any]  # from one text to one, or from `completions` to a list; asynchronous or not
+FeatureMap = Callable[
+    ..., str | Sequence[str | None] | Awaitable[str | Sequence[str | None] | None] | None
+]  # from one text to one, or from `completions` to a list; asynchronous or not
 
 _MAX_FAILURES = 5
 SUMMARY_REQUEST = (

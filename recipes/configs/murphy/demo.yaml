@@ -3,9 +3,6 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: tiny-repairs
 output_dir: outputs/murphy
 
-max_turns: 2
-num_generations: 4
-num_retries: 3
 max_completion_length: 24
 temperature: 0.7
 max_feedback_length: 48

@@ -8,6 +8,7 @@ output_dir: outputs/murphy-olmo2-7b
 max_turns: 2  # [third party]
 num_generations: 8  # [third party]
 credit: mars  # [paper]
+expansion_budget: null  # [paper]: every failure is retried
 pruning: none  # [paper] also reports inter and intra; its budget is unknown
 quote_tests: all  # [ours]: the paper's feedback has the failing cases, and no summary says that any is withheld
 

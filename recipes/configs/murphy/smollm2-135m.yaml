@@ -3,17 +3,13 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: tiny-python
 output_dir: outputs/murphy-135m
 
-max_turns: 2
-num_generations: 6
-num_retries: 3
-expansion_budget: 2
 max_completion_length: 48
 temperature: 0.8
 max_feedback_length: 64
 feedback_template: "{feedback}\n\nWrite a correct version of the Python function."
 test_timeout: 2
 
-per_device_train_batch_size: 18
+per_device_train_batch_size: 16
 max_tokens_per_pass: 600
 max_steps: 24
 learning_rate: 2.0e-5

@@ -135,7 +135,7 @@ class Comparison:
         if (evaluation := self._evaluate(str(model), flags, run / FOLDER)) is None:
             self._failures.append(f"{run.name} failed in evaluation")
             return None
-        return Outcome(evaluation, *launcher.from_first(lambda: _cost(run)))
+        return Outcome(evaluation, *launcher.from_first(lambda: cost_of(run)))
 
     def _prepare(self, arm: Arm, seed: int, run: Path) -> tuple[str, bool]:
         """Write the run's config, and say whether it has finished. Work from other settings is never taken over."""
@@ -246,7 +246,7 @@ def _as_flags(values: Options) -> list[str]:
     return flags
 
 
-def _cost(run: Path) -> tuple[float, float]:
+def cost_of(run: Path) -> tuple[float, float]:
     """A run's sampled tokens, and the seconds of the steps that it kept, over all its starts."""
     entries = [entry for entry in history.read(run)[1] if "sampled_tokens" in entry]
     steps = [entry["step"] for entry in entries]

@@ -14,6 +14,7 @@ from trl import ModelConfig, TrlParser
 
 from ...config import FeedbackConfig, option
 from ...records import Options
+from ...retry.providers import CriticFeedback
 from ...rewards import MathReward, MixedReward
 from ...rewards.program_reward import ProgramReward
 from ...sharding.engines import needs_use_cpu
@@ -96,7 +97,10 @@ def _switched_off(trainer: FeedbackTrainer) -> dict[str, str]:
     if not trainer.inference_config.tools:
         reasons |= dict.fromkeys(["tool_timeout", "max_tool_calling_iterations"], "there are no tools")
     if len(args.turn_widths(1)) == 1:
-        reasons |= dict.fromkeys(["num_retries", "expansion_budget", "max_critique_length"], "nothing is retried")
+        reasons |= dict.fromkeys(["num_retries", "expansion_budget"], "nothing is retried")
+    provider = getattr(getattr(trainer, "_source", None), "provider", None)
+    if not (isinstance(provider, CriticFeedback) and provider.chat is None):
+        reasons["max_critique_length"] = "the policy is not its own critic"
     if args.prompt_format == "text" and trainer.inference_config.prompt_format == "chat":
         reasons["prompt_format"] = "the prompts are chat messages"
     if isinstance(trainer.reward_funcs[rewards.verifier], ProgramReward | MathReward | MixedReward):
