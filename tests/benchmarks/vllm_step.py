@@ -58,8 +58,8 @@ def measure(rig, rounds=4):
 
     parts = defaultdict(lambda: ([], []))
     for label, new_reward, target in (
-        ("A program times out in each turn", lambda: with_timeouts(CodeReward(workers=3)), 1.3),
         ("An instant reward", lambda: part_marks, 0.97),
+        ("A program times out in each turn", lambda: with_timeouts(CodeReward(workers=3)), 1.3),
     ):
         seconds(new_reward, True)  # a warm-up
         parts.clear()

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from ..records import Options
 from ..rollouts.tree import Task
 from . import options
 
@@ -55,7 +56,7 @@ def _check(args: argparse.Namespace) -> int:
         warnings.simplefilter("always")
         tasks = load_split(args.dataset, args.split, args.config, args.limit, own_reward=False, must_split=True)
     left_out = [str(warning.message) for warning in caught if "left out" in str(warning.message)]
-    settings = options.given(args, ("timeout", "workers")) | {"max_consecutive_faults": sys.maxsize}
+    settings: Options = options.given(args, ("timeout", "workers")) | {"max_consecutive_faults": sys.maxsize}
     print(f"Tasks: {len(tasks)}")
     kinds = list(map(kind_of, tasks))
     if not {"code", "maths"}.intersection(kinds):

@@ -80,7 +80,7 @@ class Settings:
             stored["resample"] = True
         if box := self.toolbox:
             stored |= {"tools": box.names, "tool_timeout": box.timeout}
-            stored["tool_sources"] = list(map(self._identity, [*box.tools, *box.classes]))
+            stored["tool_sources"] = [*map(self._identity, box.tools), *map(self._identity, box.classes)]
         if self.as_trained is not None:
             stored["as_trained"] = self.as_trained
         if grader := self.grader:

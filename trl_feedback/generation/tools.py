@@ -155,7 +155,7 @@ class Session:
         return [await self._call(tools, function) for function in functions]
 
     async def _call(self, tools: Mapping[str, Tool], function: Record) -> Result:
-        name = function.get("name")
+        name = str(function.get("name"))
         if name not in tools:
             return Result(str({"error": f"Tool {name} not found."}), failed=True)
         try:

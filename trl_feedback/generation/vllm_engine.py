@@ -35,6 +35,34 @@ def options_for_seeds() -> Options:
     return {"enable_chunked_prefill": False, "max_num_batched_tokens": None} if current_platform.is_cpu() else {}
 
 
+def speed_up_seeds(llm: "LLM") -> None:
+    """On a CPU, let a request with a seed cost what one without does. The engine must run in this process.
+
+    vLLM draws noise for every token of the vocabulary, and again from each request's generator. One number will do.
+    """
+    import torch
+    from vllm.platforms import current_platform
+
+    if not current_platform.is_cpu():
+        return
+    sampler = llm.llm_engine.model_executor.driver_worker.model_runner.sampler.topk_topp_sampler
+    usual = sampler.forward
+
+    def forward(logits: torch.Tensor, generators: dict[int, torch.Generator], *limits: object) -> object:
+        if (
+            len(generators) < len(logits)
+            or sampler.logprobs_mode != "processed_logprobs"
+            or any(one is not None for one in limits)
+        ):
+            return usual(logits, generators, *limits)
+        logprobs = logits.log_softmax(-1, dtype=torch.float32)
+        totals = logprobs.exp().cumsum(-1, dtype=torch.float64)
+        draws = [torch.rand(1, generator=generators[row], dtype=torch.float64) for row in range(len(logits))]
+        return torch.searchsorted(totals, torch.stack(draws) * totals[:, -1:], right=True)[:, 0], logprobs
+
+    sampler.forward = forward
+
+
 class _Request(NamedTuple):
     ids: Ids
     params: "SamplingParams"

@@ -113,7 +113,7 @@ def watching_reward(name: str) -> AbstractContextManager[None]:
     return watching(f"The reward function {name!r}")
 
 
-def name_of(reward: RewardFunction) -> str:
+def name_of(reward: object) -> str:
     function = _without_partials(reward)
     return str(getattr(function, "__name__", type(function).__name__))
 

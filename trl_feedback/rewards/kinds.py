@@ -3,7 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import yaml
 
@@ -154,4 +154,4 @@ def _built(name: str, options: Options, option: str) -> RewardFunction:
         inspect.signature(build).bind(**options)
     except TypeError as error:
         raise ValueError(f"{option}: {name} cannot be built, {error}. Give its options as in {_EXAMPLE}.") from None
-    return build(**options)
+    return cast(RewardFunction, build(**options))

@@ -175,7 +175,7 @@ class _Watch:
 
 def _usage(group: int) -> _Usage:
     ticks = pages = tasks = 0
-    is_runnable, unlinked, device = False, {}, os.stat(".").st_dev
+    is_runnable, unlinked, device = False, dict[int, int](), os.stat(".").st_dev
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError):  # it has gone
             if os.getpgid(int(pid)) != group:

@@ -142,7 +142,8 @@ class FSDP2(Engine):
             raise refuse("FSDP's cpu_ram_efficient_loading", reason, "Set fsdp_cpu_ram_efficient_loading: false")
 
     def prepare_frozen(self, model: nn.Module) -> nn.Module:
-        return prepare_fsdp(model.requires_grad_(False), self._accelerator)
+        prepare_fsdp(model.requires_grad_(False), self._accelerator)
+        return model
 
     def unsynchronised(self, model: nn.Module) -> AbstractContextManager[None]:
         return nullcontext()

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -35,12 +35,13 @@ def whole(parameter: nn.Parameter, writer: int | None = None) -> Iterator[Tensor
             yield parameter.data
     elif isinstance(parameter, DTensor):
         mesh = parameter.device_mesh
-        value = parameter.detach().to(mesh.device_type).full_tensor()
+        shards = cast(DTensor, parameter.detach())
+        value = cast(DTensor, shards.to(mesh.device_type)).full_tensor()
         yield value
         if writer is not None:
             torch.distributed.broadcast(value, writer)
             shard = distribute_tensor(value, mesh, parameter.placements, src_data_rank=None)
-            parameter.detach().to_local().copy_(shard.to_local())
+            shards.to_local().copy_(shard.to_local())
     else:
         yield parameter.data
 

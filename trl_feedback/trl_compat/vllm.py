@@ -19,7 +19,7 @@ from trl.generation.vllm_generation import extract_logprobs
 
 from ..generation.client import Client
 from ..generation.sampler import Generated
-from ..generation.vllm_engine import RunningEngine
+from ..generation.vllm_engine import RunningEngine, speed_up_seeds
 from ..records import Options
 from ..rollouts.scheduling import in_lockstep, result_of
 from ..rollouts.tree import Group, Sample
@@ -76,6 +76,7 @@ class ColocatedSampler(StreamingSampler):
         super().__init__(trainer)
         self._vllm, self._engine = trainer.vllm_generation, RunningEngine(trainer.vllm_generation.llm)
         self._cached, self._prompted = Counter[str](), Counter[str]()  # context tokens, by turn
+        speed_up_seeds(self._vllm.llm)
 
     @contextmanager
     def awake(self) -> Iterator[None]:
