@@ -106,8 +106,6 @@ class FeedbackConfig(GRPOConfig):
     tool_timeout: float = option(TOOL_TIMEOUT, "Seconds for one call of a tool. 0 runs tools on the main thread.")
     vllm_importance_sampling_mode: str = option("token_truncate", "As in TRL, whose default is sequence_mask.")
 
-    _defaulted = frozenset[str]()  # options left unset, for which a resumed run keeps the values that it began with
-
     def __post_init__(self) -> None:
         has_metric = self.metric_for_best_model is not None
         super().__post_init__()
@@ -171,6 +169,10 @@ class FeedbackConfig(GRPOConfig):
         values = {name: getattr(self, name) for name in [*own, *_SUMMARISED]}
         return {name: value for name, value in values.items() if not name.endswith("_file")}
 
+    def _identity(self) -> Options:
+        """The options, as they were given, that tell one run from another. A longer run is the same."""
+        return {name: value for name, value in self._summary().items() if name != "max_sampled_tokens"}
+
     def retry_settings(self) -> Options:
         """How the method shows feedback. They are saved with the model, for evaluation and `Solver`."""
         return {}
@@ -195,6 +197,11 @@ class FeedbackConfig(GRPOConfig):
     def batches_per_generation(self) -> int:
         """TRL's `steps_per_generation`, likewise."""
         return self.steps_per_generation or 1
+
+    @property
+    def _uses_per_generation(self) -> int:
+        """The batches that are trained on from one sampling to the next, with those that are repeated."""
+        return self.batches_per_generation * self.num_iterations
 
     @property
     def folder(self) -> Path:

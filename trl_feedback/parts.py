@@ -4,9 +4,10 @@ from .config import FeedbackConfig, option
 from .retry.contexts import Contexts
 from .retry.critic import FeedbackSource
 from .retry.failures import RetryFailures
+from .rewards.leaks import withhold_gold
 from .rollouts.loop import grow
 from .rollouts.tree import Attempt, Group
-from .trainer.method import Comparison, Method, Toolkit
+from .trainer.method import Comparison, Method, Stateful, Toolkit
 from .trainer.retry_config import RetryConfig
 from .trainer.trainer import FeedbackTrainer
 from .trainer.update.objectives import PairLoss, PolicyLoss
@@ -26,7 +27,9 @@ __all__ = [
     "PolicyLoss",
     "RetryConfig",
     "RetryFailures",
+    "Stateful",
     "Toolkit",
     "grow",
     "option",
+    "withhold_gold",
 ]

@@ -56,7 +56,7 @@ def measure(tasks):
 
         trainer.ranks.concatenate([])
         memory, started = psutil.Process().memory_info().rss, time.perf_counter()
-        generation = trainer._generate_and_score_completions(inputs)["generation"]
+        generation = trainer._roll_out(inputs)
         (work,) = generation.plan(0, 1)
         for _, units in work.micro_batches:
             generation.scorer.batch([row for (row,) in units])

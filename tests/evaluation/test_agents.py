@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import sys
 import threading
 import time
 
@@ -166,13 +167,22 @@ def test_a_tool_that_hangs_or_raises_gives_an_error_and_holds_up_no_other_episod
         Args:
             number: Which way.
         """
-        return (asyncio.sleep(99) if is_async else threading.Event().wait(99)) if number == 1 else 1 / number
+        return (
+            (asyncio.sleep(99) if is_async else threading.Event().wait(99))
+            if number == 1
+            else 1 / number
+            if number < 3
+            else sys.exit(3)
+        )
 
     endpoint.reply, graded = calling_once("act"), []
     solver = Solver("m", recording(graded), base_url=endpoint.url, tools=[act], tool_timeout=1.5)
-    results = [result.completion for result in solver(["Try 1", "Try 0", "Try 2"])]
+    results = [result.completion for result in solver(["Try 1", "Try 0", "Try 2", "Try 3"])]
     hung = "{'error': 'The tool act did not finish in 1.5 seconds.'}"
-    assert results == [hung, "{'error': 'division by zero'}", "0.5"] and graded[-1][1] == hung
+    assert (
+        results == [hung, "{'error': 'division by zero'}", "0.5", "{'error': 'It exited with the status 3.'}"]
+        and graded[-1][1] == hung
+    )
 
 
 def test_in_training_too_other_trees_grow_while_a_tool_waits(agent, tmp_path):

@@ -22,6 +22,7 @@ def options(folder, **more):
         ({"credit": "mars"}, (8, None, "mars")),
         ({"credit": "mars", "num_generations": 4, "expansion_budget": 1}, (4, 1, "mars")),
         ({"expansion_budget": None}, (8, None, "mars")),
+        ({"num_retries": 1}, (4, None, "own")),
         ({"pruning": "intra"}, (8, None, "mars")),
         ({"credit": "trajectory"}, (8, None, "trajectory")),
     ],
@@ -62,19 +63,15 @@ def test_failures_that_are_passed_over_do_not_count_as_beyond_repair(tiny, tmp_p
     )
 
 
-@pytest.mark.parametrize("is_recorded", [True, False])
-def test_a_run_begun_with_the_papers_tree_resumes_with_it(tiny, tmp_path, is_recorded):
+def test_a_run_begun_when_the_papers_tree_was_the_default_resumes_with_it_every_time(tiny, tmp_path):
     def trainer(folder, **more):
-        saved = {"max_steps": 2, "save_strategy": "steps", "save_steps": 1}
-        return MurphyTrainer(
-            tiny, kit.verifier, MurphyConfig(**options(tmp_path / folder, **saved | more)), kit.tasks()
-        )
+        args = MurphyConfig(**options(tmp_path / folder, max_steps=3, save_strategy="steps", save_steps=1, **more))
+        return MurphyTrainer(tiny, kit.verifier, args, kit.tasks())
 
     kit.stop_at(trainer("parts", credit="mars"), 1).train()
-    if not is_recorded:
-        path = tmp_path / "parts" / "checkpoint-1" / "trl_feedback_state.json"
-        path.write_text(
-            json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in ("run", "chosen")})
-        )
-    (resumed,) = kit.train(trainer("parts"), resume_from_checkpoint="auto")
-    assert resumed.equal(kit.train(trainer("whole", credit="mars"))[1])
+    with pytest.raises(ValueError, match=r"another run, which differs in .*credit"):
+        trainer("parts").train(resume_from_checkpoint="auto")
+    path = tmp_path / "parts" / "checkpoint-1" / "trl_feedback_state.json"  # as earlier releases wrote it
+    path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in ("run", "chosen")}))
+    resumed = [kit.train(kit.stop_at(trainer("parts"), step), resume_from_checkpoint="auto")[0] for step in (2, 3)]
+    assert kit.flat(resumed).equal(kit.flat(kit.train(trainer("whole", credit="mars"))[1:]))

@@ -11,6 +11,7 @@ import pytest
 
 from trl_feedback import cli
 from trl_feedback.rewards import CommandReward, run_command
+from trl_feedback.rewards.programs.extraction import extract_source
 
 CASES = [{"input": f"{a} {b}\n", "output": str(a + b)} for a, b in [(1, 2), (30, 4), (500, 66), (7000, 888)]]
 LANGUAGES = {
@@ -50,6 +51,29 @@ def test_a_right_program_passes_and_a_wrong_one_hears_of_half_the_cases(rewards,
     wrong = grade(reward, program.replace("a + b", "a - b"))
     assert wrong == 0 and "Expected output:\n34\nActual output:\n26" in wrong.feedback
     assert "566" not in wrong.feedback and "7888" not in wrong.feedback
+
+
+@pytest.mark.parametrize(
+    ("filename", "reply"),
+    [
+        ("a.js", "```js\nold();\n```\nThis fixed version prints the square:\n```js\nright();\n```"),
+        ("a.js", "For the input\n```\n2\n```\nThis program prints the square:\n```\nright();\n```"),
+        ("a.sh", "```bash\nright();\n```\nMake it executable:\n```bash\nchmod +x a.sh\n```"),
+        ("a.pl", "```perl\nright();\n```\nResult:\n```\n4\n```"),
+        ("a.c", "```cpp\nright();\n```\nIt gives\n```\n4\n```"),
+    ],
+)
+def test_the_program_is_told_from_what_surrounds_it(filename, reply):
+    assert extract_source(reply, filename) == "right();\n"
+
+
+def test_a_command_behaves_as_in_a_shell():
+    assert run_command("read n; echo a; cat /dev/stdin > /dev/stdout", input="1\n2\n").stdout == "a\n2\n"
+    assert (
+        run_command("cat", input="x" * 10**6).stdout == "x" * 10**6
+        and run_command("true", input="x" * 10**6).status == 0
+    )
+    assert run_command("echo a{1,2} # c").stdout == "a1 a2\n"
 
 
 def test_cheap_tricks_earn_nothing(rewards):
@@ -136,6 +160,10 @@ def test_children_reach_nothing_of_the_users(tmp_path, monkeypatch):
 def test_a_missing_or_unusable_toolchain_is_an_error_at_once(tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="needs no-such-compiler"):
         CommandReward("./main", "main.c", build="mkdir out && no-such-compiler main.c")
+    with pytest.raises(FileNotFoundError, match="needs no-such-ruby"):
+        CommandReward("timeout 5 no-such-ruby main.rb", "main.rb")
+    with pytest.raises(ValueError, match="nothing makes"):
+        CommandReward("./main", "main.c")
     (tmp_path / "shim").write_text(f"#!/bin/sh\nexec {tmp_path}/real")
     (tmp_path / "real").write_text("#!/bin/sh\n")
     for path in tmp_path.iterdir():

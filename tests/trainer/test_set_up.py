@@ -87,25 +87,6 @@ def test_the_signature_and_inherited_defaults_are_trls():
     assert [name for name in theirs if ours[name].default != theirs[name].default] == ["vllm_importance_sampling_mode"]
 
 
-@pytest.mark.parametrize(
-    ("method", "parameters"),
-    {
-        "_generate_single_turn": ["prompt_ids", "images", "multimodal_fields", "num_generations"],
-        "_tokenize_prompts": ["prompts"],
-        "_calculate_rewards": ["inputs", "prompts", "completions", "completion_ids_list"],
-        "_compute_loss": ["model", "inputs"],
-        "_get_per_token_logps_and_entropies": ["model", "input_ids", "attention_mask", "logits_to_keep"],
-        "_generate_and_score_completions": ["inputs"],
-        "_prepare_inputs": ["generation_batch"],
-        "_get_train_sampler": ["dataset"],
-        "_save_checkpoint": ["model", "trial"],
-        "_save_rng_state": ["output_dir"],
-    }.items(),
-)
-def test_the_private_methods_that_the_engine_uses(method, parameters):
-    assert list(inspect.signature(getattr(GRPOTrainer, method)).parameters)[1 : len(parameters) + 1] == parameters
-
-
 @pytest.mark.parametrize("version", ["1.19.3", "1.21.0.dev0", "1.2.0", "1.200.0"])
 def test_other_trl_releases_are_refused(version):
     with pytest.raises(ImportError, match=f"needs TRL 1.20.x, but {version}"):

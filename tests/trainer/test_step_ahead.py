@@ -1,6 +1,8 @@
 """`max_staleness=1`, on a stand-in for the server. `tests/stack` has the loss and the weights, on a real one."""
 
+import signal
 import threading
+from contextlib import suppress
 
 import pytest
 from transformers import TrainerCallback
@@ -95,6 +97,27 @@ def test_an_error_in_the_stale_batch_ends_the_run(tiny, tmp_path):
             tmp_path,
             lambda trainer_state, completions, **_: [1 / (2 - trainer_state.global_step)] * len(completions),
         ).train()
+
+
+def test_a_stale_reward_that_needs_signals_is_refused_even_if_it_hides_the_error(tiny, tmp_path):
+    def reward(completions, **_):
+        with suppress(ValueError):
+            signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+        return [0.0] * len(completions)
+
+    with pytest.raises(ValueError, match=r"max_staleness.*uses signals"):
+        ahead(tiny, tmp_path, reward).train()
+
+
+def test_what_a_stale_batch_logs_stays_out_of_evaluation(tiny, tmp_path):
+    def reward(prompts, log_metric, **_):
+        log_metric("is_test", float("Test" in str(prompts)))
+        return [1.0] * len(prompts)
+
+    options = {"eval_strategy": "steps", "eval_steps": 1, "trainer": {"eval_dataset": kit.tasks(2, word="Test")}}
+    trainer = ahead(tiny, tmp_path, reward, max_steps=3, **options)
+    trainer.train()
+    assert [log.get("is_test", log.get("eval_is_test")) for log in trainer.state.log_history[:-1]] == [0, 1] * 3
 
 
 SERVER = {"use_vllm": True, "vllm_mode": "server", "max_staleness": 1}

@@ -38,7 +38,7 @@ def check_reward(args: argparse.Namespace) -> int:
     started = time.perf_counter()
     own = _grade(grader, tasks, references)
     empty = _grade(grader, tasks, dict.fromkeys(range(len(tasks)), ""))
-    others = _grade(grader, tasks, _of_other_tasks(references))
+    others = _grade(grader, tasks, _of_other_tasks(references, tasks))
     seconds, count = time.perf_counter() - started, len(own) + len(empty) + len(others)
 
     failing = {row: _why(attempt) for row, attempt in own.items() if not attempt.grade.solved}
@@ -47,13 +47,19 @@ def check_reward(args: argparse.Namespace) -> int:
     if column:
         print(f"References that pass, from the column {column!r}: {len(own) - len(failing)} of {len(own)}")
         list_tasks("Tasks whose reference fails", dataset, failing)
+    if others:
         list_tasks("Tasks that another task's reference passes", dataset, lax)
+    elif column:
+        print("No other task's reference was tried, since none differs.")
     else:
         print("No column holds a reference, so nothing shows that a task can be passed. See --reference_column.")
     list_tasks("Tasks that an empty reply passes", dataset, trivial)
+    unscored = {row: "" for wrong in (empty, others) for row, attempt in wrong.items() if attempt.reward is None}
+    if unscored:
+        list_tasks("Tasks on which a wrong reply gets None, and so is never corrected", dataset, unscored)
     _print_feedback({**empty, **others})
     print(f"Grading took {seconds:.2f} seconds for {count} replies: {1000 * seconds / count:.1f} ms each.")
-    return int(bool(failing or trivial or lax))
+    return int(bool(failing or trivial or lax or unscored))
 
 
 def _reference_column(given: str | None, columns: Sequence[str]) -> str | None:
@@ -66,11 +72,12 @@ def _as_reply(cell: object) -> str:
     return as_text(cell) if isinstance(cell, list) and cell and isinstance(cell[0], dict) else str(cell)
 
 
-def _of_other_tasks(references: Mapping[int, str]) -> dict[int, str]:
-    """For each task, the next reference that differs from its own."""
-    distinct = list(dict.fromkeys(references.values()))
-    following = dict(zip(distinct, distinct[1:] + distinct[:1], strict=True))
-    return {row: following[reference] for row, reference in references.items()} if len(distinct) > 1 else {}
+def _of_other_tasks(references: Mapping[int, str], tasks: Sequence[Task]) -> dict[int, str]:
+    """For each task, the reference of the next that has another answer or, with none, another reference."""
+    kinds = {row: str(tasks[row].get("answer") or reference) for row, reference in references.items()}
+    by_kind = {kinds[row]: reference for row, reference in references.items()}
+    following = dict(zip(by_kind, [*by_kind.values()][1:] + [*by_kind.values()][:1], strict=True))
+    return {row: following[kind] for row, kind in kinds.items()} if len(by_kind) > 1 else {}
 
 
 def _grade(grader: FunctionGrader, tasks: Sequence[Task], replies: Mapping[int, str]) -> dict[int, Attempt]:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -24,6 +25,7 @@ def add(parser: argparse._ActionsContainer, name: str, help: str, **options: Any
 
 def has_own_reward(names: Collection[str], environment: str | None = None) -> bool:
     """Whether these `reward_funcs` get the rows as they were written. `code` needs a known set's rows converted."""
+    names = [re.sub(r"""^\s*\{\s*["']?(\w+).*""", r"\1", name, flags=re.DOTALL) for name in names]  # without options
     return bool(set(names) - {"code", "math"} or environment) and "code" not in names
 
 

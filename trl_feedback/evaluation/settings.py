@@ -98,6 +98,7 @@ class Settings:
             code = function.__code__  # of a script or a notebook, the rest of which may change
             constants = tuple(value for value in code.co_consts if not inspect.iscode(value))
             source = marshal.dumps((code.co_code, code.co_names, constants), 0)
+        source = source or getattr(function, "_options", "").encode()
         return name_of(function) + (f" ({hashlib.sha256(source).hexdigest()[:8]})" if source else "")
 
 
@@ -119,7 +120,7 @@ def kept_from(trained: InferenceConfig, used: InferenceConfig) -> list[str]:
 def is_identified(reward: RewardFunction | str) -> bool:
     """Whether a change to a reward shows in the stored settings. An object's options and a closure's do not."""
     if isinstance(reward, str):
-        return True
+        return not reward.lstrip().startswith("{")
     return inspect.isfunction(reward) and not reward.__closure__ and _file_of(reward) is not None
 
 

@@ -80,7 +80,8 @@ def inference_config_of(model: "str | Module", loading: Options) -> InferenceCon
         return _IN_MEMORY.get(model) or (inference_config_of(source, loading) if source else None)
     if path := find_file(model, FILE, loading):
         return _read(path)
-    return _from_pickled_config(path) if (path := find_file(model, "training_args.bin", loading)) else None
+    options = pickled_options(path) if (path := find_file(model, "training_args.bin", loading)) else None
+    return None if options is None else InferenceConfig.among(options)
 
 
 def find_file(model: str, name: str, loading: Options) -> Path | None:
@@ -115,8 +116,8 @@ class _Inert:
         pass
 
 
-def _from_pickled_config(path: Path) -> InferenceConfig | None:
-    """Read the settings from `training_args.bin`, for a model that has no file of its own for them."""
+def pickled_options(path: Path) -> Options | None:
+    """The options in a `training_args.bin`, if this package wrote it."""
     if b"trl_feedback." not in path.read_bytes():  # another trainer wrote it
         return None
     import torch
@@ -126,9 +127,9 @@ def _from_pickled_config(path: Path) -> InferenceConfig | None:
         if not any(name.startswith("trl_feedback.") for name in names):
             return None
         with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in names]):
-            return InferenceConfig.among(vars(torch.load(path, weights_only=True)))
+            return vars(torch.load(path, weights_only=True))
     except Exception as error:
         raise FileNotFoundError(
-            f"The model has no {FILE}, and {path} cannot be read, so how it was trained is unknown: {error!r:.200}. "
+            f"{path} cannot be read, so without a {FILE} how the model was trained is unknown: {error!r:.200}. "
             "Name another checkpoint of its run in settings_from or, to use the defaults, delete that file."
         ) from error

@@ -98,6 +98,7 @@ class Toolbox:
                     awaiting.resolve(close())
         self._idle: dict[str | None, list[Session]] = {name: [] for name in self.offered}
         self._reported: set[tuple[str, type]] = set()
+        self.working: set[str] = set()  # the tools that have given a result
 
     @property
     def names(self) -> list[str]:
@@ -165,7 +166,10 @@ class Session:
             result = Result(_as_text({"error": str(error)}), failed=True)
         else:
             result = Result("None" if value is None else _as_text(value))
-        if self._toolbox.timeout and (found := _WRONG_THREAD.search(result.text[:500])):
+        found = _WRONG_THREAD.search(result.text[:500]) if self._toolbox.timeout else None
+        if not (found or result.failed):
+            self._toolbox.working.add(name)
+        if found and (result.failed or name not in self._toolbox.working):  # a result may also just quote those words
             raise ValueError(
                 f"The tool {name} cannot run on its episode's thread ({found[0]}). Set tool_timeout=0, and tools run "
                 "one at a time on the main thread."
@@ -235,6 +239,8 @@ def _settle(future: Future[T], function: Callable[[], T]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(function())
+        except SystemExit as stop:  # of a model's code, or of argparse
+            future.set_exception(RuntimeError(f"It exited with the status {stop.code}."))
         except BaseException as error:
             future.set_exception(error)
 

@@ -1,6 +1,7 @@
 """MURPHY's options."""
 
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from ..config import option
 from ..noise.config import refuse_cancelling_scales
@@ -61,6 +62,10 @@ class MurphyConfig(CreditConfig):
     false_negative_rate: float = option(0.0, "How often the verifier fails a right answer.")
     calibration_file: str | None = option(None, "A saved calibration, from `trl-feedback calibrate`.")
 
+    _defaults = _kept = MappingProxyType[str, object](
+        {}
+    )  # of the tree's unset options; those that a checkpoint overruled
+
     def __post_init__(self) -> None:
         self._choose_shape()  # before TRL cuts the batch into groups
         super().__post_init__()
@@ -74,8 +79,20 @@ class MurphyConfig(CreditConfig):
         unset = {name for name in NARROW_TREE if isinstance(value := getattr(self, name), _Unset) or value == "auto"}
         is_papers = self.credit not in ("auto", "own") or self.pruning != "none" or self.expansion_budget is None
         shape = PAPERS_TREE if is_papers else NARROW_TREE
-        self._defaulted |= unset
-        vars(self).update({name: shape[name] for name in unset})
+        if self.num_retries == 1:  # a lone retry is compared with those of its task's other failures
+            shape = shape | {"expansion_budget": None}
+        defaults = {name: shape[name] for name in unset}
+        vars(self).update(defaults, _defaults={**self._defaults, **defaults})
+
+    def _keep_shape(self, saved: Options) -> None:
+        """Give the options that were left unset the values in a checkpoint's config."""
+        for name, default in self._defaults.items():
+            if getattr(self, name) == default and name in saved:
+                vars(self).update({name: saved[name]}, _kept={**self._kept, name: default})
+        self._validate()
+
+    def _identity(self) -> Options:
+        return super()._identity() | dict(self._kept)
 
     def _validate(self) -> None:
         super()._validate()
@@ -119,9 +136,7 @@ class MurphyConfig(CreditConfig):
                 "a maximum cannot be debiased. At a false-positive rate of 0.2, eight wrong retries contain a false "
                 "success 83% of the time"
             )
-            raise refuse(
-                "credit='mars' with a noisy verifier", reason, "Leave credit unset, or set it to 'mers' or 'trajectory'"
-            )
+            raise refuse("credit='mars' with a noisy verifier", reason, "Set credit='own', 'mers' or 'trajectory'")
         if self.pruning != "none":
             reason = "it chooses by the noisy verdicts, and so favours the verifier's mistakes"
             raise refuse(f"pruning={self.pruning!r} with a noisy verifier", reason, "Set pruning='none'")

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from ..generation.inference_config import pickled_options
 from ..noise.calibration import Calibration
 from ..noise.debiasing import Debiasing, has_rate_columns
 from ..noise.rates import Rates
@@ -19,7 +21,6 @@ from ..trainer.method import (
     Method,
     Selection,
     Signal,
-    State,
     Toolkit,
     keep_all,
     peer_groups,
@@ -28,7 +29,7 @@ from ..trainer.method import (
 from ..trainer.trainer import FeedbackTrainer
 from ..trl_compat.hub import Card
 from . import pruning
-from .config import PAPERS_TREE, MurphyConfig
+from .config import MurphyConfig
 
 
 class MurphyTrainer(FeedbackTrainer):
@@ -67,15 +68,12 @@ class MurphyTrainer(FeedbackTrainer):
             self.stateful_parts = [self._source]
         self._noise = self._debiasing() if self.args._is_noisy or has_rate_columns(self._first_task) else None
 
-    def _choose(self, recorded: State | None) -> None:
-        """A resumed run keeps its tree. A checkpoint that names none is from when the paper's was the default."""
-        super()._choose(recorded)
-        if recorded != {}:
-            shape = (recorded or {}).get("shape", PAPERS_TREE)
-            vars(self.args).update({name: shape[name] for name in self.args._defaulted})
-            self.args._validate()
+    def _begin(self, checkpoint: Path | None) -> None:
+        """A resumed run keeps the tree that it began with."""
+        if checkpoint and (path := checkpoint / "training_args.bin").is_file():
+            self.args._keep_shape(pickled_options(path) or {})
             self.num_generations, self.num_generations_eval = self.args.group_size(), self.args.group_size(False)
-        self._chosen["shape"] = {name: getattr(self.args, name) for name in PAPERS_TREE}
+        super()._begin(checkpoint)
 
     def _debiasing(self) -> Debiasing:
         args = self.args

@@ -2,10 +2,10 @@
 
 import os
 import shutil
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from ..rollouts.tree import Task, Text
@@ -73,7 +73,10 @@ class CommandReward(ProgramReward):
                 f"CommandReward needs {missing[0]}, which is not on the PATH. Install it or, if it is what the build "
                 f"makes, write ./{missing[0]}."
             )
+        if build is None and (first := arguments_of(run)[0]).startswith("./") and first[2:] != filename:
+            raise ValueError(f"run starts {first}, but nothing makes that of {filename}. Give the command as build.")
         limits = Limits(timeout, total_timeout, memory_mb, output_mb, disk_mb)
+        self._options = repr((run, filename, build, limits, all_or_nothing))  # which an evaluation's file records
         self._run_command, self._filename, self._build = run, filename, build
         self._build_limits = replace(limits, timeout=build_timeout)
         sandbox = Sandbox(limits, workers, allow_unisolated, Toolchain.of(programs, readable))
@@ -84,7 +87,7 @@ class CommandReward(ProgramReward):
         """A program that cannot start in the sandbox, such as a version manager's shim, would fail every reply."""
         for program in programs:
             outcome = self._sandbox.run_command([program, "--version"], {}, limits=self._build_limits)
-            if outcome.status in (126, 127) or (outcome.status and "Permission denied" in outcome.stderr):
+            if outcome.status in (126, 127) or (outcome.status and _tells_its_version(program)):
                 self.close()
                 raise ValueError(
                     f"{program} cannot start in the sandbox: {outcome.stderr.strip()[:300]}. Name the program's own "
@@ -102,7 +105,7 @@ class CommandReward(ProgramReward):
         return suites
 
     def _program(self, completion: Text, task: ParsedTask) -> str:
-        return extract_source(completion, PurePosixPath(self._filename).suffix[1:].lower())
+        return extract_source(completion, self._filename)
 
     def _runner(self, job: Job) -> Callable[[Suite], Result] | str:
         if not job.code.strip():
@@ -119,6 +122,11 @@ class CommandReward(ProgramReward):
     def _complaint(self, built: Outcome) -> str:
         said = "\n".join(filter(None, [built.stdout.strip(), built.stderr.strip()]))[:_MOST_OF_A_COMPILER]
         return why_it_ended(built, self._build_limits) if built.exceeded or not said else said
+
+
+def _tells_its_version(program: str) -> bool:
+    """Whether that succeeds outside the sandbox. Not every program has the flag."""
+    return subprocess.run([program, "--version"], input=b"", capture_output=True, timeout=60).returncode == 0
 
 
 class CommandResult(NamedTuple):

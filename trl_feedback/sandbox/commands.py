@@ -14,7 +14,7 @@ import socket
 import struct
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from ..records import Record
@@ -22,6 +22,7 @@ from . import kernel, landlock, seccomp
 from .cleaning import end
 from .confine import Confinement, try_in_child
 from .limits import MAX_TASKS, MB, Limits
+from .pipes import Pipes
 from .watch import POLL_SECONDS, TICKS_PER_SECOND, over_disk_limit, stat_of
 
 _RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1  # of seccomp's notifications
@@ -63,10 +64,11 @@ def run(limits: Limits, files: list[int], confinement: Confined, client: int) ->
         for descriptor in files:
             stack.callback(os.close, descriptor)
         ours, theirs = map(stack.enter_context, socket.socketpair())
+        pipes = stack.enter_context(closing(Pipes(files[:3], int(limits.output_mb * MB))))
         if (pid := kernel.fork()) == 0:
             try:
                 confinement.hand_over_questions(theirs)
-                confinement.enter(limits, files)
+                confinement.enter(limits, [*pipes.theirs, *files[3:]])
                 _become_command()
             finally:
                 os._exit(127)
@@ -77,11 +79,13 @@ def run(limits: Limits, files: list[int], confinement: Confined, client: int) ->
             listeners = socket.recv_fds(ours, 1, 1)[1]
             for listener in listeners:
                 stack.callback(os.close, listener)
-            watch = _Watch(pid, limits, files[1:3], confinement)
+            watch = _Watch(pid, limits, pipes, confinement)
             exceeded = watch.until_it_ends(listeners, client)
         finally:
             status = end(pid)
-        exceeded = "output" if status == -signal.SIGXFSZ else exceeded or watch.files_exceed()
+    if status == -signal.SIGXFSZ or pipes.is_full:
+        exceeded = "output"
+    exceeded = exceeded or ("disk" if over_disk_limit(limits) else None)
     return {"exceeded": exceeded, "status": status, "seconds": watch.seconds}
 
 
@@ -111,8 +115,8 @@ class _Usage(NamedTuple):
 class _Watch:
     """Answers a command's questions, and notices when it passes a limit."""
 
-    def __init__(self, leader: int, limits: Limits, outputs: Sequence[int], confinement: Confined) -> None:
-        self._leader, self._limits, self._outputs, self._confinement = leader, limits, outputs, confinement
+    def __init__(self, leader: int, limits: Limits, pipes: Pipes, confinement: Confined) -> None:
+        self._leader, self._limits, self._pipes, self._confinement = leader, limits, pipes, confinement
         self.seconds = self._cpu = 0.0
         self._began = self._measured = time.monotonic()
         self._most_tasks = 1  # that it can have by now
@@ -121,6 +125,7 @@ class _Watch:
         """Wait for the first process to end. Return the limit that was exceeded, if any."""
         events = select.poll()
         events.register(client, select.POLLHUP)
+        self._pipes.start(events)
         with ExitStack() as stack:
             with suppress(OSError):  # without it, the end is noticed at the next look
                 events.register(ended := kernel.syscall(_PIDFD_OPEN, self._leader, 0), select.POLLIN)
@@ -133,6 +138,10 @@ class _Watch:
                         raise ConnectionError("the client has gone")
                     if descriptor in listeners and event & select.POLLIN and not self._answer(descriptor):
                         return "process"
+                    if descriptor in self._pipes:
+                        self._pipes.move(descriptor, events)
+                if self._pipes.is_full:
+                    return "output"
                 if time.monotonic() - self._measured >= POLL_SECONDS and (exceeded := self._measure()):
                     return exceeded
         return None
@@ -165,12 +174,9 @@ class _Watch:
             return "time"
         if usage.memory > limits.memory_mb * MB:
             return "memory"
-        return "process" if usage.tasks > MAX_TASKS else self.files_exceed(usage.unlinked)
-
-    def files_exceed(self, unlinked: int = 0) -> str | None:
-        if any(os.fstat(output).st_size >= int(self._limits.output_mb * MB) for output in self._outputs):
-            return "output"
-        return "disk" if over_disk_limit(self._limits, unlinked) else None
+        if usage.tasks > MAX_TASKS:
+            return "process"
+        return "disk" if over_disk_limit(limits, usage.unlinked) else None
 
 
 def _usage(group: int) -> _Usage:

@@ -79,8 +79,9 @@ def for_commands(scopes_signals: bool, is_asked: bool) -> Iterator[Rule]:
     yield _ALLOW, "clone", [_Comparison(0, _MASKED_EQUAL, _NEW_NAMESPACES_OR_PARENT, 0)]
     for flag in (mmap.MAP_SHARED, mmap.MAP_ANONYMOUS):  # memory that is both need not count toward any process
         yield _ALLOW, "mmap", [_Comparison(3, _MASKED_EQUAL, flag, 0)]
+    yield _FAIL, "kill", [_Comparison(0, _EQUAL, 0)]  # by its own group, `timeout` means one that it was not let make
     for name in ("kill", "tgkill"):
-        yield _ALLOW, name, [] if scopes_signals else [_Comparison(0, _EQUAL, _OWN_PID)]
+        yield _ALLOW, name, [_Comparison(0, _NOT_EQUAL, 0) if scopes_signals else _Comparison(0, _EQUAL, _OWN_PID)]
 
 
 def questions() -> Iterator[Rule]:

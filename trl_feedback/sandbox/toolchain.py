@@ -13,10 +13,10 @@ Command: TypeAlias = str | Sequence[str]  # a line for the shell, or a program a
 _PARTS = "bin sbin lib lib32 lib64 libexec include share *-linux-* pyvenv.cfg".split()
 _SYSTEM = "/bin /sbin /dev/zero /dev/random /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu".split()
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
-_NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=")
+_NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~{}[\]#\n]|^\s*\w+=")
 _OF_THE_SHELL = frozenset(
     """! . : [ [[ { } case cd command do done echo elif else esac eval exec exit export fi for if read set source test
-    then time trap ulimit until wait while""".split()
+    then time trap type ulimit until wait while""".split()
 )
 
 
@@ -31,6 +31,7 @@ class Toolchain(NamedTuple):
         """The system's programs, with those installations that `programs` belong to."""
         found = [Path(place).absolute() for place in map(shutil.which, programs) if place]
         paths = {*_SYSTEM, *_parts_of(Path("/usr")), *_parts_of(Path("/usr/local"))}
+        paths |= set(map(str, Path("/etc").glob("java*")))  # where distributions keep part of the JDK
         for program in (*found, *map(Path.resolve, found)):
             if str(program.parent) not in _SYSTEM_PATH:
                 paths |= {str(program), *(_parts_of(program.parents[1]) if _is_installed(program) else ())}
@@ -74,7 +75,7 @@ def programs_of(command: Command) -> list[str]:
     if isinstance(command, str):
         firsts, is_first = [], True
         for word in _words(command.replace("\n", ";")):
-            if is_first and not re.fullmatch(r"\w+=.*|exec|time|[&|;()]+", word):
+            if is_first and not re.fullmatch(r"\w+=.*|exec|time|env|nice|timeout|-.*|[\d.]+s?|[&|;()]+", word):
                 firsts.append(word)
                 is_first = False
             is_first |= bool(re.fullmatch(r"[&|;(]+", word))

@@ -142,8 +142,7 @@ class FSDP2(Engine):
             raise refuse("FSDP's cpu_ram_efficient_loading", reason, "Set fsdp_cpu_ram_efficient_loading: false")
 
     def prepare_frozen(self, model: nn.Module) -> nn.Module:
-        prepare_fsdp(model.requires_grad_(False), self._accelerator)
-        return model
+        return shard_by_layer(model.requires_grad_(False), self._accelerator)
 
     def unsynchronised(self, model: nn.Module) -> AbstractContextManager[None]:
         return nullcontext()
@@ -162,6 +161,18 @@ class FSDP2(Engine):
             yield
         finally:
             self._plugin.state_dict_type = usual
+
+
+def shard_by_layer(model: nn.Module, accelerator: Accelerator) -> nn.Module:
+    """Shard a frozen model with FSDP2. TRL wraps only its root, so that each forward pass would gather all of it."""
+    layers = [
+        module
+        for module in model.modules()
+        if type(module).__name__ in (getattr(model, "_no_split_modules", None) or ())
+    ]
+    for module in [*reversed(layers), model] if accelerator.is_fsdp2 else [model]:
+        prepare_fsdp(module, accelerator)
+    return model
 
 
 def engine_for(accelerator: Accelerator, args: GRPOConfig) -> Engine:

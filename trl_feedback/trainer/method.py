@@ -113,17 +113,21 @@ class Method:
     objectives: Sequence[Objective] = field(default_factory=lambda: [PolicyLoss()])
     measures: Sequence[Measure] = ()
     diagnosis: Diagnosis | None = None
+    trains: bool = True  # if not, as in a warm-up, the log shows the advantages and no attempt is trained on
 
     def assign(self, trees: Sequence[Group], comparison: Comparison) -> None:
         """Set the signal, objective, credit and advantage of every graded attempt."""
         for attempt, signal in self.signal(trees).items():
             attempt.signal = signal
         for tree in trees:
-            self.selection(tree)
+            if self.selection(tree) is not None:  # type: ignore[func-returns-value]
+                raise TypeError("A selection returns nothing. To drop an attempt, set its objective to None.")
             for attempt, credit in self.credit(tree).items():
                 attempt.credit = credit
         for attempt, advantage in self.advantages(trees, comparison).items():
             attempt.advantage = advantage
+        for attempt in () if self.trains else attempts_of(trees):
+            attempt.objective = None
 
 
 @dataclass(frozen=True)

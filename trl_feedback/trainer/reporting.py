@@ -48,7 +48,7 @@ class Reporter:
         self._tasks_in_batch = 0
         self._evidence: Evidence | None = None
         self._diagnosis: Diagnosis | None = None
-        self._has_warned_of_ratios = self._has_warned_of_truncation = ranks.index != 0
+        self._has_warned_of_ratios = self._has_warned_of_truncation = self._has_warned_of_depth = ranks.index != 0
 
     def start_training(self, step: int, method: str, sources: Mapping[str, str]) -> None:
         """Open the run's log and its file of metrics. Only the first rank calls it."""
@@ -85,6 +85,9 @@ class Reporter:
             self._trl.count_tokens(sum(len(attempt.prompt_ids) + len(attempt.sample.ids) for attempt in attempts))
             self._ranks.from_first(lambda: self._writer.write(state.global_step + 1, trees))
             self._diagnosis = diagnosis
+            if self._args.max_staleness:
+                self.record({"sampling/staleness": state.global_step - attempts[0].sample.policy_version})
+            self._check_depth(attempts)
             self._check_truncation(attempts)
             if self._evidence is not None:
                 self._evidence.add(trees)
@@ -97,6 +100,14 @@ class Reporter:
         self.record({name: float(mean(values)) for name, values in logged.items()})
         if self._args.log_completions:
             self._trl.show_completions(attempts, self._rewards.names)
+
+    def _check_depth(self, attempts: Sequence[Attempt]) -> None:
+        if not self._has_warned_of_depth and max(a.group.turn for a in attempts) > len(self._args.turn_widths(1)):
+            self._has_warned_of_depth = True
+            logger.warning(
+                "This method retries, but its config's turn_widths() does not say so. Override that and "
+                "retry_settings(), or vLLM is sized for one turn, and the model is saved without its retry settings."
+            )
 
     def _check_truncation(self, attempts: Sequence[Attempt]) -> None:
         is_all_masked = self._args.mask_truncated_completions and all(a.sample.truncated for a in attempts)

@@ -70,11 +70,8 @@ class RolloutWorker:
         assert isinstance(self.sampler, StreamingSampler)
         with self.reporter.timed("sampling"):
             streaming = self.sampler.streaming()
-        mine, version, grader = (
-            self.ranks.share(trees),
-            self.trainer.state.global_step,
-            self.rewards.streaming_grader(state),
-        )
+        mine, version = self.ranks.share(trees), self.trainer.state.global_step
+        grader = self.rewards.streaming_grader(state, lambda name, value: ahead.logged.append((name, value)))
 
         def grow_mine(watch: Callable[[], None]) -> Sequence[Group]:
             with streaming:
@@ -88,6 +85,8 @@ class RolloutWorker:
         with self.reporter.timed("sampling"):
             grown = self.ranks.join(lambda: without_tasks(ahead.wait()))
         ahead.arrive()
+        for name, value in ahead.logged:
+            self.rewards.keep_metric(name, value)
         self.reporter.record({"sampling/streamed": 1.0})
         return list(map(with_task_of, trees, grown))
 
@@ -146,7 +145,9 @@ class RolloutWorker:
             self.reporter.timed("grading"),
             guard,
         ):
-            self._grow(mine, self.rewards.streaming_grader(self.trainer.state), expander, watch=check)
+            self._grow(
+                mine, self.rewards.streaming_grader(self.trainer.state, self.rewards.keep_metric), expander, watch=check
+            )
             self.reporter.count("sampling", sampler.busy.seconds - busy_before)
         return list(map(with_task_of, trees, self.ranks.concatenate(without_tasks(mine))))
 

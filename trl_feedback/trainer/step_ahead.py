@@ -1,9 +1,10 @@
 """`max_staleness=1`: the next batch grows on a thread of its own, with a vLLM server, while this one trains."""
 
 import concurrent.futures
+import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 
 from datasets import Dataset
@@ -12,7 +13,8 @@ from torch.utils.data import Sampler
 from ..config import FeedbackConfig
 from ..options import refuse
 from ..rollouts.scheduling import start_thread
-from ..rollouts.tree import Group, Task
+from ..rollouts.tree import Group
+from ..trl_compat.patching import swapped
 from .reporting import Reporter
 
 _CANCEL_SECONDS = 10  # that a reward function gets to return, before it is left behind
@@ -24,7 +26,7 @@ def check_options(args: FeedbackConfig) -> None:
         raise _refuse("only a server samples while the trainer updates", "Set use_vllm=True and vllm_mode='server'")
     if not args.vllm_importance_sampling_correction:
         raise _refuse("nothing would correct for the older weights", "Set vllm_importance_sampling_correction=True")
-    if args.gradient_accumulation_steps % (args.batches_per_generation * args.num_iterations):
+    if args.gradient_accumulation_steps % args._uses_per_generation:
         raise _refuse(
             "a batch would be trained on in several steps", "Leave steps_per_generation and num_iterations unset"
         )
@@ -46,8 +48,8 @@ def _refuse(reason: str, remedy: str) -> ValueError:
 
 
 def rows_by_generation(sampler: Sampler[int], args: FeedbackConfig, batches_done: int) -> Iterator[list[int]]:
-    """The rows of each generation from now on, by a twin of TRL's sampler that stands at the start of this epoch."""
-    size, uses = args.attempts_per_generation, args.batches_per_generation * args.num_iterations
+    """The rows of each generation from now on, by a copy of TRL's sampler at the start of this epoch."""
+    size, uses = args.attempts_per_generation, args._uses_per_generation
     skipped = batches_done // uses % (len(sampler) // (size * uses))  # type: ignore[arg-type]
     while True:
         rows = islice(sampler, skipped * size * uses, None)
@@ -62,8 +64,9 @@ class StepAhead:
     What its method reports in that time is kept until the batch is trained on, since the metrics are then another's.
     """
 
-    def __init__(self, tasks: Sequence[Task], reporter: Reporter) -> None:
-        self.tasks, self._reporter = tasks, reporter
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self.logged: list[tuple[str, float]] = []  # by reward functions
         self._held: list[Mapping[str, float]] | None = []
         self._is_cancelled = threading.Event()
         self._grown: concurrent.futures.Future[Sequence[Group]] | None = None
@@ -79,7 +82,12 @@ class StepAhead:
 
     def start(self, grow: Callable[[Callable[[], None]], Sequence[Group]]) -> None:
         """`grow` is given a function to call often, which raises once the batch is cancelled."""
-        self._grown = start_thread(lambda: grow(self._watch))
+
+        def guarded() -> Sequence[Group]:
+            with _without_signals():
+                return grow(self._watch)
+
+        self._grown = start_thread(guarded)
 
     def _watch(self) -> None:
         if self._is_cancelled.is_set():
@@ -98,3 +106,18 @@ class StepAhead:
     def cancel(self) -> None:
         self._is_cancelled.set()
         concurrent.futures.wait(filter(None, [self._grown]), _CANCEL_SECONDS)
+
+
+@contextmanager
+def _without_signals() -> Iterator[None]:
+    """Raise afterwards if this thread tried to handle a signal. A reward may catch Python's refusal, and give 0."""
+    handle, owner, tried = signal.signal, threading.get_ident(), []
+
+    def noting(number: int, handler: signal.Handlers) -> object:
+        tried.extend([number] * (threading.get_ident() == owner))
+        return handle(number, handler)
+
+    with swapped(signal, signal=noting):
+        yield
+    if tried:
+        raise _refuse("a reward function uses signals, which need the main thread", "Set max_staleness=0")

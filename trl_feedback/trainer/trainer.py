@@ -44,7 +44,7 @@ from ..records import Record
 from ..retry.metrics import critic_metrics
 from ..rewards.calling import RewardFunction
 from ..rollouts.metrics import tool_metrics, waste
-from ..rollouts.tree import Group, Task, attempts_of
+from ..rollouts.tree import Attempt, Group, Task, attempts_of
 from ..sharding.engines import engine_for
 from ..text.replies import Tool
 from ..trl_compat import adapters, episodes, rendering
@@ -118,6 +118,8 @@ class FeedbackTrainer(PublishingTrainer):
         rollout_func: RolloutFunc | None = None,
         environment_factory: EnvironmentFactory | dict[str, EnvironmentFactory] | None = None,
     ) -> None:
+        if not hasattr(self, "card"):
+            raise TypeError(f"{type(self).__name__} needs a card, by which its checkpoints name it: Card(name, tag).")
         if args is None:
             model_id = model if isinstance(model, str) else get_config_model_id(model.config)
             args = self.config_class(f"{model_id.split('/')[-1]}-{self.card.name}")
@@ -254,7 +256,10 @@ class FeedbackTrainer(PublishingTrainer):
             checks.check_size(len(self.train_dataset), self.args)
 
     def _choose(self, recorded: State | None) -> None:
-        """Settle the options that are "auto". A resumed run keeps what its checkpoint has `recorded`."""
+        """Settle the options that are "auto". A resumed run keeps what its checkpoint has `recorded`.
+
+        That is empty for a new run, and `None` for a checkpoint from a release that had no such options.
+        """
         if self.args.prompt_format == "auto" and not self._rollouts.episodes:
             self._task_loader.as_chat = (
                 False if recorded is None else recorded.get("as_chat", self._task_loader.as_chat)
@@ -280,64 +285,78 @@ class FeedbackTrainer(PublishingTrainer):
     # One batch
 
     def _roll_out(self, rows: list[Task]) -> Generation:
+        """From TRL's rows to what is trained on. `TrlTrainer._prepare_inputs` calls it when a sampling is due."""
         self._sharing_check.decide()
-        reporter, is_training = self._reporter, self.model.training
+        batch = self._grown_ahead() or self._grown(rows)
+        _, method, trees = batch
+        method.assign(trees, Comparison(self.rewards.weights, self.scale_rewards, self.multi_objective_aggregation))
+        self._report(batch)
+        if self.model.training and self.args.max_staleness:
+            self._start_next(len(trees))
+        budget = self._budget.tokens(trees, self._trl_loss.settings, self.sharing.packed)
+        scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
+        generation = Generation(trees, method.objectives, scorer, self._reporter.record)
+        self._note_waste(batch, generation.informative())
+        return generation
+
+    def _grown(self, rows: list[Task]) -> _Batch:
+        is_training = self.model.training
         tasks = self._task_loader.tasks(rows, self.args.group_size(is_training))
         if is_training and self._selector:
             tasks = self._selected(self._generation_number, len(tasks))
         count = self._task_loader.real_count(tasks, is_training)
-        reporter.start_batch(count)
-        toolkit, method, trees = self._grown(tasks, count)
-        for critic in toolkit.critics:
+        self._reporter.start_batch(count)
+        # A rollout_func needs as many rows on every rank, so it gets an evaluation's padding too.
+        batch = self._planned_batch(
+            tasks if self.rollout_func else tasks[:count], self._toolkit(self._position.batches)
+        )
+        return self._settled(batch, self._rollouts.grow(batch.trees, batch.method.expander)[:count])
+
+    def _settled(self, batch: _Batch, trees: Sequence[Group]) -> _Batch:
+        for critic in batch.toolkit.critics:
             critic.settle()
-            reporter.record(critic_metrics(trees, critic))
-        method.assign(trees, Comparison(self.rewards.weights, self.scale_rewards, self.multi_objective_aggregation))
+            self._reporter.record(critic_metrics(trees, critic))
+        return batch._replace(trees=trees)
+
+    def _report(self, batch: _Batch) -> None:
+        toolkit, method, trees = batch
         for measure in [*method.measures, *([tool_metrics] if self._toolbox.names else [])]:
-            reporter.record(measure(trees))
-        reporter.report(trees, method.diagnosis)
-        if is_training:
-            self._task_loader.note_trained(tasks)
+            self._reporter.record(measure(trees))
+        self._reporter.report(trees, method.diagnosis)
+        if toolkit.is_training:
             self.token_budget.spent += sum(attempt.sample.sampled_tokens for attempt in attempts_of(trees))
-        if is_training and self.args.max_staleness:
-            reporter.record({"sampling/staleness": self.state.global_step - trees[0].attempts[0].sample.policy_version})
-            self._start_next(len(tasks))
-        budget = self._budget.tokens(trees, self._trl_loss.settings, self.sharing.packed)
-        scorer = Scorer(self._trl_loss, self.args, self.sharing, self.ranks, budget)
-        generation = Generation(trees, method.objectives, scorer, reporter.record)
-        informative = generation.informative()
-        reporter.record(waste(trees, informative, len(self.args.turn_widths(1))))
-        if is_training and self._selector and any(generation.units):  # a warm-up trains on nothing
+
+    def _note_waste(self, batch: _Batch, informative: set[Attempt]) -> None:
+        toolkit, method, trees = batch
+        self._reporter.record(waste(trees, informative, len(self.args.turn_widths(1))))
+        if self._selector and toolkit.is_training and method.trains:
             gave_gradient = [not informative.isdisjoint(attempts_of([tree])) for tree in trees]
             self._selector.observe(self._generation_number, gave_gradient)
-        return generation
 
     def _selected(self, generation: int, count: int) -> list[Task]:
         assert self._selector
         return [self.train_dataset[row] for row in self._selector.choose(generation, count)]
 
-    def _grown(self, tasks: list[Task], count: int) -> _Batch:
-        """The trees of the first `count` tasks, which may have grown during the last update."""
-        if self._next:
-            ahead, batch = self._next
-            if self.model.training and repr(ahead.tasks) == repr(tasks):
-                trees, self._next = self._rollouts.finish(ahead, batch.trees), None
-                return batch._replace(trees=trees)
-            self.ranks.gather(lambda: bool(ahead.wait()))  # the server is to get other weights
-            self._next = None if self.model.training else self._next
-        # A rollout_func needs as many rows on every rank, so it gets the padding too.
-        batch = self._planned_batch(
-            tasks if self.rollout_func else tasks[:count], self._toolkit(self._position.batches)
-        )
-        return batch._replace(trees=self._rollouts.grow(batch.trees, batch.method.expander)[:count])
-
     def _planned_batch(self, tasks: Sequence[Task], toolkit: Toolkit) -> _Batch:
         method, loader, size = self.method(toolkit), self._task_loader, self.args.group_size(toolkit.is_training)
         if toolkit.is_training:
             self.check_training_task(tasks[0])
+            loader.note_trained(tasks)
         trees = (loader.build_unrendered_groups if self._plays_episodes else loader.build_groups)(tasks, size)
         for index, tree in enumerate(trees):
             tree.name = f"{toolkit.seed} {index}"
         return _Batch(toolkit, method, trees)
+
+    def _grown_ahead(self) -> _Batch | None:
+        """The batch that has grown during the last update, if it is its turn."""
+        if self._next is None:
+            return None
+        ahead, batch = self._next
+        if not self.model.training:  # evaluation is about to give the server other weights
+            self.ranks.gather(lambda: bool(ahead.wait()))
+            return None
+        trees, self._next = self._rollouts.finish(ahead, batch.trees), None
+        return self._settled(batch, trees)
 
     def _start_next(self, count: int) -> None:
         """Let the next generation grow while this one trains, unless the run ends first."""
@@ -348,22 +367,18 @@ class FeedbackTrainer(PublishingTrainer):
             tasks = self._selected(self._generation_number + 1, count)
         else:
             if self._upcoming is None:
-                rows = step_ahead.rows_by_generation(self._twin_sampler(), self.args, self._position.batches)
+                rows = step_ahead.rows_by_generation(self._row_sampler(), self.args, self._position.batches)
                 self._upcoming = islice(rows, 1, None)
             tasks = [self.train_dataset[row] for row in next(self._upcoming)]
-        ahead = StepAhead(tasks, self._reporter)
-        toolkit = self._toolkit(self._position.batches + self._batches_per_generation)
+        ahead = StepAhead(self._reporter)
+        toolkit = self._toolkit(self._position.batches + self.args._uses_per_generation)
         batch = self._planned_batch(tasks, replace(toolkit, state=state, record=ahead.record, timed=ahead.timed))
         self._next = ahead, batch
         self._rollouts.start(ahead, batch.trees, batch.method.expander, state)
 
     @property
-    def _batches_per_generation(self) -> int:
-        return self.args.batches_per_generation * self.args.num_iterations
-
-    @property
     def _generation_number(self) -> int:
-        return self._position.batches // self._batches_per_generation
+        return self._position.batches // self.args._uses_per_generation
 
     def _toolkit(self, batches_done: int) -> Toolkit:
         critique_length = min(self.args.max_critique_length, self.args.max_completion_length or sys.maxsize)
@@ -404,14 +419,13 @@ class FeedbackTrainer(PublishingTrainer):
     def _run(self) -> State:
         """What tells this run from another in the same folder. A longer run, or one in another place, is the same."""
         names = {"model": [self.sources["model"]], "reward_funcs": self.reward_func_names}
-        run = {key: [Path(name).name for name in values] for key, values in names.items()} | self.args._summary()
+        run = {key: [Path(name).name for name in values] for key, values in names.items()} | self.args._identity()
         run |= {"method": self.card.name, "tasks": self._tasks_digest, "system_prompt": self.args.system_prompt}
-        return {name: str(value) for name, value in run.items() if name != "max_sampled_tokens"}
+        return {name: str(value) for name, value in run.items()}
 
     def _claim_folder(self, lock: ExitStack, given: str | Path | bool | None) -> Path | None:
         lock.enter_context(locked(self.args.folder))
-        run = {name: value for name, value in self._run.items() if name not in self.args._defaulted}
-        checkpoint = resuming.find_checkpoint(self.args, given, run)
+        checkpoint = resuming.find_checkpoint(self.args, given, self._run)
         resuming.check_folder(self.args, checkpoint, self._has_saved)
         return checkpoint
 

@@ -16,6 +16,7 @@ from trl.trainer import grpo_trainer
 from ..config import FeedbackConfig
 from ..generation.vllm_engine import options_for_seeds
 from ..rollouts.scheduling import start_thread
+from ..sharding.engines import shard_by_layer
 from ..sharding.weights import unsharded
 from .patching import swapped
 
@@ -52,7 +53,7 @@ def constructing(args: FeedbackConfig) -> Iterator[None]:
             return build(model, **options)
 
     beta = args.beta or float(args._needs_reference())  # TRL builds a reference policy only for a KL term
-    with swapped(grpo_trainer, VLLMGeneration=start), swapped(args, beta=beta):
+    with swapped(grpo_trainer, VLLMGeneration=start, prepare_fsdp=shard_by_layer), swapped(args, beta=beta):
         yield
 
 

@@ -81,12 +81,12 @@ class TrlRewards:
         is_sharded = any(self._ranks.concatenate([has_other_sharded_weights()]))
         return "ZeRO-3 shards another model, which a reward function may run" if is_sharded else None
 
-    def streaming_grader(self, state: TrainerState) -> FunctionGrader:
+    def streaming_grader(self, state: TrainerState, log_metric: Callable[[str, float], None]) -> FunctionGrader:
         """The grader of this rank's own attempts, where there is no `obstacle`."""
         functions, names = self._trainer.reward_funcs, self._trainer.reward_func_names
-        return self._grader(functions, names, self.verifier, log_metric=self._keep_metric, trainer_state=state)
+        return self._grader(functions, names, self.verifier, log_metric=log_metric, trainer_state=state)
 
-    def _keep_metric(self, name: str, value: float) -> None:
+    def keep_metric(self, name: str, value: float) -> None:
         self._trainer.reward_metrics[name].append(value)
 
     def _grader(
@@ -97,7 +97,7 @@ class TrlRewards:
 
     def grade_turn(self, rows: Sequence[Row]) -> list[Grade]:
         """Grade rows that all ranks hold, and give all the grades to all. A collective."""
-        return self._grade(rows, range(len(self._trainer.reward_funcs)), self.verifier, self._keep_metric)
+        return self._grade(rows, range(len(self._trainer.reward_funcs)), self.verifier, self.keep_metric)
 
     def verifier_scores(self, rows: Sequence[Row]) -> list[float | None]:
         """The verifier's reward alone, for rows that are not attempts and so stay out of the metrics. A collective."""

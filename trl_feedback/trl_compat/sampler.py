@@ -1,10 +1,9 @@
 """The samplers of a trainer. Each goes through TRL's own generation, and this file has the one on transformers."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 from transformers import GenerationConfig
@@ -17,8 +16,6 @@ from ..rollouts.tree import Group, Sample
 from ..text.replies import ReplyReader
 from .patching import swapped, unwrapped
 from .trainer import TrlTrainer
-
-LogMetrics: TypeAlias = Callable[[Mapping[str, float]], None]
 
 
 class TrlSampler:

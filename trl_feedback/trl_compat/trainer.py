@@ -94,7 +94,7 @@ class TrlTrainer(GRPOTrainer):
     @property
     def _step_of_next_generation(self) -> int:
         """How many optimizer steps will have been taken when the next generation is trained on."""
-        uses = self.args.batches_per_generation * self.args.num_iterations
+        uses = self.args._uses_per_generation
         return self.state.global_step + (self._batches_into_step + uses >= self.current_gradient_accumulation_steps)
 
     def _start_at(self, position: Position) -> None:
@@ -115,20 +115,16 @@ class TrlTrainer(GRPOTrainer):
 
     # Sampling and the loss
 
-    def _generate_and_score_completions(self, inputs: list[Task]) -> dict[str, Generation]:  # type: ignore[override]
-        return {"generation": self._roll_out(inputs)}
-
     def _prepare_inputs(self, generation_batch: list[Task]) -> dict[str, Work]:  # type: ignore[override]
         """Sample if that is due, and give the next batch's work. TRL's method would drop rows of unequal batches."""
         if not self.model.training:
-            generation = self._generate_and_score_completions(generation_batch)["generation"]
-            return {"work": generation.plan(0, 1)[0]}
+            return {"work": self._roll_out(generation_batch).plan(0, 1)[0]}
         size = self.args.batches_per_generation
         if self._generation is None or self._step % (size * self.num_iterations) == 0:
             self._generation = None  # free the last one before sampling the next
             self._planned.clear()
-            self._generation = self._generate_and_score_completions(generation_batch)["generation"]
-        if self._generation is not None and not self._planned:
+            self._generation = self._roll_out(generation_batch)
+        if not self._planned:
             left_in_step = self.current_gradient_accumulation_steps - self._batches_into_step
             if left_in_step <= 0:
                 raise RuntimeError(
@@ -193,7 +189,7 @@ class TrlTrainer(GRPOTrainer):
             next(iter(sampler), None)
         return sampler
 
-    def _twin_sampler(self) -> Sampler[int]:
+    def _row_sampler(self) -> Sampler[int]:
         """A sampler that gives the rows that the run's own does, from the start of its first epoch."""
         return self._get_train_sampler()
 

@@ -2,7 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import cast
 
 from ..rollouts.awaiting import resolve
 from ..rollouts.tree import Task, Text, as_text
@@ -11,9 +12,7 @@ from ..text.reasoning import reasoning_of, without_reasoning
 
 logger = logging.getLogger(__name__)
 
-FeatureMap = Callable[
-    ..., str | Sequence[str | None] | Awaitable[str | Sequence[str | None] | None] | None
-]  # from one text to one, or from `completions` to a list; asynchronous or not
+FeatureMap = Callable[..., object]  # from one text to one, or from `completions` to a list; asynchronous or not
 
 _MAX_FAILURES = 5
 SUMMARY_REQUEST = (
@@ -67,14 +66,15 @@ def apply(feature_map: FeatureMap | None, items: Sequence[tuple[Text, Task]]) ->
         features = resolve(
             feature_map(completions=texts, **{k: v for k, v in columns.items() if takes_all or k in names})
         )
-        features = features if isinstance(features, Mapping | str) else list(features)
+        if isinstance(features, Iterable) and not isinstance(features, Mapping | str):
+            features = list(features)
     else:
         wanted = [{k: v for k, v in task.items() if k not in names[:1] and (takes_all or k in names)} for task in tasks]
         features = [resolve(feature_map(text, **columns)) for text, columns in zip(texts, wanted, strict=True)]
     is_list = isinstance(features, list) and all(text is None or isinstance(text, str) for text in features)
     if not is_list or len(features) != len(items):
         raise ValueError(f"feature_map must give a string or None for each reply, but gave {features!r:.200}.")
-    return features
+    return cast(list[str | None], features)
 
 
 def inputs(feature_map: FeatureMap | None, task: Task) -> Task:

@@ -15,10 +15,10 @@ from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..config import FeedbackConfig
 from ..retry.diagnosis import Diagnosis
-from ..rollouts.tree import Attempt, Group, Task, attempts_of
+from ..rollouts.tree import Task
 from ..trainer import memory
 from ..trainer.checkpoints import STATE_NAME
-from ..trainer.method import Comparison, Method, Toolkit, among_siblings
+from ..trainer.method import Method, Toolkit
 from ..trainer.trainer import FeedbackTrainer
 from ..trl_compat.hub import Card
 from .config import VARLConfig
@@ -93,7 +93,7 @@ class VARLTrainer(FeedbackTrainer):
             expander=args.expander(toolkit),
             signal=partial(self._gate.signal, toolkit=toolkit),
             credit=args.credit_rule(),
-            advantages=_shown_and_not_trained if is_warming_up else among_siblings,
+            trains=not is_warming_up,
             measures=[args.tree_metrics] if args.max_turns > 1 else [],
             diagnosis=_diagnosis(args),
         )
@@ -163,14 +163,6 @@ class VARLTrainer(FeedbackTrainer):
 
 def _delayed(factor: Callable[[int], float], delay: int, step: int) -> float:
     return factor(max(step - delay, 0))
-
-
-def _shown_and_not_trained(trees: Sequence[Group], comparison: Comparison) -> dict[Attempt, float]:
-    """The warm-up's advantages, which the log shows although no attempt is trained on."""
-    advantages = among_siblings(trees, comparison)
-    for attempt in attempts_of(trees):
-        attempt.objective = None
-    return advantages
 
 
 def _diagnosis(args: VARLConfig) -> Diagnosis | None:

@@ -33,10 +33,13 @@ _INTRODUCES_NEW_CODE = re.compile(
     re.IGNORECASE,
 )
 _INTRODUCES_USAGE = re.compile(
-    r"\b(?:to (?:run|use|test|compile)|run (?:it|with)|usage|example|prints?|gives?)\b|^\W*(?:\w+ )?(?:in|out)put\W*$",
+    r"\b(?:to (?:run|use|test|compile)|run (?:it|with)|usage|example)\b|^\W*(?:\w+ )?(?:input|output|result)\W*$",
     re.IGNORECASE,
 )
-_SHELLS = {"bash": "sh", "shell": "sh", "python": "py", "python3": "py"}  # a block's tag, and a file's extension
+_RUNS_A_FILE = re.compile(r"(?:^|[\s|])(?:\./\w|chmod \+x|(?:ba)?sh \w+\.sh)")
+_SHELLS = ("sh", "bash", "shell", "console")
+_EXTENSIONS = {"cc": "cpp", "mjs": "js", "cjs": "js", "pl": "perl", "kt": "kotlin", "hs": "haskell", "jl": "julia"}
+_EXTENSIONS |= {"ml": "ocaml"}
 _OMISSION = re.compile(r"^[ \t]*+(?:\.\.\.|…|# ?(?:\.\.\.|…).*|\.\.\. +#.*)$", re.MULTILINE)
 _MAX_PARSED = 200_000
 _PARSING = threading.RLock()  # before Python 3.11.8, threads that parse at once get SystemError: python/cpython#106905
@@ -107,20 +110,29 @@ def extract_code(completion: Text, names: Collection[str] = (), reads_input: boo
     return _with_helpers(blocks[chosen], blocks[:chosen])
 
 
-def extract_source(completion: Text, extension: str) -> str:
-    """The program in a reply, in the language of a file's `extension`: its last block that is likeliest to be one."""
+def extract_source(completion: Text, filename: str) -> str:
+    """The program in a reply that is meant for `filename`: its last block in that language that shows no usage."""
     reply = re.sub(r"</?answer>", "\n", without_reasoning(as_text(completion).replace("\r\n", "\n")))
     blocks = [block for block in _fenced(reply) if any(map(str.strip, block.lines))]
     if not blocks:
         return reply
+    extension = filename.rpartition(".")[2].lower()
 
     def fitness(block: _Block) -> tuple[bool, ...]:
-        tag, text = block.language.lower(), "\n".join(block.lines)
-        is_named = bool(tag) and LANGUAGES.get(tag, _SHELLS.get(tag, tag)) == LANGUAGES.get(extension, extension)
-        is_usage = bool(_INTRODUCES_USAGE.search(block.introduction)) and block is not blocks[0]
-        return is_named, not tag, not is_usage, not _is_excerpt(text, block.introduction, set())
+        tag, text, introduction = block.language.lower(), "\n".join(block.lines), block.introduction
+        is_named = bool(tag) and _language_named(tag) == _language_named(extension)
+        is_introduced = _INTRODUCES_USAGE.search(introduction) and not _INTRODUCES_NEW_CODE.search(introduction)
+        runs_a_file = len(block.lines) <= 4 and _RUNS_A_FILE.search(text) and tag in ("", *_SHELLS)
+        is_usage = runs_a_file or (is_introduced and block is not blocks[0])
+        is_code = is_named or tag in LANGUAGES or bool(re.search(r"[(;$]", text))
+        return is_named and not runs_a_file, not is_usage, is_code, not _is_excerpt(text, introduction, set())
 
     return "\n".join(max(reversed(blocks), key=fitness).lines).rstrip() + "\n"
+
+
+def _language_named(word: str) -> str:
+    """The language that a block's tag or a file's extension stands for."""
+    return "shell" if word in _SHELLS else LANGUAGES.get(_EXTENSIONS.get(word, word), word)
 
 
 def other_language(completion: Text) -> str | None:

@@ -45,7 +45,7 @@ class Generation:
             return [units]
         if not units:
             return [[] for _ in range(size)]
-        uses = size * args.num_iterations
+        uses = args._uses_per_generation
         start = settings.batches_seen - settings.batches_seen % uses
         steps = [0] * size  # for each batch, the sum of the optimizer steps in which it is trained on
         for use in range(uses):

@@ -53,7 +53,7 @@ class Scorer:
 
     def store_old(self, rows: Sequence[Attempt]) -> None:
         """Keep the policy's present scores of the rows, if it will have moved before they are trained on."""
-        uses = self.args.batches_per_generation * self.args.num_iterations
+        uses = self.args._uses_per_generation
         if rows and self.trl.settings.is_training and self.args.gradient_accumulation_steps % uses != 0:
             with self.trl.policy() as model:
                 self.store("old_per_token_logps", partial(self.logps, model), rows)
