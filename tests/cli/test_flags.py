@@ -73,7 +73,7 @@ EFFECTS = [
     (OWN, f"--tools {__name__}:double", '"name": "double"'),
     (f"{OWN} --verifier is_one", f"--environment_factory {__name__}:Counter", "Start from 7"),
     (f"{OWN} --tools {__name__}:double", "--tool_timeout -1", "tool_timeout must be"),
-    (CALLING, "--max_tool_calling_iterations 1", r"\A(?!.*call_2)"),
+    (CALLING, "--max_tool_calling_iterations 1", r'\A(?!.*"tool_call_id": "call_2)'),
     (OWN, "--settings_from trained", "Be brief"),
     (OWN, "--seed 5", None),
     (OWN, """--chat_template_kwargs '{"mood": 1}'""", '"mood": 1'),
@@ -108,7 +108,7 @@ EFFECTS = [
     ("check own.jsonl", f"--reward_funcs {__name__}:is_one", "ms each"),
     (CHECK, "--solved_threshold 2", "0 of 3"),
     (CHECK, "--reference_column topic", "0 of 3"),
-    (f"{CHECK} {__name__}:scolds", "--verifier scolds", "0 of 3"),
+    (CHECK.replace(":is_one", f":is_one {__name__}:scolds"), "--verifier scolds", "0 of 3"),
 ]
 WITHOUT_EFFECT = [
     (OWN, "--timeout 3"),

@@ -89,9 +89,9 @@ def test_the_shares_are_those_of_the_script(probe, endpoint, capsys):
     assert {name: result[name] for name in expected} == pytest.approx(expected)
     assert all(low <= result[name] <= high and low < high for name, (low, high) in result["intervals"].items())
     assert len(endpoint.requests) == 32 + 2 * 22 and len({request["seed"] for request in endpoint.requests}) == 76
-    costs = result["tokens_per_step"]  # MURPHY gives each failure four retries; MulFeRL five groups one round, two more
+    costs = result["tokens_per_step"]  # MURPHY retries a failure in six groups; MulFeRL five once, and two again
     assert (costs["murphy"], costs["mulferl"]) == pytest.approx(
-        [costs["grpo"] * (32 + 4 * 22) / 32, costs["grpo"] * (32 + 4 * 7) / 32], rel=0.1
+        [costs["grpo"] * (32 + 4 * 6) / 32, costs["grpo"] * (32 + 4 * 7) / 32], rel=0.1
     )
     assert "Reply:    wrong\nFeedback: Look again." in capsys.readouterr().out
 

@@ -23,5 +23,5 @@ def test_evaluation_asks_only_for_tokens(monkeypatch):
     engine = Mock(**{"start.side_effect": EOFError})
     sampler = vllm.VLLMSampler(Sampling(4, 0.0, 1.0, {}), None, None, engine, None, [], 16)
     with pytest.raises(EOFError):
-        asyncio.run(sampler.sample(SimpleNamespace(prompt_ids=[1]), 0))
+        asyncio.run(sampler.sample(SimpleNamespace(prompt_ids=[1], max_tokens=None), 0))
     assert engine.start.call_args.args[1]["detokenize"] is False

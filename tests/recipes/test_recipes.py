@@ -32,7 +32,7 @@ def run(tiny, tmp_path, monkeypatch):
 
 
 LOCAL_COPIES = {"kodcode": "kodcode/sample.jsonl", "openr1-math": "math500/test.jsonl"}
-LOCAL_COPIES |= {name: name for name in ("humanevalfix", "apps")}
+LOCAL_COPIES |= {"mbpp": "mbpp/mbpp.jsonl"} | {name: name for name in ("humanevalfix", "apps")}
 LOCAL_COPIES |= {"gsm8k": "gsm8k/test.jsonl", "nlile/hendrycks-MATH-benchmark": "math500/test.jsonl"}
 
 
@@ -64,7 +64,7 @@ def test_each_config(run, config, public_data, tiny, tmp_path):
         ]
     arguments += ["--discriminator_warmup_steps", 0] if config.parent.name == "varl" else []
     output = run(config.parent.name, "--config", config, *arguments)
-    rows, turns = read_rollouts(output), settings.get("max_turns", 1)
+    rows, turns = read_rollouts(output), settings.get("max_turns", 2 if config.parent.name == "murphy" else 1)
     assert set(rows["step"]) == {1} and min(turns, 2) <= max(rows["turn"]) <= turns
     AutoModelForCausalLM.from_pretrained(output)
     assert AutoTokenizer.from_pretrained(output).chat_template

@@ -18,7 +18,8 @@ from . import families
 from .launch import ROOT, finish, free_port, started
 from .test_vllm import DIFFERENCE
 
-PAPER_SCALE = {path: settings for path in CONFIGS if (settings := yaml.safe_load(path.read_text())).get("use_vllm")}
+SETTINGS = {path: yaml.safe_load(path.read_text()) for path in CONFIGS if not path.stem.endswith("gb")}
+PAPER_SCALE = {path: settings for path, settings in SETTINGS.items() if settings.get("use_vllm")}
 SIZES = "--max_steps 1 --max_completion_length 8 --per_device_train_batch_size 4 --gradient_accumulation_steps 1 "
 SIZES += "--max_tasks 16 --skip_zero_advantage false"
 AS_ON_A_GPU = "--bf16 true --ddp_backend gloo --ddp_timeout 300"

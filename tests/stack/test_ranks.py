@@ -5,7 +5,7 @@ import pytest
 from tests import kit
 from trl_feedback import read_rollouts
 
-from .cases import FIXED, ON_SECOND_DEVICE, ZERO
+from .cases import ARCHITECTURES, FAMILIES, FIXED, ON_SECOND_DEVICE, ZERO
 from .launch import run_cases
 
 STREAMING = "stopped_while_streaming"  # first, since a sharded reward model that a case leaves behind forces lockstep
@@ -14,7 +14,8 @@ FAILING = ("failing_reward", "failing_reward_uncaught")
 
 @pytest.fixture(scope="module", params=["ddp", "zero3"])
 def together(request, tiny, models, tmp_path_factory):
-    folder, cases = tmp_path_factory.mktemp(request.param), [STREAMING, *FIXED, *FAILING]
+    fixed = [case for case in FIXED if request.param == "zero3" or not case.startswith((*ARCHITECTURES, *FAMILIES))]
+    folder, cases = tmp_path_factory.mktemp(request.param), [STREAMING, *fixed, *FAILING]
     results = run_cases(request.param, tiny, folder, cases, succeeds=False, **models)
     assert "failing_reward" in results, results.output[-8000:]
     return folder, results
@@ -22,6 +23,8 @@ def together(request, tiny, models, tmp_path_factory):
 
 @pytest.mark.parametrize("case", FIXED)
 def test_weights_metrics_and_log_match_one_process(alone, together, case):
+    if case not in together[1]:
+        pytest.skip("DDP treats every architecture alike")
     (expected,), (first, second) = alone[1][case], together[1][case]
     assert first["weights"].equal(second["weights"]) and first["discriminator"].equal(second["discriminator"])
     assert first["discriminator"].allclose(expected["discriminator"], atol=1e-4)

@@ -20,16 +20,21 @@ ROUNDING = 0.1  # colocated vLLM runs in bfloat16
 def runs(request, tiny, tmp_path_factory):
     backend, mode = request.param.split()
     folder, cases = tmp_path_factory.mktemp("vllm"), [*VLLM, "vllm_cache"]
+    if backend == "one":  # two ranks run every method
+        cases = ["vllm", "vllm_lora", "vllm_lockstep", "vllm_cache"]
     if mode == "server":
         url = request.getfixturevalue("vllm_server")
         return folder, run_cases(backend, tiny, folder, [*cases, "vllm_ahead"], VLLM_URL=url, NO_PROXY="127.0.0.1")
     # In two launches, since each engine keeps its gigabyte of cache until the exit.
-    return folder, run_cases(backend, tiny, folder, cases[:6]) | run_cases(backend, tiny, folder, cases[6:])
+    launches = (run_cases(backend, tiny, folder, part) for part in (cases[:6], cases[6:]) if part)
+    return folder, {case: ranks for results in launches for case, ranks in results.items()}
 
 
 @pytest.mark.parametrize("case", VLLM)
 def test_every_attempt_is_sampled_from_its_own_context_and_the_current_weights(runs, case):
     folder, results = runs
+    if case not in results:
+        pytest.skip("it runs on two ranks")
     rows = read_rollouts(folder / case)
     turns = [max(row["turn"] for row in rows if row["step"] == step) for step in (1, 2, 3)]
     calls = turns if case == "vllm_lockstep" else [1] * 3  # a stream only has TRL word its requests

@@ -15,7 +15,7 @@ from trl_feedback.evaluation import evaluate_model
 
 TOKEN = "hf_" + "notreal" * 5
 CARDS = {
-    "murphy": ("MURPHY", "2511.07833", "| credit | 'mars' |"),
+    "murphy": ("MURPHY", "2511.07833", "| credit | 'own' |"),
     "mulferl": ("MulFeRL", "2601.22900", "| fco_margin | 0.0 |"),
     "varl": ("VARL", "2607.01181", "| discriminator_warmup_steps | 1 |"),
     "noise": ("NoiseCorrectedGRPO", "2510.18924", "| false_positive_rate | 0.2 |"),

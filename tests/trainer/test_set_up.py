@@ -18,7 +18,7 @@ from trl_feedback.trl_compat import require_supported_trl
     [
         ({"max_turns": 0}, "max_turns must be a whole number of at least 1"),
         ({"num_retries": 0}, "num_retries"),
-        ({"credit": "best"}, "credit must be one of mars, mers, trajectory"),
+        ({"credit": "best"}, "credit must be one of auto, own, mars, mers, trajectory"),
         ({"pruning": "intra", "pruning_budget": 1}, "pruning_budget must be .* at least 2"),
         ({"pruning": "intra", "pruning_budget": 9}, "pruning_budget=9 exceeds"),
         ({"pruning": "inter", "pruning_budget": 0}, "pruning_budget"),
@@ -77,14 +77,15 @@ def test_bad_rewards_name_their_function(tiny, tmp_path, output, message):
 def test_a_plain_grpo_config_gets_the_methods_defaults(tiny, tmp_path):
     trainer = MurphyTrainer(tiny, kit.verifier, GRPOConfig(**kit.options(tmp_path)), kit.tasks())
     assert isinstance(trainer.args, MurphyConfig)
-    assert kit.train(trainer)[0].equal(kit.train(kit.murphy(tiny, tmp_path))[0])
+    assert kit.train(trainer)[0].equal(kit.train(kit.murphy(tiny, tmp_path, credit="auto"))[0])
 
 
 def test_the_signature_and_inherited_defaults_are_trls():
     trls = inspect.signature(GRPOTrainer).parameters
     assert list(inspect.signature(MurphyTrainer).parameters) == [*trls, "feedback_provider"]
     ours, theirs = MurphyConfig.__dataclass_fields__, GRPOConfig.__dataclass_fields__
-    assert [name for name in theirs if ours[name].default != theirs[name].default] == ["vllm_importance_sampling_mode"]
+    differing = [name for name in theirs if ours[name].default != theirs[name].default]
+    assert differing == ["num_generations", "vllm_importance_sampling_mode"]
 
 
 @pytest.mark.parametrize("version", ["1.19.3", "1.21.0.dev0", "1.2.0", "1.200.0"])

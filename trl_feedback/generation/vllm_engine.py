@@ -36,24 +36,20 @@ def options_for_seeds() -> Options:
 
 
 def speed_up_seeds(llm: "LLM") -> None:
-    """On a CPU, let a request with a seed cost what one without does. The engine must run in this process.
+    """For an engine on a CPU, in this process: let a request with a seed cost no more than one without.
 
     vLLM draws noise for every token of the vocabulary, and again from each request's generator. One number will do.
     """
     import torch
-    from vllm.platforms import current_platform
 
-    if not current_platform.is_cpu():
+    try:
+        sampler = llm.llm_engine.model_executor.driver_worker.model_runner.sampler.topk_topp_sampler
+        usual, gives_logprobs = sampler.forward, sampler.logprobs_mode == "processed_logprobs"
+    except AttributeError:  # another release's sampler is only slower
         return
-    sampler = llm.llm_engine.model_executor.driver_worker.model_runner.sampler.topk_topp_sampler
-    usual = sampler.forward
 
     def forward(logits: torch.Tensor, generators: dict[int, torch.Generator], *limits: object) -> object:
-        if (
-            len(generators) < len(logits)
-            or sampler.logprobs_mode != "processed_logprobs"
-            or any(one is not None for one in limits)
-        ):
+        if len(generators) < len(logits) or not gives_logprobs or any(one is not None for one in limits):
             return usual(logits, generators, *limits)
         logprobs = logits.log_softmax(-1, dtype=torch.float32)
         totals = logprobs.exp().cumsum(-1, dtype=torch.float64)

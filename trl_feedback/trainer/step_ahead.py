@@ -1,10 +1,9 @@
 """`max_staleness=1`: the next batch grows on a thread of its own, with a vLLM server, while this one trains."""
 
 import concurrent.futures
-import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 
 from datasets import Dataset
@@ -14,7 +13,7 @@ from ..config import FeedbackConfig
 from ..options import refuse
 from ..rollouts.scheduling import start_thread
 from ..rollouts.tree import Group
-from ..trl_compat.patching import swapped
+from ..trl_compat.patching import noting_signals
 from .reporting import Reporter
 
 _CANCEL_SECONDS = 10  # that a reward function gets to return, before it is left behind
@@ -84,8 +83,11 @@ class StepAhead:
         """`grow` is given a function to call often, which raises once the batch is cancelled."""
 
         def guarded() -> Sequence[Group]:
-            with _without_signals():
-                return grow(self._watch)
+            with noting_signals() as tried:  # a reward may catch Python's refusal, and give 0
+                trees = grow(self._watch)
+            if tried:
+                raise _refuse("a reward function uses signals, which need the main thread", "Set max_staleness=0")
+            return trees
 
         self._grown = start_thread(guarded)
 
@@ -106,18 +108,3 @@ class StepAhead:
     def cancel(self) -> None:
         self._is_cancelled.set()
         concurrent.futures.wait(filter(None, [self._grown]), _CANCEL_SECONDS)
-
-
-@contextmanager
-def _without_signals() -> Iterator[None]:
-    """Raise afterwards if this thread tried to handle a signal. A reward may catch Python's refusal, and give 0."""
-    handle, owner, tried = signal.signal, threading.get_ident(), []
-
-    def noting(number: int, handler: signal.Handlers) -> object:
-        tried.extend([number] * (threading.get_ident() == owner))
-        return handle(number, handler)
-
-    with swapped(signal, signal=noting):
-        yield
-    if tried:
-        raise _refuse("a reward function uses signals, which need the main thread", "Set max_staleness=0")

@@ -1,6 +1,8 @@
 """Temporary changes to TRL's objects, which let the trainer call TRL's methods instead of copying them."""
 
 import inspect
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -31,6 +33,20 @@ def swapped(target: object, **attributes: object) -> Iterator[None]:
             setattr(target, name, value)
         for name in methods:  # leave no bound method on the instance, where it would hide the class's
             delattr(target, name)
+
+
+@contextmanager
+def noting_signals() -> Iterator[list[int]]:
+    """Collect the signals that this thread tries to handle inside the block."""
+    handle, owner, tried = signal.signal, threading.get_ident(), list[int]()
+
+    def noting(number: int, handler: signal.Handlers) -> object:
+        if threading.get_ident() == owner:
+            tried.append(number)
+        return handle(number, handler)
+
+    with swapped(signal, signal=noting):
+        yield tried
 
 
 class LocalAccelerator:

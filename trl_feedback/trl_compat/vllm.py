@@ -76,7 +76,8 @@ class ColocatedSampler(StreamingSampler):
         super().__init__(trainer)
         self._vllm, self._engine = trainer.vllm_generation, RunningEngine(trainer.vllm_generation.llm)
         self._cached, self._prompted = Counter[str](), Counter[str]()  # context tokens, by turn
-        speed_up_seeds(self._vllm.llm)
+        if trainer.accelerator.device.type == "cpu":
+            speed_up_seeds(self._vllm.llm)
 
     @contextmanager
     def awake(self) -> Iterator[None]:
