@@ -8,13 +8,16 @@ ONE_RANK_TESTS := -m pytest --numprocesses 2 --dist loadfile
 
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-learning test-stack test-hosts test-lowest test-newest test-gpu gpu-is-present lint bench studies
+.PHONY: demo docs test test-data test-learning test-stack test-hosts test-lowest test-newest test-gpu gpu-is-present lint bench studies
 
 demo: .venv/installed
 	.venv/bin/accelerate launch recipes/murphy.py $(ARGS)
 
 test: .venv/installed
 	.venv/bin/python $(ONE_RANK_TESTS) -m "not learning" $(ARGS)
+
+test-data:
+	$(PYTHON) -m tests.public_data
 
 test-learning: .venv/installed
 	.venv/bin/python -m pytest --numprocesses 2 -m learning $(ARGS)
@@ -38,6 +41,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
+
+docs: .venv/installed
+	.venv/bin/python -m tests.api_pages
 
 bench: .venv/installed
 	.venv/bin/python -m tests.benchmarks $(ARGS)

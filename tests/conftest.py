@@ -1,9 +1,10 @@
 import gc
 import os
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
+
+from tests.public_data import FOLDER
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -16,11 +17,10 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def public_data():
-    folder = Path(os.environ.get("TRL_FEEDBACK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
+    if not FOLDER.is_dir():
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"the public datasets are not in {folder}; set TRL_FEEDBACK_TEST_DATA")
-    return folder
+        stop(f"the public datasets are not in {FOLDER}; run `make test-data`, or set TRL_FEEDBACK_TEST_DATA")
+    return FOLDER
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from recipes import agent
 from trl_feedback.evaluation import evaluate_model
 
-from .defaults import MODEL
+from .run import MODEL
 from .warm_start import warm_start
 
 FOLDER = Path("outputs/agent-135m")

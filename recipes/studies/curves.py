@@ -11,7 +11,7 @@ from trl_feedback.records import Record
 from trl_feedback.results import comparison
 from trl_feedback.results.comparison import UNTRAINED, Outcome
 
-BASELINES = ("grpo", "paper", "chains", "narrow")
+BASELINES = ("grpo", "paper", "chains", "narrow", "mulferl")
 LABELS = {"grpo": "GRPO", "chains": "Multi-turn GRPO", "paper": "MURPHY, the paper's tree", "narrow": "MURPHY, default"}
 LABELS |= {"narrow-mars": "Narrow tree with MaRS", "selecting": "Default, choosing tasks"}
 
@@ -33,15 +33,16 @@ def outcomes_in(folder: Path) -> dict[str, dict[int, Outcome]]:
 
 
 def write(folders: Mapping[str, Path], output: Path) -> None:
-    """Write `tables.md` and `curves.png` for these tasks."""
+    """Write `tables.md` for these studies, and `curves.png` for MURPHY's."""
     outcomes, lines = {name: outcomes_in(folder) for name, folder in folders.items()}, []
     for name, own in outcomes.items():
         for baseline in filter(own.__contains__, BASELINES):
             header, *rows = (f"| {' | '.join(row)} |" for row in comparison.cells(comparison.compare(own, baseline)))
             lines += [f"## {name}, against {baseline}", "", header, "|---" * header.count(" |") + "|", *rows, ""]
     (output / "tables.md").write_text("\n".join(lines))
-    _plot({name: comparison.compare(own, BASELINES[0]) for name, own in outcomes.items()}, output / "curves.png")
-    print(f"The tables and the plot are in {output}")
+    if trees := {name: comparison.compare(own, BASELINES[0]) for name, own in outcomes.items() if "narrow" in own}:
+        _plot(trees, output / "curves.png")
+    print(f"The results are in {output}")
 
 
 def _plot(rows_by_task: Mapping[str, list[Record]], path: Path) -> None:

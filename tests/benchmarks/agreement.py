@@ -5,15 +5,13 @@ python -m tests.benchmarks.agreement HARD_VERIFY_MATH.json
 
 import json
 import logging
-import os
 import sys
 from pathlib import Path
 
 from math_verify import parse, verify
 
+from tests.public_data import FOLDER as DATA
 from trl_feedback.rewards import MathReward
-
-DATA = Path(os.environ.get("TRL_FEEDBACK_TEST_DATA", "../shared/data"))
 
 
 def lines(path):

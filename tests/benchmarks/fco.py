@@ -34,7 +34,12 @@ def norm(objective, **options):
 
 if __name__ == "__main__":
     grpo = norm("grpo", fco_weight=0.0)
-    settings = {"default": {}, "the public launch script": {"fco_weight": 0.01, "fco_temperature": 0.005}}
+    public = {"fco_weight": 0.01, "fco_temperature": 0.005}
+    settings = {
+        "weight 1": {"fco_weight": 1.0},
+        "the public constants": public,
+        "summed": public | {"fco_score": "sum"},
+    }
     norms = {name: norm("fco", **options) for name, options in settings.items()}
     print(f"GRPO: gradient norm {grpo:.3g}")
     for name, value in norms.items():

@@ -45,8 +45,8 @@ def pairs_in(trainer):
     return [tuple(map(logged, unit)) for unit in trainer._generation.units[1]]
 
 
-def score(model, reference, row):
-    return (kit.logps(model, row) - kit.logps(reference, row).detach()).mean()
+def score(model, reference, row, reduce=torch.mean):
+    return reduce(kit.logps(model, row) - kit.logps(reference, row).detach())
 
 
 @pytest.mark.parametrize("plans", [("C", "FC"), ("FS", "FFS"), ("C", "FFS", "FC", "FS", "S", "F"), ("S", "F")], ids=str)
@@ -55,7 +55,7 @@ def score(model, reference, row):
     [
         {},
         {"beta": 0.2, "loss_type": "grpo", "max_tokens_per_pass": 200, "share_prefixes": False},
-        {"gradient_accumulation_steps": 2, "max_tokens_per_pass": 150},
+        {"gradient_accumulation_steps": 2, "max_tokens_per_pass": 150, "fco_score": "sum"},
     ],
     ids=str,
 )
@@ -83,7 +83,8 @@ def test_the_gradient_equals_one_written_out(tiny, tmp_path, plans, options):
         tokens = sum(len(other["completion_ids"]) for other in rows)
         (loss.mean() / len(rows) if "loss_type" in options else loss.sum() / tokens).backward()
     for good, bad in pairs:
-        lead = score(model, reference, good) - score(model, reference, bad)
+        reduce = getattr(torch, options.get("fco_score", "mean"))
+        lead = score(model, reference, good, reduce) - score(model, reference, bad, reduce)
         (-0.7 * torch.sigmoid(2.0 * (lead - 0.1)).log() / len(pairs)).backward()
     if rows or pairs:
         assert kit.relative_error(actual, kit.gradient_of(model)) < 1e-5

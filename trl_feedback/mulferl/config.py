@@ -8,6 +8,7 @@ from ..records import Options
 from .slot import SlotTemplate
 
 NEGATIVES = ("previous", "first")
+SCORES = ("mean", "sum")
 PLACEMENTS = ("slot", "prompt")
 SLOT_PROMPTS = ("auto", "chat", "base", "none")
 
@@ -25,6 +26,8 @@ class MulFeRLConfig(FeedbackConfig):
             Factor on the difference between a pair's scores.
         fco_margin (`float`, *optional*, defaults to `0.0`):
             Subtracted from that difference.
+        fco_score (`str`, *optional*, defaults to `"mean"`):
+            Whether an attempt's score is the `"mean"` or the `"sum"` of its tokens' log-ratios to the reference.
         fco_negatives (`str`, *optional*, defaults to `"previous"`):
             Whether a solved group is paired with the `"previous"` failed group or the `"first"`.
         feedback_placement (`str`, *optional*, defaults to `"slot"`):
@@ -50,6 +53,7 @@ class MulFeRLConfig(FeedbackConfig):
     fco_weight: float = option(1.0, "Weight of the FCO loss. With 0, there is none.")
     fco_temperature: float = option(1.0, "Factor on the difference between a pair's scores.")
     fco_margin: float = option(0.0, "Subtracted from the difference between a pair's scores.")
+    fco_score: str = option("mean", "How an attempt's tokens make up its score.", choices=SCORES)
     fco_negatives: str = option("previous", "The failed group that a solved one is paired with.", choices=NEGATIVES)
     feedback_placement: str = option("slot", "Where a retry sees its feedback.", choices=PLACEMENTS)
     slot_prompt: str = option("auto", "How the model is asked for the slot.", choices=SLOT_PROMPTS)
@@ -65,6 +69,7 @@ class MulFeRLConfig(FeedbackConfig):
         for name in ("max_turns", "max_feedback_length", "max_provider_failures"):
             self._require_count(name, 1)
         self._require_choice("fco_negatives", NEGATIVES)
+        self._require_choice("fco_score", SCORES)
         self._require_choice("feedback_placement", PLACEMENTS)
         self._require_choice("slot_prompt", SLOT_PROMPTS)
         if not (
@@ -81,7 +86,7 @@ class MulFeRLConfig(FeedbackConfig):
         return {name: getattr(self, name) for name in (*names, "answer_column")}
 
     def _inert(self) -> dict[str, str]:
-        names = ["fco_temperature", "fco_margin", "fco_negatives"]
+        names = ["fco_temperature", "fco_margin", "fco_score", "fco_negatives"]
         return {} if self.fco_weight else dict.fromkeys(names, "fco_weight is 0")
 
     def _needs_reference(self) -> bool:

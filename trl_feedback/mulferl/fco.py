@@ -7,7 +7,7 @@ from torch.nn.functional import logsigmoid
 def fco_losses(solved: Tensor, failed: Tensor, temperature: float, margin: float) -> Tensor:
     """`-log sigmoid(tau * (s+ - s- - margin))`, all of shape (pairs,).
 
-    A score `s` is the mean over an attempt's tokens of `log pi - log pi_ref`, under the context it was sampled from.
+    A score `s` is the mean or sum over an attempt's tokens of `log pi - log pi_ref`, under its own context.
     """
     return -logsigmoid(temperature * (solved - failed - margin))
 

@@ -96,7 +96,8 @@ class MulFeRLTrainer(FeedbackTrainer):
             objectives=[
                 PolicyLoss(),
                 PairLoss(
-                    partial(fco, weight=args.fco_weight, temperature=args.fco_temperature, margin=args.fco_margin)
+                    partial(fco, weight=args.fco_weight, temperature=args.fco_temperature, margin=args.fco_margin),
+                    summed=args.fco_score == "sum",
                 ),
             ],
             measures=[

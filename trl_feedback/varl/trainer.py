@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
 from ..config import FeedbackConfig
+from ..records import Options
 from ..retry.diagnosis import Diagnosis
 from ..rollouts.tree import Task
 from ..trainer import memory
@@ -28,6 +29,7 @@ from .features import FeatureMap
 from .gate import Gate
 
 _LARGEST_DEFAULT_DISCRIMINATOR = 4.5e9
+_DECAY = "weight_decay_after_warmup"
 
 
 class VARLTrainer(FeedbackTrainer):
@@ -121,6 +123,7 @@ class VARLTrainer(FeedbackTrainer):
 
     def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler:
         """Create the policy's schedule, which starts when an added warm-up ends."""
+        _decaying(self.optimizer)  # before a resume, in which FSDP2 reads only the keys that a group has
         added, is_given = self._added_steps, self.lr_scheduler is not None
         scheduler = super().create_scheduler(num_training_steps - added, optimizer)
         if added and not is_given and isinstance(scheduler, LambdaLR):
@@ -135,11 +138,9 @@ class VARLTrainer(FeedbackTrainer):
     ) -> Tensor:
         # In the warm-up the gradient is zero, but weight decay alone would move the policy.
         is_warming_up = self.state.global_step < self.args.discriminator_warmup_steps
-        for group in self.optimizer.param_groups if self.optimizer else ():
-            if is_warming_up and group.get("weight_decay"):
-                group["weight_decay_after_warmup"], group["weight_decay"] = group["weight_decay"], 0.0
-            elif not is_warming_up and "weight_decay_after_warmup" in group:
-                group["weight_decay"] = group.pop("weight_decay_after_warmup")
+        if self.state.global_step <= self.args.discriminator_warmup_steps:
+            for group in _decaying(self.optimizer):
+                group["weight_decay"] = 0.0 if is_warming_up else group[_DECAY]
         loss = super().training_step(model, inputs, num_items_in_batch)
         if is_warming_up and self.token_budget.is_spent:
             raise ValueError(
@@ -182,3 +183,11 @@ def _warn_of_settings(args: VARLConfig) -> None:
             "large advantages. VARL is meant to run with scale_rewards='none'.",
             stacklevel=3,
         )
+
+
+def _decaying(optimizer: Optimizer | None) -> list[Options]:
+    """The optimizer's groups that have a weight decay, each with a copy of it that the warm-up leaves alone."""
+    groups = [group for group in (optimizer.param_groups if optimizer else ()) if "weight_decay" in group]
+    for group in groups:
+        group.setdefault(_DECAY, group["weight_decay"])
+    return groups

@@ -121,9 +121,11 @@ class PairLoss(Objective):
     Args:
         function: From the scores of the preferred attempts and of their rivals, both (pairs,), to the mean loss and
             its metrics. A score is the mean over an attempt's tokens of `log pi - log pi_ref`.
+        summed: Whether a score is the sum instead.
     """
 
     function: Callable[[Tensor, Tensor], tuple[Tensor, dict[str, float]]]
+    summed: bool = False
 
     def units(self, trees: Sequence[Group]) -> list[Unit]:
         return [(attempt, attempt.rival) for attempt in attempts_of(trees) if attempt.rival]
@@ -138,6 +140,6 @@ class PairLoss(Objective):
         batch = scorer.batch([row for pair in units for row in pair])
         mask = trained_mask(batch)
         log_ratios = scorer.logps(model, batch) - batch["ref_per_token_logps"]
-        scores = (log_ratios * mask).sum(1) / mask.sum(1)
+        scores = (log_ratios * mask).sum(1) / (1 if self.summed else mask.sum(1))
         value, metrics = self.function(scores[0::2], scores[1::2])
         return Loss(value / scorer.trl.accumulation * totals.unit_share(len(units)), len(units), metrics)
