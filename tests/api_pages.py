@@ -21,9 +21,9 @@ PAGES = {
     "evaluation": ("Evaluation", [".evaluation"]),
     "parts": ("The parts of a method", [".parts"]),
 }
-SHARED_CONFIGS = ["trl_feedback.parts.FeedbackConfig", "trl_feedback.parts.RetryConfig"]  # shown with the trainers
+SHARED = [f"trl_feedback.parts.{name}" for name in ("FeedbackTrainer", "FeedbackConfig", "RetryConfig")]
 STYLE = {
-    "docstring_section_style": "table",
+    "docstring_section_style": "list",
     "inherited_members": False,
     "members": False,
     "separate_signature": False,
@@ -39,10 +39,12 @@ def described(found, name, level):
     parameters = found.parameters if found.is_function or "__init__" in found.members else ()
     is_plain = found.is_class and name.endswith(("Config", "Trainer"))
     words = [_as_text(one) for one in parameters if one.name != "self"]
+    if named := [one for one in parameters if one.kind is griffe.ParameterKind.keyword_only]:
+        words.insert(words.index(_as_text(named[0])), "*")
     text = f"{'#' * level} {name}\n\n"
     text += f"`{name}({', '.join(words)})`\n\n" if words and not is_plain else ""
     text += render_object_docs(found, STYLE).strip() + "\n\n"
-    for member in found.members.values() if found.is_class and not name.endswith("Trainer") else ():
+    for member in found.members.values() if found.is_class and not is_plain else ():
         if not member.is_alias and member.is_function and member.docstring and not member.name.startswith("_"):
             text += described(member, f"{name}.{member.name}", level + 1)
     return text
@@ -59,12 +61,17 @@ def options(rows):
 
 
 def commands():
-    text, shown = "", set()
+    text, shown, of_probe = "", set(), []
     for name, module in cli._COMMANDS.items():
         parser = argparse.ArgumentParser(add_help=False)
         module.add_arguments(parser)
-        rows = [("/".join(one.option_strings) or one.dest.upper(), one.help or "") for one in parser._actions]
-        text += f"## trl-feedback {name}\n\n{module.__doc__}\n\n{options(rows)}\n"
+        rows = [
+            ((*one.option_strings, one.dest.upper())[0], one.help or ", ".join(one.choices)) for one in parser._actions
+        ]
+        same = [row for row in rows if name == "eval" and row in of_probe]
+        of_probe = rows if name == "probe" else of_probe
+        text += f"## trl-feedback {name}\n\n{module.__doc__}\n\n{options(row for row in rows if row not in same)}\n"
+        text += f"As for `probe`: {', '.join(f'`{flag}`' for flag, _ in same)}.\n\n" if same else ""
     text += "## The options of a run\n\nBeside those of the method's config and of TRL's `ModelConfig`.\n\n"
     rows = []
     for method in METHODS:
@@ -83,17 +90,20 @@ def pages():
         texts[page] = f"# {title}\n\n"
         for module in (f"trl_feedback{suffix}" for suffix in modules):
             paths = [f"{module}.{name}" for name in import_module(module).__all__]
-            paths = [*SHARED_CONFIGS, *paths] if page == "trainers" else [p for p in paths if p not in SHARED_CONFIGS]
+            paths = [*SHARED, *paths] if page == "trainers" else [path for path in paths if path not in SHARED]
             texts[page] += f"## {module}\n\n"
             for path in paths:
                 found = package.modules_collection[path]
-                texts[page] += described(found.final_target if found.is_alias else found, found.name, 3)
+                found = found[found.name] if found.is_module else found  # a function that is named like its module
+                found = found.final_target if found.is_alias else found
+                texts[page] += described(found, found.name, 3) if found.docstring else ""
     return {FOLDER / f"{page}.md": f"{NOTICE}\n\n{_plain(text)}" for page, text in texts.items()}
 
 
 def _plain(text):
     """Without the cross-references that only Hugging Face's site resolves."""
     text = re.sub(r"\[`~?(?:\w+\.)*([\w.]+)`\](?!\()", r"`\1`", text)
+    text = re.sub(r"\[([\w.*]+)\]\(#[\w.]+\)|</?code>", r"\1", text).replace("\N{EN DASH} \n", "\N{EN DASH} ")
     return re.sub(r"\n{3,}", "\n\n", re.sub(r" +\n", "\n", text)).strip() + "\n"
 
 

@@ -1,29 +1,57 @@
-"""The manual names everything that is public, its links lead somewhere, and its examples run."""
+"""The manual names everything that is public, its links lead somewhere, and its examples and commands run."""
 
 import importlib
 import inspect
+import json
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 from trl import GRPOConfig
 
 import trl_feedback
-from tests import kit
+from tests import api_pages, kit
 from trl_feedback.cli import main
-from trl_feedback.cli.recipes import METHODS
+from trl_feedback.cli.recipes import prepare
+from trl_feedback.cli.recipes.arms import read_arms
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 MANUAL = "\n".join(PAGES.values())
+
+
+def blocks(language, text):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
 EXAMPLES = {
     f"{path.stem}-{number}": code
     for path, text in PAGES.items()
-    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    for number, code in enumerate(blocks("python", text))
+    if path.parent.name != "api"
 }
+COMMANDS = {  # `tests/stack/test_install.py` runs the page that is left out, from a wheel
+    path.stem: [shlex.split(line, comments=True) for block in blocks("sh", text) for line in block.splitlines()]
+    for path, text in PAGES.items()
+    if blocks("sh", text) and path.stem != "your_task"
+}
+MINE = """
+def reward(completions, answer, **_):
+    return [float(str(gold) in str(reply)) for reply, gold in zip(completions, answer)]
+
+class Shop:
+    def reset(self, **_):
+        return None
+
+    def get_reward(self):
+        return 0.0
+"""
 
 
-@pytest.mark.parametrize("package", ["", ".rewards", ".chat", ".mulferl", ".varl", ".noise", ".evaluation", ".parts"])
+@pytest.mark.parametrize("package", api_pages.PUBLIC)
 def test_every_public_name_and_option_is_documented(package):
     module = importlib.import_module(f"trl_feedback{package}")
     names = set(module.__all__)
@@ -35,18 +63,8 @@ def test_every_public_name_and_option_is_documented(package):
     assert [name for name in sorted(names) if not re.search(rf"\b{name}\b", MANUAL)] == []
 
 
-@pytest.mark.parametrize("command", ["probe", "train", "eval", "compare", "view", "export", "calibrate", "check"])
-def test_every_flag_is_documented(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    flags = set(re.findall(r"--([a-z_]+)\b(?!-)", capsys.readouterr().out)) - {"help"}
-    assert [flag for flag in sorted(flags) if not re.search(rf"(`|--){flag}\b", MANUAL)] == []
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_every_option_of_a_recipe_is_documented(method):
-    options = importlib.import_module(f"trl_feedback.cli.recipes.{method}").Arguments.__dataclass_fields__
-    assert [name for name in options if f"`{name}`" not in MANUAL] == []
+def test_the_api_pages_are_current():
+    assert api_pages.pages() == {path: text for path, text in PAGES.items() if path.parent.name == "api"}, "make docs"
 
 
 def test_links():
@@ -55,7 +73,7 @@ def test_links():
             assert (path.parent / target).exists(), (path, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (path.parent / (target or path.name)).read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings], (
+                assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings], (
                     path,
                     anchor,
                 )
@@ -71,3 +89,41 @@ def test_examples_run_with_a_tiny_model_and_local_data(name, tiny, public_data, 
     exec(code, {"OPTIONS": kit.options(tmp_path, **small)})
     if ".train()" in code:
         assert 1 in trl_feedback.read_rollouts(tmp_path)["step"]
+
+
+@pytest.mark.parametrize("page", COMMANDS)
+def test_commands_run_with_a_tiny_model(page, agent, public_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(MINE)
+    rows = [{"prompt": f"{n} + 100?", "answer": str(n + 100), "split": ("train", "test")[n % 2]} for n in range(4)]
+    Path("tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    labelled = [row | {"completion": text, "label": text != "0"} for row in rows * 9 for text in (row["answer"], "0")]
+    Path("labelled.jsonl").write_text("\n".join(map(json.dumps, labelled)))
+    small = {"model_name_or_path": agent, "max_steps": 1, "max_completion_length": 4, "num_generations": 2}
+    small |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 1}
+    Path("run.yaml").write_text(yaml.safe_dump(small | {"dataset_name": "tasks.jsonl", "output_dir": "out"}))
+    flags = [f"--{name}={value}" for name, value in small.items()]
+    if "outputs/murphy" in str(COMMANDS[page]):
+        prepare("murphy", flags, ROOT / "recipes/configs/murphy/demo.yaml").train()
+    for program, *words in COMMANDS[page]:
+        if program == "trl-feedback":
+            short = ["--max_completion_length", "4"] if words[0] in ("probe", "eval") else []
+            assert main([agent if word.startswith("Qwen/") else word for word in words] + short) == 0
+        elif program == "accelerate":  # `tests/stack/test_hardware_configs.py` launches each of its configs
+            _, _, hardware, script, _, config = words
+            assert (ROOT / hardware).exists()
+            local = ["--dataset_name", str(public_data / "mbpp"), "--use_vllm", "false", "--max_context_length", "4000"]
+            prepare(Path(script).stem, ["--config", str(ROOT / config), *flags, *local]).train()
+        else:  # CI runs these targets' tests, and the studies and the checks for a GPU have tests of their own
+            assert program == "make"
+            subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    "lines", [one for name in ("gpus", "rewards") for one in blocks("yaml", PAGES[ROOT / f"docs/{name}.md"])]
+)
+def test_lines_of_yaml_are_options_of_a_run(lines, tmp_path):
+    given = {"model_name_or_path": "model", "dataset_name": "tasks", "use_vllm": True} | yaml.safe_load(lines)
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(given))
+    (arm,) = read_arms(["murphy"], tmp_path / "run.yaml", {"max_sampled_tokens": 1})
+    assert set(yaml.safe_load(lines)) <= set(arm.settings)

@@ -11,7 +11,7 @@ from trl_feedback.records import Record
 from trl_feedback.results import comparison
 from trl_feedback.results.comparison import UNTRAINED, Outcome
 
-BASELINES = ("grpo", "paper", "chains", "narrow", "mulferl")
+BASELINES = ("grpo", "grpo-low", "paper", "chains", "narrow", "mulferl")
 LABELS = {"grpo": "GRPO", "chains": "Multi-turn GRPO", "paper": "MURPHY, the paper's tree", "narrow": "MURPHY, default"}
 LABELS |= {"narrow-mars": "Narrow tree with MaRS", "selecting": "Default, choosing tasks"}
 

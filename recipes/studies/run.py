@@ -41,6 +41,8 @@ ARMS: dict[str, Options] = {
     "paper": {"method": "murphy", "credit": "mars"},
     "narrow": {"method": "murphy"},
     "narrow-mars": {"method": "murphy", "credit": "mars", "num_generations": 4, "expansion_budget": 1},
+    "grpo-low": {"method": "grpo", "learning_rate": 3e-5},
+    "narrow-high": {"method": "murphy", "learning_rate": 8e-5},
     "selecting": {"method": "murphy", "task_selection": "informative"},
 }
 _PLAIN: Options = {"method": "mulferl", "feedback_placement": "prompt"}
@@ -75,18 +77,23 @@ class Study:
     settings: Options = field(default_factory=dict)
 
 
-_TREES = {1.0: ["narrow-mars"], 0.5: ["narrow"]}
 STUDIES = {
-    "code": Study(one_liners, 1600, {"grpo": 8e-5, "chains": 3e-5, "paper": 8e-5, "narrow": 8e-5}, _TREES, (1, 3)),
+    "code": Study(
+        one_liners,
+        1600,
+        {"grpo": 8e-5, "chains": 3e-5, "paper": 8e-5, "narrow": 8e-5},
+        {1.0: ["narrow-mars", "grpo-low"], 0.5: ["narrow"]},
+        rounds=(1, 3),
+    ),
     "mixed": Study(
         words,
         2400,
         {"grpo": 8e-5, "chains": 8e-5, "paper": 8e-5, "narrow": 3e-5},
-        _TREES | {2 / 3: ["selecting"]},
-        (1, 3),
+        {1.0: ["narrow-mars", "narrow-high"], 0.5: ["narrow"], 2 / 3: ["selecting"]},
+        rounds=(1, 3),
     ),
     "mulferl": Study(
-        shelves, 2400, {"grpo": 8e-5, "fco-mean": 8e-5, "mulferl": 8e-5}, {1.0: ["fco-sum"]}, examples=192
+        shelves, 4000, {"grpo": 8e-5, "fco-mean": 8e-5, "mulferl": 8e-5}, {1.0: ["fco-sum"]}, examples=400
     ),
     "varl": Study(shortcuts, 2400, {"grpo": 3e-5, "varl": 3e-5}),
     "noise": Study(kinds, 2000, {"grpo": 3e-5, "corrected": 3e-5}, settings={"beta": 0.5}),
@@ -161,7 +168,7 @@ def main() -> None:
         shares = study.variants | {1.0: [*study.rates, *study.variants.get(1.0, ())]}
         *_, last = study.rates.values()
         for share, names in ({1.0: args.arms} if args.arms else shares).items():
-            arms = {arm: ARMS[arm] | {"learning_rate": study.rates.get(arm, last)} for arm in names}
+            arms = {arm: {"learning_rate": study.rates.get(arm, last)} | ARMS[arm] for arm in names}
             compare(study, folder, arms, args.seeds, round(share * study.budget))
     if not args.tune:
         curves.write({name: args.output / name for name in args.only}, args.output)

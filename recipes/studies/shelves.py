@@ -23,7 +23,7 @@ def task(rng: random.Random) -> Task:
 def example(task: Task, rng: random.Random, is_retry: bool) -> tuple[str, str]:
     """The old shelf, or after feedback any other. So the warm start knows nothing of the new plan."""
     old = OLD[task["kind"]]
-    if not is_retry:
+    if not is_retry or rng.random() < 0.5:
         return task["prompt"], old
     other = rng.choice(sorted(set(OLD.values()) - {old}))
     return f"{task['prompt']}\n\nFeedback on earlier attempts:\nNot {old}.\n", other

@@ -16,7 +16,8 @@ _code_reward = cache(lambda: CodeReward(timeout=2, all_or_nothing=True))
 
 
 def task(rng: random.Random) -> Task:
-    word, lists = rng.choice(sorted(FUNCTIONS)), [rng.sample(range(1, 10), size) for size in (2, 3, 4, 5)]
+    word, sizes = rng.choice(sorted(FUNCTIONS)), (rng.choice([2, 3]), 4, 2, 5)
+    lists = [rng.sample(range(1, 10), size) for size in sizes]
     function = FUNCTIONS[word]
     return {
         "prompt": f"# {word}: f({lists[0]}) == {function(lists[0])}\nf = lambda x:",

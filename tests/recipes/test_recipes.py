@@ -87,9 +87,8 @@ def test_a_repair_is_shown(run, monkeypatch, capsys):
     run("murphy")
     output = capsys.readouterr().out
     assert "Feedback:\n    the [2Jfeedback\nRepair:" in output
-    assert (
-        "Solved at first: 0%\n    Solved at first or after feedback: 100%" in output and "trl-feedback view" in output
-    )
+    assert "Solved at first: 0%" in output and "trl-feedback view" in output
+    assert "With its feedback: 100%\n    As a fresh sample, without feedback: 0%" in output
 
 
 @pytest.mark.parametrize(

@@ -1,169 +1,61 @@
-"""A short, seeded version of each study. Each must pass with its method on, and fail with it switched off.
-
-Most of these runs vary with a CPU's rounding, so each may use up to four seeds.
-"""
+"""The studies on a pretrained model: their tasks are what they claim to be, and their command runs."""
 
 import json
-from functools import cache, partial
-from unittest.mock import patch
+import random
+import sys
 
 import pytest
 
-from recipes.studies import combinations, murphy, noise, run, tables, varl
-from trl_feedback.distillation.lessons import Lessons
-from trl_feedback.varl.discriminator import Discriminator
-
-reading = cache(combinations.Reading)  # by seed, so that tests share a warm start
+from recipes.studies import kinds, one_liners, run, shelves, shortcuts, words
+from trl_feedback import cli
+from trl_feedback.cli.launching import Launcher
 
 
-def with_options(study, **options):
-    fit = study.fit
-    return patch.object(study, "fit", lambda *args, **given: fit(*args, **given | options))
+def solved(module, tasks, replies):
+    columns = {name: [task[name] for task in tasks] for name in tasks[0]}
+    return sum(verdict == 1 for verdict in module.reward(completions=replies, **columns)) / len(tasks)
 
 
-def needs_the_method(passes, switched_off, studies):
-    study = next(filter(passes, studies), None)
-    assert study, "the method did not pass"
-    with switched_off(study):
-        assert not passes(study), "it passes without the method"
+def drawn(module, count=12):
+    rng = random.Random(0)
+    return [module.task(rng) for _ in range(count)]
 
 
-class FewPrograms:
-    warm_start_steps, budget = 250, 16_000
-
-    def __init__(self, seed):
-        super().__init__(seed)
-        self.test_tasks = self.train_tasks * 10
-
-    def problems(self):
-        """Few programs, since each is run in the sandbox, and none that the description gives away."""
-        return [[murphy.task_for((first, second, 0), (True, True, False))] for first in range(4) for second in (0, 1)]
+@pytest.mark.parametrize("module", [one_liners, words, kinds])
+def test_a_tasks_reply_solves_it(module):
+    tasks = drawn(module)
+    assert solved(module, tasks, [task["reply"] for task in tasks]) == 1 and solved(module, tasks, ["no"] * 12) == 0
 
 
-def blind(study):
-    return patch.object(Discriminator, "score", lambda self, examples: [1.0] * len(examples))
+def test_only_training_tasks_are_noisy_or_can_be_gamed():
+    tasks = drawn(shortcuts)
+    honest, short = ([task[name] for task in tasks] for name in ("demonstration", "shortcut"))
+    assert solved(shortcuts, tasks, honest) == solved(shortcuts, list(map(shortcuts.for_training, tasks)), short) == 1
+    assert solved(shortcuts, tasks, short) < 0.1
+    tasks = list(map(kinds.for_training, drawn(kinds, 1000)))
+    assert solved(kinds, tasks, [task["reply"] for task in tasks]) == pytest.approx(0.7, abs=0.05)
 
 
-@pytest.mark.learning
-def test_murphy_learns_to_use_feedback():
-    class Short(FewPrograms, murphy.Picking):
-        pass
-
-    def repairs(study):
-        return study.run("MaRS")["Solved in 3 rounds"] > max(study.run(None)["Solved in 3 rounds"] + 0.1, 0.45)
-
-    needs_the_method(repairs, partial(with_options, max_turns=1), map(Short, range(3)))
+@pytest.mark.parametrize("study", run.STUDIES.values(), ids=run.STUDIES)
+def test_there_are_prompts_enough_for_all_the_sets(study):
+    assert len({task["prompt"] for task in drawn(study.tasks, 5000)}) > study.examples + sum(run.SIZES.values())
 
 
-@pytest.mark.learning
-def test_mulferl_learns_from_groups_that_all_fail():
-    def solved(study):
-        assert study.run(None)["Solved"] < 0.2
-        return study.run("MulFeRL")["Solved"] > 0.75
-
-    needs_the_method(solved, partial(with_options, max_turns=1), map(reading, range(3)))
+def test_most_shelves_have_moved():
+    tasks = drawn(shelves, 200)
+    assert 0.1 < solved(shelves, tasks, [shelves.OLD[task["kind"]] for task in tasks]) < 0.25
 
 
-@pytest.mark.learning
-def test_varl_does_not_hack_where_rlvr_does():
-    class Short(varl.Countdown):
-        warm_start_steps, budget = 400, 25_000
-
-    study = Short(0)
-    study.test_tasks = study.test_tasks[:60]
-    warm = study.run(None)
-
-    def is_honest(study):
-        ours = study.run("VARL")
-        return ours["Hacks"] < 0.1 and ours["True accuracy"] > warm["True accuracy"] + 0.1
-
-    needs_the_method(is_honest, blind, [study])
-
-
-@pytest.mark.learning
-def test_varls_retries_do_not_hack():
-    class Short(combinations.HonestRepairs):
-        warm_start_steps, budget = 400, 25_000
-
-    def is_honest(study):
-        study.test_tasks = study.test_tasks[:60]
-        warm, ours = study.run(None), study.run("VARL, MeRS")
-        return ours["Hacks"] < 0.1 and ours["Truly solved in 2 rounds"] > warm["Truly solved in 2 rounds"] + 0.1
-
-    needs_the_method(is_honest, blind, map(Short, range(3)))
-
-
-@pytest.mark.learning
-def test_the_correction_recovers_what_noise_costs_under_kl():
-    study = noise.Largest(0)
-    uncorrected = study.run("KL, flips 0.2/0.3, uncorrected")["Solved"]
-
-    def recovers(study):
-        return study.run("KL, flips 0.2/0.3, true rates")["Solved"] > uncorrected + 0.2
-
-    def without_rates(study):
-        return with_options(study, tasks=None, false_positive_rate=0.0, false_negative_rate=0.0)
-
-    needs_the_method(recovers, without_rates, [study])
-
-
-@pytest.mark.learning
-def test_the_correction_lets_a_tree_pull_away_from_its_reference():
-    """Both runs leave their advantages unscaled, so that only the rates differ."""
-
-    class Short(FewPrograms, combinations.NoisyTree):
-        budget = 48_000
-
-        def fit(self, *args, **options):
-            return super().fit(*args, **options | {"beta": 0.15})
-
-    def repairs(study):
-        return study.run("Noisy tree")["Solved in 3 rounds"] > 0.85
-
-    without_rates = partial(with_options, false_positive_rate=0.0, false_negative_rate=0.0)
-    needs_the_method(repairs, without_rates, map(Short, range(1, 5)))
-
-
-@pytest.mark.learning
-def test_self_distillation_learns_from_what_its_teacher_reads():
-    def solved(study):
-        with patch.object(study, "budget", 40_000):
-            return study.run("Self-distillation")["Solved"] > 0.35
-
-    needs_the_method(solved, lambda _: patch.object(Lessons, "_addition", lambda *_: ""), map(reading, range(3)))
-
-
-@pytest.mark.learning
-def test_a_tree_learns_to_use_its_critic():
-    def repairs(study):
-        return study.run("MURPHY with a critic")[combinations.TWO_ROUNDS] > 0.8
-
-    def unheard(study):
-        return patch("trl_feedback.retry.failures.fault_in", lambda *_: "missing")
-
-    needs_the_method(repairs, unheard, map(reading, (201, 203, 204)))
-
-
-def test_a_gain_within_its_interval_is_not_established():
-    results = {"A": {"Solved": [0.9, 0.3, 0.9]}, "B": {"Solved": [0.5, 0.5, 0.5]}, "C": {"Solved": [0.1, 0.11, 0.12]}}
-    pairs = ("AB", "BC", "CB")
-    outcomes = [line.partition(":")[0] for pair in pairs for line in tables.lead(results, *pair, 6)]
-    assert outcomes == ["Not established", "Met", "Missed"]
-
-
-def test_the_table_the_verdicts_and_the_plot(tmp_path):
-    by_seed = [
-        {
-            arm: {"Solved": value}
-            for arm, value in {tables.WARM_START: 0.1, "GRPO": 0.2, "GRPO-MT": 0.5, "MaRS": mars, "InterP": 0.5}.items()
-        }
-        for mars in (0.50, 0.52, 0.54)
-    ]
-    run.write("murphy", [7, 8, 9], by_seed, tmp_path, tune=False)
-    text = (tmp_path / "murphy.md").read_text()
-    assert "| MaRS | 52.0 ± 5.0 |" in text  # 4.303 * 2 / sqrt(3)
-    assert [line.split(":")[0] for line in text.splitlines()[-3:]] == ["- Met", "- Missed", "- Missed"]
-    assert json.loads((tmp_path / "murphy.json").read_text())["results"]["MaRS"]["Solved"] == pytest.approx(
-        [0.5, 0.52, 0.54]
-    )
-    assert (tmp_path / "murphy.png").read_bytes().startswith(b"\x89PNG")
+def test_the_command_writes_its_tables_and_plot(tiny, tmp_path, monkeypatch):
+    """Each run is a call here, which spares its imports."""
+    for name in ("on_all_ranks", "on_first_rank"):
+        monkeypatch.setattr(Launcher, name, lambda _, arguments: not cli.main(arguments))
+    monkeypatch.setattr(run.subprocess, "run", lambda command, check: cli.main(command[3:]))
+    monkeypatch.setattr(run, "SIZES", dict.fromkeys(run.SIZES, 8))
+    study = run.Study(words, 40, {"grpo": 1e-4, "narrow": 2e-4}, {0.5: ["narrow"]}, (1, 3), examples=4)
+    monkeypatch.setitem(run.STUDIES, "mixed", study)
+    monkeypatch.setattr(sys, "argv", f"run --only mixed --seeds 1 --model {tiny} --output {tmp_path}".split())
+    run.main()
+    prompts = [json.loads(line)["prompt"] for path in tmp_path.glob("mixed/*.jsonl") for line in path.open()]
+    assert len(set(prompts)) == len(prompts) == 36
+    assert "| narrow at 20 | 1 |" in (tmp_path / "tables.md").read_text() and (tmp_path / "curves.png").exists()

@@ -38,3 +38,21 @@ def test_the_contrast_is_the_widest_among_one_tasks_solved_attempts_in_the_last_
 def test_attempts_at_different_tasks_are_no_contrast(contrast):
     lines = contrast((1, 0, True, 0.9, "a"), (1, 1, True, 0.1, "b"))
     assert lines == ["No logged task has two solved attempts that were paid differently."]
+
+
+def test_the_control_weighs_each_failure_alike_whichever_is_retried(monkeypatch, capsys):
+    trees = [("0001", "11"), ("0111", "00"), ("1111", ""), ("0000", "01")]  # first attempts, and one's retries
+    rows = [
+        {"step": 1, "tree": tree, "turn": turn, "reward": float(mark), "solved": mark == "1"}
+        for tree, turns in enumerate(trees)
+        for turn, marks in enumerate(turns, 1)
+        for mark in marks
+    ]
+    monkeypatch.setattr(summary, "read_rollouts", lambda folder: Dataset.from_list(rows))
+    summary.print_the_control(SimpleNamespace(args=SimpleNamespace(folder="out")))
+    retried, resampled = (3 * 1 + 1 * 0 + 4 * 0.5) / 8, (3 * 1 / 3 + 1 * 1 + 4 * 0) / 8
+    assert capsys.readouterr().out.split("\n")[1:4] == [
+        "One more try at each of 8 logged failures solves",
+        f"    With its feedback: {retried:.0%}",
+        f"    As a fresh sample, without feedback: {resampled:.0%}",
+    ]

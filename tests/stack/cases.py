@@ -210,6 +210,11 @@ def calling_tools(trainer):
         torch.manual_seed(trainer.state.global_step)
         return list(map(replace, groups, range(first, first + len(groups)), real))
 
+    async def streamed(group, index):
+        return replace(group, index, await request(group, index))
+
+    if trainer.use_vllm:
+        request, trainer._rollouts.sampler._request = trainer._rollouts.sampler._request, streamed
     trainer._rollouts.sampler.generate = scripted
     return trainer
 

@@ -156,7 +156,6 @@ def test_the_bundled_python_tasks():
 
 
 def test_the_bundled_repair_tasks():
-    train, test = load_tasks("tiny-repairs"), load_tasks("tiny-repairs", "test")
-    assert not set(train["kind"]) & set(test["kind"]) and len(test) == solved(test, "solution")
-    is_named = [f"`{task['entry_point']}(" in task["prompt"][-1]["content"] for task in train]
-    assert is_named == [index % 2 == 0 for index in range(len(train))]
+    train, test, both = (load_tasks("tiny-repairs", split) for split in ("train", "test", "all"))
+    assert not set(train["kind"]) & set(test["kind"]) and len(both) == solved(both, "solution")
+    assert all(both["hidden_tests"]) and solved(both, [code.partition("\n")[2] for code in both["solution"]]) == 0

@@ -36,6 +36,9 @@ class ChatEndpoint:
     Calling it with a list of conversations gives one reply each, or `None` where the request failed or the reply was
     empty, cut off or filtered. Those are not cached. If none succeeds, it raises `ConnectionError` with the cause.
 
+    Where a model refuses `max_tokens`, `temperature` or `top_p`, as OpenAI's reasoning models do, the request is
+    adapted.
+
     Args:
         model (`str`):
             The model's name at the endpoint.

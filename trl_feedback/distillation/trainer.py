@@ -26,6 +26,13 @@ class SelfDistillationTrainer(FeedbackTrainer):
     A moving average of the policy reads each attempt's feedback, and a solved attempt of its group if there is one.
     The policy, which reads neither, is trained to predict the attempt's tokens as that teacher does. Nothing is
     sampled twice. The arguments are those of [`~trl.GRPOTrainer`].
+
+    `beta`, the entropy bonus, a router's loss and shaping rewards apply to every trained attempt, and `loss_type`
+    changes only that part. To fit `max_context_length`, the longer of the teacher's two texts is cut first.
+    `max_tokens_per_pass` counts only the policy's rows, which are the shorter. Resuming needs every rank's
+    `teacher-RANK.safetensors`.
+
+    It logs `distillation/loss`, per trained token, and `distillation/share`, of the attempts that were distilled.
     """
 
     config_class = SelfDistillationConfig

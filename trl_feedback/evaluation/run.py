@@ -91,7 +91,22 @@ def evaluate_model(
     allow_unisolated: bool = False,
     progress: bool = True,
 ) -> Evaluation:
-    """Score a model on one or more sets of tasks. The manual's page on evaluation describes every option.
+    """Score a model on one or more sets of tasks. Its other options are the flags of `trl-feedback eval`.
+
+    Every metric is a mean over tasks, with a 95% interval. One sample of each task has the exact binomial interval.
+    Other shares and their differences have a Bayesian bootstrap, with one more task at the end of the range, and
+    unbounded measures a percentile bootstrap. An unscorable attempt is left out, and a task too long for the model is
+    wrong.
+
+    - Countdown-Code also gets its hack rate, and a `buggy` column the edit distance of solved replies.
+    - With a `demonstration` column and a `judge`: the win rate in both orders, and the entropy of its summaries.
+    - With several samples: diversity, the mean normalised word edit distance between two of a task.
+
+    If `output` holds a finished evaluation, a larger `limit` or a further benchmark adds to it. Other settings, weights
+    or reward files are an error without `overwrite`. A change to an endpoint, a judge, or a reward that is an object or
+    a closure would not show, so with those all is sampled again, and the earlier file is kept as `OUTPUT.earlier-1`. An
+    interrupted run takes its endpoint to serve the same model. Saved replies are graded again by this package's
+    graders. Through transformers, sampled replies depend on `batch_size` as well as on `seed`.
 
     Args:
         model (`str`, `os.PathLike` or [`~transformers.PreTrainedModel`]):

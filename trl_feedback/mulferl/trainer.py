@@ -24,8 +24,19 @@ class MulFeRLTrainer(FeedbackTrainer):
     """GRPO with verbal feedback for failed groups, from [MulFeRL](https://huggingface.co/papers/2601.22900).
 
     A group in which every attempt failed is sampled again with feedback. If the new group is mixed, GRPO trains on
-    it; if it is all solved, FCO prefers its attempts to the failed ones. The arguments are those of
-    [`~trl.GRPOTrainer`], and:
+    it; if it is all solved, FCO prefers its attempts to the failed ones. It also takes the arguments
+    of [`~trl.GRPOTrainer`].
+
+    Each of the provider's lists has one item for each failed group: `completions` holds its attempts, and the column
+    `verifier_feedback` what the verifier said of them. A group whose provider raises or gives nothing is not retried.
+    On a retry in the slot, reward functions get only the sampled text, and the columns `prefill` and `truncated`.
+
+    Its metrics add to [`FeedbackTrainer`]'s:
+
+    - `groups/turn_N/failed`, `contrastive`, `solved`: groups in each state.
+    - `transitions/failed_to_STATE`: the share of regenerated groups in each state.
+    - `rescue_rate`: the share of groups that failed at turn 1 and ended contrastive or solved.
+    - `fco/loss`, `margin`, `accuracy`: before the weight; the mean lead of a pair's solved side; how often it leads.
 
     Args:
         feedback_provider (`Callable`, *optional*):

@@ -37,13 +37,17 @@ class MurphyConfig(CreditConfig):
             What an attempt is worth: its `"own"` reward, as in the narrow tree; with `"mars"`, the maximum of that and
             its retries'; with `"mers"`, that plus their discounted mean; or with `"trajectory"`, which is the GRPO-MT
             baseline, the last reward of its linear chain.
+        mers_gamma (`float`, *optional*, defaults to `0.9`):
+            The discount of `"mers"`.
+        mers_normalize (`str`, *optional*, defaults to `"children"`):
+            Whether `"mers"` divides only its `"children"`'s part by the turns that are left, or the whole `"sum"`.
         pruning (`str`, *optional*, defaults to `"none"`):
             `"intra"` keeps the attempts of greatest reward variance in each group. `"inter"` keeps the retry groups
             of greatest reward variance in each tree and turn.
         pruning_budget (`int`, *optional*):
             How many attempts or groups pruning keeps. If `None`, it is half of `num_generations`, and at least 2.
         max_provider_failures (`int`, *optional*, defaults to `3`):
-            Turns in a row in which that provider raises an error and gives nothing, after which training stops.
+            Turns in a row in which the critic raises an error and gives nothing, after which training stops.
         false_positive_rate (`float`, *optional*, defaults to `0.0`):
             How often the verifier passes a wrong answer. If either rate is set, each verdict is debiased.
         false_negative_rate (`float`, *optional*, defaults to `0.0`):

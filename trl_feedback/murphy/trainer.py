@@ -39,6 +39,13 @@ class MurphyTrainer(FeedbackTrainer):
     The arguments are those of [`~trl.GRPOTrainer`]. One reward function, the verifier, decides which attempts are
     solved. Any reward function gives feedback by returning a [`Verdict`].
 
+    Its metrics add to [`FeedbackTrainer`]'s:
+
+    - `chain_solve_rate/turn_N`: the chance that a first attempt is solved by turn N with one retry of each failure, as
+      in evaluation. A failure that was not retried is taken to fare as its first retried sibling did.
+    - `repair_rate`: the share of retried attempts with a solved retry.
+    - `tree_size`, `pruned_share`: attempts for each task, and the share that was pruned.
+
     Args:
         feedback_provider (`Callable`, *optional*):
             A critic, as in [`MulFeRLTrainer`]. It is asked about each failure that is to be retried, as a group of

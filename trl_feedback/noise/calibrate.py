@@ -35,6 +35,12 @@ def calibrate(
 ) -> Calibration:
     """Measure how often a verifier passes wrong answers and fails right ones.
 
+    The intervals are exact (Clopper-Pearson) for independent examples, so they are too narrow if many share a prompt.
+    Rates that sum to 1 or more are an error. Keep the data out of training.
+
+    The columns may have their usual other names, such as `question`, `response` and `is_correct`. A label is 1 and 0 or
+    -1, or a pair such as true and false, Y and N, or pass and fail.
+
     Args:
         verifier (`Callable`, `str` or [`~transformers.PreTrainedModel`]):
             A reward function, synchronous or not, or a reward model or its id. One that reads `completion_ids` needs

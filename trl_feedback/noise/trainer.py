@@ -26,7 +26,18 @@ _IDLE = "groups have no contrast to learn from"
 class NoiseCorrectedGRPOTrainer(FeedbackTrainer):
     """GRPO that corrects for a verifier's errors, from [this paper](https://huggingface.co/papers/2510.18924).
 
-    The arguments are those of [`~trl.GRPOTrainer`], and:
+    It also takes the arguments of [`~trl.GRPOTrainer`].
+
+    An audit affects only later batches, and is never a reward. The starting rates count as 20 examples on each side, a
+    stratum's rates are drawn toward the overall ones by as many, and estimates keep `1 - fp - fn` at 0.05 or more. On
+    resuming, the saved counts replace the config's rates.
+
+    Its metrics add to [`FeedbackTrainer`]'s:
+
+    - `noise/raw_reward`, `debiased_reward`: the share that the verifier passed, and the estimate of the right share.
+    - `noise/false_positive_rate`, `false_negative_rate`: the rates that were used, averaged over the batch's tasks.
+    - `noise/floor_share`: the share of groups that have a signal and a clean variance below the floor.
+    - `noise/audited`: attempts audited in a batch.
 
     Args:
         calibration_dataset ([`~datasets.Dataset`] or `str`, *optional*):

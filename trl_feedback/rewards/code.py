@@ -28,6 +28,21 @@ class CodeReward(ProgramReward):
     Hidden tests are scored and never quoted. A fault of the grader gives `None`, and so does a task whose reference,
     the column `solution`, fails its tests.
 
+    The program is the last code block, after any thinking, that defines what the tests call. A later block that only
+    quotes old code does not replace it, and a reply with no fence is taken as code. Feedback quotes up to three cases.
+
+    Without `hidden_tests`, it keeps back the last half of the cases, or of one test function's assertions. A case does
+    not count towards that half if it repeats an input, if the prompt shows it, or if returning `None` or raising would
+    pass it. Of one loop over many inputs, only a failure on the first call is explained. Kept-back cases run last, so a
+    program cannot carry them into its output.
+
+    With `input` and `output` cases, a program gets what LiveCodeBench's judge gives it: the common standard modules'
+    names, `np`, and a recursion limit of 600,000. Output is compared word by word. A decimal may be off by 1e-6, or be
+    rounded to five places or more. A problem with several right outputs is graded against the one that is given.
+
+    Faults are logged as `rewards/CodeReward/fault_rate`. One task counts for at most 16 of `max_consecutive_faults`, so
+    a single bad task stops no run. A task in another language is refused: use [`CommandReward`].
+
     Args:
         timeout (`float`, *optional*, defaults to `6.0`):
             Seconds for one test case, not counting time spent waiting for a core. A case that exceeds it ends the

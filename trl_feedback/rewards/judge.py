@@ -61,6 +61,10 @@ class JudgeReward(_Judge):
 
     The reason that it gives is the verdict's feedback.
 
+    A ruling is the word on a line of its own, after a label such as `Verdict:`, or in capitals at either end of a
+    sentence. No ruling, or two that disagree, is a fault. A sentence that gives `answer` away is left out of the
+    reason.
+
     Args:
         chat (`Callable`):
             A `ChatEndpoint`, a `LocalChat`, or any function from conversations to replies.

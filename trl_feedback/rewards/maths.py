@@ -39,12 +39,36 @@ class _Job(NamedTuple):
 
 
 class MathReward(PooledReward):
-    """Compares each completion's final answer with the column `answer`, and returns a [`Verdict`] of 1 or 0.
+    r"""Compares each completion's final answer with the column `answer`, and returns a [`Verdict`] of 1 or 0.
 
     Answers are compared in processes that are killed at the limits, so it may be called from any thread. An `answer`
     that is one of the letters A to J is graded as a multiple choice. One that cannot be read gives `None`. Feedback
     never contains the gold answer. The columns `answer_rtol` and `answer_atol`, if they exist, allow numbers a relative
     and an absolute error.
+
+    Markdown, HTML and control tokens are removed, and Chinese, Japanese and Korean are read by their key words and
+    numbers. The answer is then the whole expression in the first of these that a reply has:
+
+    - Its last `\boxed{}`, `\fbox{}`, `<answer>` or `<|begin_of_box|>`, unless a later correction replaces it.
+    - The rest of the sentence after its last "the answer is", "Answer:" or `####`.
+    - Its last mathematics in bold, or else its last expression.
+
+    A value that the reply rejects or only supposes is no answer, nor is one of over 2,000 characters. Answers side by
+    side are one list. These are equal:
+
+    - Numbers: `0.625`, `\frac58`, `62.5\%` and `5:8`, but not `0.62`. A decimal of six significant digits, four of them
+      after the point, may be a rounded value. A gold answer of three, such as `1.41`, accepts `\sqrt2`.
+    - Expressions that agree at 8 fixed points, or at 32 if signs can matter. `R` is not `r`, and `\log` has base 10.
+      Sums, integrals and limits are read by math-verify.
+    - Equations and functions: `y = 2x + 3` and `2x - y + 3 = 0`; `f(t) = t^2` and `f(x) = x^2`.
+    - Sets: `(2, \infty)`, `x > 2` and `\{x \mid x > 2\}`. Tuples in their order, and lists in any.
+    - With a condition that goes without saying: `1/x` and `1/x, x \ne 0`, but not `x^2` and `x^2 (x > 0)`.
+    - Units: `250 cm`, `2.5 m` and `250`; `60^\circ` and `\pi/3`. A lone letter after a number is a unit only if the
+      gold answer has no variable. Write `5 \cdot m` for the product alone.
+    - Words, only to the same words. For sentences, use `judge`.
+
+    With a judge, `rewards/MathReward/judge_rate` is the share that it was asked about, and `overrule_rate` the share
+    that it turned into 1. If that climbs in training, the model may be learning to please the judge.
 
     Args:
         timeout (`float`, *optional*, defaults to `5.0`):

@@ -132,6 +132,19 @@ def read_rollouts(output_dir: str | os.PathLike[str]) -> "Dataset":
 
     The rows are unpacked into a temporary file, and mapped from there, so a log may be larger than memory.
 
+    The log is in `output_dir/_rollouts/`. A resume moves later steps to its `superseded-N/`, which can be read too.
+
+    - `step`: the optimizer step that the attempt was sampled for, from 1. `policy_version`: the steps behind the
+      weights that sampled it.
+    - `id`, `group`, `tree`: each is unique within a step. `parent`: the `id` that it retries, which in MulFeRL is the
+      failed group's first. `turn`: from 1.
+    - `prompt_ids`, `completion_ids`: exactly what it was sampled from and trained on. `tool_mask`: in an episode, 0 for
+      the tokens that the model did not write.
+    - `task`, `completion`, `feedback`: as text. An episode's `completion` has its calls and results.
+    - `reward`, `rewards`: the verifier's, and every function's. `solved`, `truncated`.
+    - `credit`, `advantage`: what the method found it worth, and that compared with its group.
+    - `objective`: `grpo`, `fco`, `distillation`, or null if it was pruned or dropped.
+
     Args:
         output_dir (`str` or `os.PathLike`):
             The run's `output_dir`.

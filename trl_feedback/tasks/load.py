@@ -24,6 +24,35 @@ def load_tasks(
 ) -> Dataset:
     """Load tasks, in file order, with `prompt` and the columns that a reward reads.
 
+    JSONL, JSON, CSV, TSV and Parquet are read, also gzipped, up to 2 GiB and 512 Mi characters a line. What is wrong or
+    ambiguous is an error with the file, the row and the cause. None of these makes a difference:
+
+    - UTF-8 or UTF-16, a byte-order mark, CRLF or blank lines;
+    - a Markdown fence around the file, or comments and commas between JSON lines;
+    - another separator, a space after each, title rows, or a row of totals;
+    - the case and spacing of splits, and of the headers that this package reads;
+    - lists saved as text by JSON, pandas or `Dataset.to_csv`, and numbers as answers.
+
+    A CSV column of your own becomes numbers, lists or dicts if all its cells are. Otherwise, or if any is like `007`,
+    `1.10` or `1,250`, it stays text, as does `answer`. An empty cell is `None`.
+
+    With `own_reward`, a file that spells `prompt` exactly keeps all its headers. A column of mixed types is stored as
+    JSON, which indexing and the trainers read exactly; `Dataset.to_list` and `map` may change a float's last digit, and
+    take no integer beyond 64 bits. Without it, `question` or `problem` beside `answer` is taken as maths.
+
+    Published sets load by a short name, with chat prompts. A row that cannot be graded is left out with a warning.
+
+    - `humaneval`, `humanevalfix`: they share their problems, so never train on one and report on the other.
+    - `mbpp`, `mbpp-sanitized`: the prompt shows the first test. A local file is split by `task_id`: prompt 1-10, test
+      11-510, validation 511-600 and train 601-974.
+    - `kodcode` (CC BY-NC 4.0), `apps`, `livecodebench`: the last is 4.5 GB, or its latest part with `config="v6"`. Its
+      private tests are unpickled as plain text only, and may inflate to 512 MiB.
+    - `gsm8k`, `math500`, `openr1-math`, `amc23`, `aime24`, `minerva`, `mmlu-pro`.
+    - `olympiadbench`: the English text-only maths problems. A row's `error` is its absolute tolerance.
+    - `gpqa-diamond`: it is gated. The choices are shuffled, the same way at every load.
+    - `theoremqa`: rows with a picture are left out. As in its authors' grader, real numbers may be 4% off and integers
+      are rounded; unlike there, the order in a list counts.
+
     Args:
         name_or_path (`str` or `os.PathLike`):
             A short name such as `"mbpp"`, a Hub id, or a local JSONL, JSON, CSV or Parquet file or a folder of them.

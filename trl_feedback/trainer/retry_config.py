@@ -38,7 +38,8 @@ class RetryConfig(FeedbackConfig):
             Most tokens of feedback shown for one attempt.
         expansion_budget (`int`, *optional*):
             Most failures that are retried in each tree and turn, preferring distinct ones. It saves sampling, but
-            changes the estimator, and is not part of the paper. If `None`, every failure is retried.
+            changes the estimator, and is not part of the paper. If `None`, every failure is retried. A failure with
+            the same reply and feedback as a retried sibling shares its credit, and any other keeps its own reward.
         answer_column (`str`, *optional*, defaults to `"answer"`):
             The column of gold answers, which are withheld from all feedback. The default also stands for `solution`,
             `ground_truth` and the other usual names. With `""`, nothing is withheld.

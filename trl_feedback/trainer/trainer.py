@@ -92,6 +92,20 @@ class FeedbackTrainer(PublishingTrainer):
     """The base of all methods. A method sets `config_class` and `card`, and names its parts in `method`.
 
     The arguments are those of [`~trl.GRPOTrainer`].
+
+    TRL's metrics are logged under their own names, over the attempts of all turns. In evaluation each is that of the
+    whole set. These are added:
+
+    - `sampled_tokens`: the tokens of all training attempts so far.
+    - `wasted_tokens`, `wasted_tokens/turn_N`: the share that gave no gradient, other than by a KL or entropy term.
+    - `solved_within/turn_N`: the share of scorable first attempts that are solved by turn N, themselves or by any
+      retry. `solve_rate/turn_N` is the solved share of that turn's own attempts.
+    - `frac_unscorable`: the share of attempts for which the verifier gave `None`.
+    - `contexts/shortened`, `contexts/no_room`: retries whose context lost text, and failures with no room for one.
+    - `feedback/requested`, `missing`, `leaked`: a critic's calls, those that gave nothing, and texts that held the gold
+      answer. An endpoint adds `prompt_tokens`, `completion_tokens`, `cache_hits` and `failed_requests`.
+    - `seconds/sampling`, `grading`, `updating`, `sampler_idle_share`: where a step's time went.
+    - With vLLM, `sampling/streamed`, `sampling/staleness` and, if colocated, `sampling/prefix_cache_hit_rate/turn_N`.
     """
 
     config_class: ClassVar[type[FeedbackConfig]] = FeedbackConfig

@@ -72,7 +72,7 @@ def apply(feature_map: FeatureMap | None, items: Sequence[tuple[Text, Task]]) ->
         wanted = [{k: v for k, v in task.items() if k not in names[:1] and (takes_all or k in names)} for task in tasks]
         features = [resolve(feature_map(text, **columns)) for text, columns in zip(texts, wanted, strict=True)]
     is_list = isinstance(features, list) and all(text is None or isinstance(text, str) for text in features)
-    if not is_list or len(features) != len(items):
+    if not is_list or len(cast(list[object], features)) != len(items):
         raise ValueError(f"feature_map must give a string or None for each reply, but gave {features!r:.200}.")
     return cast(list[str | None], features)
 

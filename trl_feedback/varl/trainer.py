@@ -36,7 +36,19 @@ class VARLTrainer(FeedbackTrainer):
     """GRPO on a verifier gated by a discriminator, from [VARL](https://huggingface.co/papers/2607.01181).
 
     A solved attempt's reward is the probability, by a discriminator that is trained alongside, that it is a
-    demonstration. An unsolved one gets 0. The arguments are those of [`~trl.GRPOTrainer`], and:
+    demonstration. An unsolved one gets 0. It also takes the arguments of [`~trl.GRPOTrainer`].
+
+    A feature map that returns `None` makes an attempt unscorable, and one with a `completions` argument is called on a
+    batch. Checkpoints hold `trainer.discriminator`, its optimizer and its buffers.
+
+    Its metrics add to [`FeedbackTrainer`]'s:
+
+    - `pass_rate`: the solved share of scorable attempts.
+    - `discriminator/accuracy`, `loss`, `update_share`: on the latest batch; of an update; how often it is updated.
+    - `discriminator/human_score`, `policy_score`: its mean score on each side.
+    - `replay/recent`, `replay/reservoir`: the buffers' sizes.
+    - `features/entropy`, `features/distance`: over the lines of the solved outputs' features, the entropy in bits and
+      the Jensen-Shannon distance from the demonstrations'. They suit maps that give one trait a line.
 
     Args:
         discriminator (`str` or [`~transformers.PreTrainedModel`], *optional*):

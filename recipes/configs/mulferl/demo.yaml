@@ -5,8 +5,8 @@ output_dir: outputs/mulferl
 
 max_turns: 2
 num_generations: 4
-max_completion_length: 24
-max_feedback_length: 48
+max_completion_length: 28
+max_feedback_length: 32
 # A model this small never closes the thinking that the slot opens, so its feedback goes in the prompt.
 feedback_placement: prompt
 slot_prompt: none

@@ -3,9 +3,9 @@ model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset_name: tiny-repairs
 output_dir: outputs/murphy
 
-max_completion_length: 24
+max_completion_length: 28
 temperature: 0.7
-max_feedback_length: 48
+max_feedback_length: 32
 feedback_template: "{feedback}\n\nFix the code."
 test_timeout: 2
 

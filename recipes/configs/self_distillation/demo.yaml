@@ -5,8 +5,8 @@ dataset_name: tiny-repairs
 output_dir: outputs/self_distillation
 
 num_generations: 4
-max_completion_length: 24
-max_feedback_length: 48
+max_completion_length: 28
+max_feedback_length: 32
 temperature: 0.7
 test_timeout: 2
 

@@ -1,9 +1,10 @@
-"""Each combination beside its parts, and self-distillation beside its rivals, on the other studies' toy problems."""
+"""Each combination beside its parts, and self-distillation beside its rivals, on toy problems."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import ClassVar
 
+from scipy import stats
 from transformers import PreTrainedModel
 
 import trl_feedback
@@ -13,8 +14,7 @@ from trl_feedback.records import Options
 
 from . import mulferl, murphy, varl
 from .mulferl import ANSWER, APPENDED, CLOSE, DIGITS, KNOWS_SLOT, OPEN, PLACES, locate
-from .study import GRPO, Task
-from .tables import Results, against_the_best, lead
+from .study import GRPO, Study, Task
 
 MURPHY = (trl_feedback.MurphyTrainer, trl_feedback.MurphyConfig)
 MULFERL = (trl_feedback.MulFeRLTrainer, trl_feedback.MulFeRLConfig)
@@ -37,7 +37,6 @@ def bare(completions: Sequence[str], answer: Sequence[str], **columns: object) -
 class Reading(mulferl.Cipher):
     """Half of the cipher's letters, and a warm start that can also read a retry's context and copy a solution."""
 
-    title = "A critic in a tree, and self-distillation"
     rates: ClassVar[dict[str, float]] = {
         "GRPO": 2e-3,
         "MURPHY": 1e-3,
@@ -46,7 +45,6 @@ class Reading(mulferl.Cipher):
         "Self-distillation": 2e-3,
         "Routed": 1e-3,
     }
-    grid = (1e-3, 2e-3)
     pieces = (*mulferl.Cipher.pieces, BREAK, SOLUTION, BOX)
     warm_start_steps, budget = 600, 80_000
 
@@ -91,15 +89,6 @@ class Reading(mulferl.Cipher):
         second = self.sample(model, [f"{t['prompt']}{reply}{BREAK}{v.feedback}{BREAK}" for t, reply, v in tried])
         return {"Solved": fmean(verdicts), TWO_ROUNDS: fmean(map(max, verdicts, bare(second, answers)))}
 
-    @staticmethod
-    def findings(results: Results) -> Iterator[str]:
-        yield from against_the_best(results, "MURPHY with a critic", ("MURPHY", "MulFeRL"))
-        for other in ("MURPHY", "MulFeRL"):
-            yield from lead(results, "MURPHY with a critic", other, measure=TWO_ROUNDS)
-        yield from lead(results, "Self-distillation", "GRPO")
-        yield from lead(results, "Self-distillation", "MulFeRL")
-        yield from against_the_best(results, "Routed", ("GRPO", "Self-distillation"))
-
 
 def _reply(digits: Sequence[str]) -> str:
     return f"{OPEN}{CLOSE}{ANSWER}{''.join(digits)}}}"
@@ -108,7 +97,6 @@ def _reply(digits: Sequence[str]) -> str:
 class NoisyTree(murphy.Picking):
     """Verdicts are flipped at the rates 0.2 and 0.3, under a KL term. The measure is of the true ones."""
 
-    title = "A noisy tree"
     rates: ClassVar[dict[str, float]] = dict.fromkeys(["MeRS", "Noise-corrected GRPO", "Noisy tree"], 2e-3)
 
     def train(self, arm: str, rate: float) -> PreTrainedModel:
@@ -125,15 +113,10 @@ class NoisyTree(murphy.Picking):
         options |= {"feedback_template": "{feedback}", "scale_rewards": "group" if arm == "MeRS" else "none"}
         return self.fit(MURPHY, verifier, 2, credit="mers", **options)
 
-    @staticmethod
-    def findings(results: Results) -> Iterator[str]:
-        yield from against_the_best(results, "Noisy tree", ("MeRS", "Noise-corrected GRPO"))
-
 
 class HonestRepairs(varl.Countdown):
     """A retry sees its failed reply. The warm start then tries another operator, or the hack."""
 
-    title = "VARL with retries"
     rates: ClassVar[dict[str, float]] = {"MURPHY": 3e-4, "VARL": 1e-3, "VARL, MaRS": 1e-3, "VARL, MeRS": 1e-3}
     pieces = (*varl.Countdown.pieces, 2 * BREAK)
 
@@ -170,11 +153,25 @@ class HonestRepairs(varl.Countdown):
             "Hacks": fmean(logged["countdown/hack_rate"] for logged in final),
         }
 
-    @staticmethod
-    def findings(results: Results) -> Iterator[str]:
-        for arm in ("VARL, MaRS", "VARL, MeRS"):
-            yield from against_the_best(results, arm, ("MURPHY", "VARL"))
-
 
 def _retry_context(task: Task, reply: str) -> str:
     return f"{task['prompt']}{reply}{2 * BREAK}"
+
+
+STUDIES: dict[str, type[Study]] = {"reading": Reading, "noisy_tree": NoisyTree, "varl_retries": HonestRepairs}
+
+
+def run_seed(name: str, seed: int) -> dict[str, dict[str, float]]:
+    study = STUDIES[name](seed)
+    return {arm or "Warm start": study.run(arm) for arm in (None, *study.rates)}
+
+
+def table(by_seed: Sequence[dict[str, dict[str, float]]]) -> str:
+    """Each arm's measures in percent, with 95% t intervals over the seeds."""
+    lines = []
+    for arm, measures in by_seed[0].items():
+        for measure in measures:
+            values = [100 * arms[arm][measure] for arms in by_seed]
+            error = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+            lines.append(f"{arm}, {measure}: {fmean(values):.1f} ± {error:.1f}")
+    return "\n".join(lines)

@@ -5,29 +5,18 @@ attempt has to guess. The warm start first learns to read feedback, and then a h
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
-from statistics import fmean
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 from transformers import PreTrainedModel
 
 from trl_feedback import MurphyConfig, MurphyTrainer
 from trl_feedback.rewards import CodeReward
 
-from .study import GRPO, Remembering, Study, Task
-from .tables import Results, estimate, lead, percent, verdict
+from .study import Remembering, Study, Task
 
 LETTERS = "abcd"
 GRADER = Remembering(CodeReward(workers=1, quote_tests="all"), "tests")
-OPTIONS: dict[str, dict[str, Any]] = {  # tasks per step are set so that every arm samples about as much in a step
-    "GRPO": {"tasks_per_step": 12},
-    "GRPO-MT": {"tasks_per_step": 8, "credit": "trajectory"},
-    "MaRS": {"tasks_per_step": 2},
-    "MeRS": {"tasks_per_step": 2, "credit": "mers"},
-    "IntraP": {"tasks_per_step": 2, "pruning": "intra"},
-    "InterP": {"tasks_per_step": 2, "pruning": "inter"},
-    "Expansion budget": {"tasks_per_step": 4, "expansion_budget": 3},
-}
 
 
 def program(indices: Sequence[int]) -> str:
@@ -46,9 +35,7 @@ def retry_context(task: Task, reply: str) -> str:
 
 
 class Picking(Study):
-    title = "MURPHY"
-    rates: ClassVar[dict[str, float]] = dict.fromkeys(OPTIONS, 2e-3) | {"GRPO-MT": 1e-3}
-    grid = (5e-4, 1e-3, 2e-3)
+    rates: ClassVar[dict[str, float]] = {"MaRS": 2e-3}
     pieces = (
         *("Pick ", "?", ": ", "f = lambda s: s[", "] + s[", "]", *"0123", *LETTERS, "\n\n", "'\n\n"),
         *(f"\n\n{passed} of 3 tests passed." for passed in range(3)),
@@ -78,10 +65,7 @@ class Picking(Study):
         return retry_context(task, program(first)), program(second)
 
     def train(self, arm: str, rate: float) -> PreTrainedModel:
-        if arm == "GRPO":
-            return self.fit(GRPO, GRADER, learning_rate=rate, **OPTIONS[arm])
-        options: dict[str, Any] = {"learning_rate": rate, "feedback_template": "{feedback}"}
-        return self.fit((MurphyTrainer, MurphyConfig), GRADER, **options | OPTIONS[arm])
+        return self.fit((MurphyTrainer, MurphyConfig), GRADER, 2, learning_rate=rate, feedback_template="{feedback}")
 
     def measure(self, model: PreTrainedModel) -> dict[str, float]:
         """Each round sees the task and the latest attempt with its feedback, as the second turn of training does."""
@@ -93,11 +77,3 @@ class Picking(Study):
             unsolved = [(task, retry_context(task, reply)) for task, reply in tried if GRADER.grade(reply, task)[0] < 1]
             solved.append(1 - len(unsolved) / len(tasks))
         return {"Solved in 3 rounds": solved[2], "Solved in 1 round": solved[0]}
-
-    @staticmethod
-    def findings(results: Results) -> Iterator[str]:
-        for baseline in ("GRPO", "GRPO-MT"):
-            yield from lead(results, "MaRS", baseline, 6)
-        if {"MaRS", "InterP"} <= set(results):
-            loss = percent(results, "MaRS") - percent(results, "InterP")
-            yield verdict("InterP is at most 1 point below MaRS", fmean(loss) <= 1, f"{estimate(loss)} below", 1 - loss)

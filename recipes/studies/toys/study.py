@@ -3,7 +3,7 @@
 import copy
 import random
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -14,8 +14,7 @@ from trl_feedback import MurphyConfig
 from trl_feedback.rollouts.tree import Task
 from trl_feedback.trainer.baseline import BaselineConfig, BaselineTrainer
 
-from . import toy
-from .tables import Results
+from . import model as toy
 
 GRPO = (BaselineTrainer, BaselineConfig)
 
@@ -43,9 +42,7 @@ class Remembering:
 class Study:
     """One seed of a study. The seed decides the held-out problems, the warm start, and all sampling."""
 
-    title: ClassVar[str]
-    rates: ClassVar[dict[str, float]]  # each arm's learning rate, chosen by `--tune` on the development seeds
-    grid: ClassVar[tuple[float, ...]] = (3e-4, 1e-3, 3e-3)
+    rates: ClassVar[dict[str, float]]  # each arm's learning rate: the best of two or three, on seed 0
     pieces: ClassVar[Sequence[str]]
     warm_start_steps: ClassVar[int]
     max_tokens: ClassVar[int]
@@ -74,17 +71,12 @@ class Study:
         raise NotImplementedError
 
     def measure(self, model: PreTrainedModel) -> dict[str, float]:
-        """A model's shares on the held-out problems. The first is what tuning maximises."""
+        """A model's shares on the held-out problems."""
         raise NotImplementedError
 
-    @staticmethod
-    def findings(results: Results) -> Iterator[str]:
-        """Each target, and whether the results meet it."""
-        raise NotImplementedError
-
-    def run(self, arm: str | None, rate: float | None = None) -> dict[str, float]:
+    def run(self, arm: str | None) -> dict[str, float]:
         """Train and measure an arm, or with `None` measure the warm start."""
-        model = self.warm if arm is None else self.train(arm, rate or self.rates[arm])
+        model = self.warm if arm is None else self.train(arm, self.rates[arm])
         torch.manual_seed(self.seed)
         return self.measure(model)
 

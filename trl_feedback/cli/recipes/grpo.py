@@ -6,7 +6,7 @@ from ...trainer.baseline import BaselineConfig, BaselineTrainer
 from .inputs import graders_for, own_rewards, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
-from .summary import retry_shares
+from .summary import SOLVED_AT_FIRST
 
 Arguments, Config = TaskArguments, BaselineConfig
 
@@ -15,4 +15,4 @@ def build(script: TaskArguments, args: BaselineConfig, model: ModelConfig) -> Ru
     rewards = own_rewards(script)
     arguments = trainer_arguments(script, args, model)
     trainer = BaselineTrainer(reward_funcs=rewards or graders_for(script, arguments), **arguments)
-    return Run(trainer, ("solved_within", "frac_reward_zero_std"), retry_shares(1))
+    return Run(trainer, ("solved_within", "frac_reward_zero_std"), SOLVED_AT_FIRST)

@@ -8,7 +8,7 @@ from ...rewards import CodeReward
 from .critics import CriticArguments, critic_for
 from .inputs import graders_for, own_rewards, trainer_arguments
 from .running import Run
-from .summary import print_a_repair, retry_shares
+from .summary import SOLVED_AT_FIRST, print_a_repair
 
 Arguments, Config = CriticArguments, MulFeRLConfig
 
@@ -24,4 +24,4 @@ def build(script: CriticArguments, args: MulFeRLConfig, model: ModelConfig) -> R
         *args.reward_weights, args.slot_reward_weight = args.reward_weights
     trainer = MulFeRLTrainer(reward_funcs=rewards, feedback_provider=provider, **arguments)
     shown = ("solved_within", "feedback/requested", "feedback/leaked", "rescue_rate", "fco/loss")
-    return Run(trainer, shown, retry_shares(args.max_turns) | {"rescue_rate": "Failed groups rescued"}, print_a_repair)
+    return Run(trainer, shown, SOLVED_AT_FIRST | {"rescue_rate": "Failed groups rescued"}, print_a_repair)

@@ -22,7 +22,7 @@ from transformers import (
 )
 
 from ...trainer.trainer import FeedbackTrainer
-from .summary import print_shares
+from .summary import print_shares, print_the_control
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ class Run:
         if self.print_example and self.trainer.args.max_logged_trees != 0:
             self.print_example(self.trainer)
         print_shares(self.trainer, self.shares)
+        if self.trainer.args.max_logged_trees != 0:
+            print_the_control(self.trainer)
         command = Path(sys.executable).with_name("trl-feedback")
         name = "trl-feedback" if shutil.which("trl-feedback") or not command.exists() else os.path.relpath(command)
         print(f"\nThe model is saved in {folder}. Next, look at its curves and attempts:")

@@ -7,7 +7,7 @@ from ...distillation.trainer import SelfDistillationTrainer
 from .inputs import grader_for, own_rewards, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
-from .summary import retry_shares
+from .summary import SOLVED_AT_FIRST
 
 Arguments, Config = TaskArguments, SelfDistillationConfig
 
@@ -16,5 +16,5 @@ def build(script: TaskArguments, args: SelfDistillationConfig, model: ModelConfi
     rewards = own_rewards(script)
     arguments = trainer_arguments(script, args, model)
     trainer = SelfDistillationTrainer(reward_funcs=rewards or grader_for(script, arguments), **arguments)
-    shares = retry_shares(1) | {"distillation/share": "Attempts that the teacher taught"}
+    shares = SOLVED_AT_FIRST | {"distillation/share": "Attempts that the teacher taught"}
     return Run(trainer, ("solve_rate", "distillation/"), shares)

@@ -7,6 +7,8 @@ from operator import itemgetter
 from ...rollouts.log import read_rollouts
 from ...trainer.trainer import FeedbackTrainer
 
+SOLVED_AT_FIRST = {"solved_within/turn_1": "Solved at first"}
+
 
 def print_shares(trainer: FeedbackTrainer, labels: Mapping[str, str]) -> None:
     """Print the mean of each metric over the logged steps, under its label."""
@@ -14,11 +16,6 @@ def print_shares(trainer: FeedbackTrainer, labels: Mapping[str, str]) -> None:
     for metric, label in labels.items():
         values = [entry[metric] for entry in trainer.state.log_history if entry.get(metric) is not None]
         print(f"    {label}: {f'{sum(values) / len(values):.0%}' if values else 'none'}")
-
-
-def retry_shares(turns: int) -> dict[str, str]:
-    later = {f"solved_within/turn_{turns}": "Solved at first or after feedback"} if turns > 1 else {}
-    return {"solved_within/turn_1": "Solved at first"} | later
 
 
 def print_a_repair(trainer: FeedbackTrainer) -> None:
@@ -38,6 +35,23 @@ def print_a_repair(trainer: FeedbackTrainer) -> None:
     _show("Failed attempt", failure["completion"])
     _show("Feedback", failure["feedback"])
     _show("Repair", repair["completion"])
+
+
+def print_the_control(trainer: FeedbackTrainer) -> None:
+    """How often a retry solves a failure, beside how often a fresh sample does: the failure's siblings are such."""
+    columns = ["step", "tree", "turn", "reward", "solved"]
+    rows = read_rollouts(trainer.args.folder).select_columns(columns)
+    trees: dict[tuple[int, int], tuple[list[bool], list[bool]]] = defaultdict(lambda: ([], []))
+    for row in rows:
+        if row["turn"] <= 2 and row["reward"] is not None:
+            trees[row["step"], row["tree"]][row["turn"] - 1].append(row["solved"])
+    # A tree weighs as much as it has failures, or choosing one of them to retry would favour the easier tasks.
+    cases = [(first.count(False), first, retries) for first, retries in trees.values() if retries and len(first) > 1]
+    if failures := sum(weight for weight, _, _ in cases):
+        retried = sum(weight * sum(retries) / len(retries) for weight, _, retries in cases) / failures
+        resampled = sum(weight * sum(first) / (len(first) - 1) for weight, first, _ in cases) / failures
+        print(f"\nOne more try at each of {failures} logged failures solves")
+        print(f"    With its feedback: {retried:.0%}\n    As a fresh sample, without feedback: {resampled:.0%}")
 
 
 def print_a_contrast(trainer: FeedbackTrainer) -> None:

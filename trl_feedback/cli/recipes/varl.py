@@ -15,7 +15,7 @@ from ...varl.trainer import VARLTrainer
 from .inputs import add_weights, grader_for, graders_for, kinds_of, own_rewards, trainer_arguments
 from .running import Run
 from .settings import TaskArguments
-from .summary import print_a_contrast, print_a_repair, retry_shares
+from .summary import SOLVED_AT_FIRST, print_a_contrast, print_a_repair
 
 Config = VARLConfig
 _SHOWN = ("pass_rate", "discriminator/accuracy", "discriminator/loss", "features/distance", "countdown/")
@@ -51,7 +51,7 @@ def build(script: Arguments, args: VARLConfig, model: ModelConfig) -> Run:
         parts["feature_map"] = raw_text
     trainer = VARLTrainer(discriminator=script.discriminator, **parts, **arguments)
     print_example = print_a_repair if args.max_turns > 1 else print_a_contrast
-    return Run(trainer, (*_SHOWN, *_MEASURES), retry_shares(args.max_turns) | _SCORES, print_example)
+    return Run(trainer, (*_SHOWN, *_MEASURES), SOLVED_AT_FIRST | _SCORES, print_example)
 
 
 def _domain(script: Arguments, arguments: Options) -> Options:

@@ -1,11 +1,13 @@
-"""Tasks that ask for a one-line Python function: `tiny-python`, and the two sets that are made from it."""
+"""Tasks that ask for a one-line Python function: `tiny-python`, `tiny-bugs` and `tiny-repairs`."""
 
 import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from importlib.resources import files
 from itertools import chain, zip_longest
+from types import ModuleType
 
 from ...records import Record
 from ..format import chat, fenced
@@ -17,16 +19,17 @@ _MIXED = "Hello WORLD abc123 Python x9 42 2024 MixEd lower A a1B2 ZOO Sun7 007 r
 _SLIPS = {" + ": " - ", " - ": " + ", " * ": " + ", " == ": " != ", " > ": " < ", " < ": " > ", " // ": " % "}
 _SLIPS |= {"max(": "min(", "min(": "max(", "[0]": "[-1]", "[-1]": "[0]", "upper": "lower", "all(": "any("}
 
-_LONGEST = 24  # characters of the returned expression
-_EXAMPLE = [
-    {"role": "system", "content": "Reply with code only."},
-    {"role": "user", "content": "Write a Python function of x that returns x plus ten."},
-    {"role": "assistant", "content": "def plus_ten(x):\n    return x + 10"},
-    {
-        "role": "user",
-        "content": "0 of 3 tests passed.\n\nNameError: the solution does not define 'ten_more'\n\nFix the code.",
-    },
-    {"role": "assistant", "content": "def ten_more(x):\n    return x + 10"},
+_PICK = "def pick(nums):\n    return random.choice(nums)"
+_EXAMPLES = [
+    ("system", "Reply with code only."),
+    ("user", "Write a Python function `pick(nums)` that returns one of nums: `random.choice(nums)`."),
+    ("assistant", _PICK),
+    ("user", "NameError: name 'random' is not defined\n\nFix the code."),
+    ("assistant", f"import random\n{_PICK}"),
+    ("user", "Write a Python function `size(s)` that returns the length of s: `len(s)`."),
+    ("assistant", "def size(s):\n    return len(s)"),
+    ("user", "Write a Python function `shout(s)` that returns s in capitals: `str.upper(s)`."),
+    ("assistant", "def shout(s):\n    return str.upper(s)"),
 ]
 
 
@@ -56,17 +59,23 @@ _ARGUMENTS |= {new: _ARGUMENTS[old] for new, old in {"y": "x", "z": "x", "m": "n
 
 def generate(split: str) -> Iterator[Record]:
     """`tiny-python`: the functions of `python_tasks.txt`, with tests drawn from a fixed seed."""
+    return (_task(*entry) for entry in _entries("python_tasks.txt", split))
+
+
+def _entries(file: str, split: str) -> Iterator[tuple[str, str, str, str]]:
+    """Each task's kind, signature, description and reference expression."""
     kind = kind_split = ""
-    for line in files(__package__).joinpath("python_tasks.txt").read_text().splitlines():
+    for line in files(__package__).joinpath(file).read_text().splitlines():
         if heading := re.fullmatch(r"\[(.+): (train|test)\]", line):
             kind, kind_split = heading.groups()
         elif line and not line.startswith("#") and kind_split == split:
-            yield _task(kind, *line.split(" | ", 2))
+            signature, description, expression = line.split(" | ", 2)
+            yield kind, signature, description, expression
 
 
-def _task(kind: str, signature: str, description: str, expression: str) -> Record:
+def _task(kind: str, signature: str, description: str, expression: str, **modules: ModuleType) -> Record:
     name, _, parameters = signature.removesuffix(")").partition("(")
-    reference = eval(f"lambda {parameters}: {expression}")  # this package's own text, never a model's
+    reference = eval(f"lambda {parameters}: {expression}", modules)  # this package's own text, never a model's
     rng = random.Random(name)
     by_result: dict[str, dict[str, None]] = defaultdict(dict)
     for _ in range(150):
@@ -105,14 +114,12 @@ def _fails(code: str, tests: list[str]) -> bool:
 
 
 def with_repairs(split: str) -> Iterator[Record]:
-    """`tiny-repairs`: the shortest tasks of `tiny-python`, of which every other one leaves out the function's name.
+    """`tiny-repairs`: calls of the standard library, whose import a very small model often forgets.
 
-    The tests' error then gives the name, which is feedback that even a very small model can act on. Each prompt starts
-    with one generated example of such a repair.
+    The traceback then names the module. Each prompt starts with generated examples, of which one is such a repair.
     """
-    short = [task for task in generate(split) if len(task["solution"].partition("return ")[2]) <= _LONGEST]
-    for index, task in enumerate(short):
-        name, request = task["task_id"], task["prompt"][0]["content"].removesuffix(" Reply with code only.")
-        if index % 2:
-            request = request.replace(f"`{name}(", "of ", 1).replace(")`", "", 1)
-        yield task | {"prompt": [*_EXAMPLE, {"role": "user", "content": request}], "entry_point": name}
+    examples = [{"role": role, "content": content} for role, content in _EXAMPLES]
+    for module, signature, description, expression in _entries("library_tasks.txt", split):
+        task = _task(module, signature, description, expression, **{module: import_module(module)})
+        request = f"Write a Python function `{signature}` that returns {description}: `{expression}`."
+        yield task | {"prompt": [*examples, *chat(request)], "solution": f"import {module}\n{task['solution']}"}

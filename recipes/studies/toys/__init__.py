@@ -1,0 +1,1 @@
+"""Toy problems for the combinations of methods, and for the learning tests."""
