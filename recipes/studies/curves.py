@@ -3,7 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from operator import itemgetter
 from pathlib import Path
+
+import numpy as np
 
 from trl_feedback.cli.recipes.comparison import cost_of
 from trl_feedback.evaluation import Evaluation
@@ -13,7 +16,8 @@ from trl_feedback.results.comparison import UNTRAINED, Outcome
 
 BASELINES = ("grpo", "grpo-low", "paper", "chains", "narrow", "mulferl")
 LABELS = {"grpo": "GRPO", "chains": "Multi-turn GRPO", "paper": "MURPHY, the paper's tree", "narrow": "MURPHY, default"}
-LABELS |= {"narrow-mars": "Narrow tree with MaRS", "selecting": "Default, choosing tasks"}
+LABELS |= {"grpo-low": "GRPO, at the lower rate"}
+_ENDS = itemgetter("value", "low", "high")
 
 
 def outcomes_in(folder: Path) -> dict[str, dict[int, Outcome]]:
@@ -57,10 +61,10 @@ def _plot(rows_by_task: Mapping[str, list[Record]], path: Path) -> None:
             for color, (arm, label) in enumerate(LABELS.items()):
                 points = sorted((row for row in rows if row["arm"].split()[0] == arm), key=lambda row: row[cost])
                 if points:
-                    costs, rates = zip(
-                        *((row[cost], 100 * row["solved"]["round 3"]["value"]) for row in (start, *points)), strict=True
-                    )
-                    (handles[label],) = axes.plot(costs, rates, "o:", color=f"C{color}", markevery=slice(1, None))
+                    shown = [start, *points]
+                    rates, lows, highs = 100 * np.array([_ENDS(row["solved"]["round 3"]) for row in shown]).T
+                    costs, errors = [row[cost] for row in shown], (rates - lows, highs - rates)
+                    handles[label] = axes.errorbar(costs, rates, errors, fmt="o:", color=f"C{color}", elinewidth=0.6)
             axes.set(xlabel=unit, title=f"The {name} task")
             axes.grid(alpha=0.3)
         pair[0].set_ylabel("Solved by round 3 (%)")

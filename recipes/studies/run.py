@@ -95,7 +95,7 @@ STUDIES = {
     "mulferl": Study(
         shelves, 4000, {"grpo": 8e-5, "fco-mean": 8e-5, "mulferl": 8e-5}, {1.0: ["fco-sum"]}, examples=400
     ),
-    "varl": Study(shortcuts, 2400, {"grpo": 3e-5, "varl": 3e-5}),
+    "varl": Study(shortcuts, 2400, {"grpo": 3e-5, "varl": 8e-5}),
     "noise": Study(kinds, 2000, {"grpo": 3e-5, "corrected": 3e-5}, settings={"beta": 0.5}),
 }
 
