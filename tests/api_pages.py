@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import re
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def described(found, name, level):
     """A name with its signature and docstring, and its documented methods."""
     parameters = found.parameters if found.is_function or "__init__" in found.members else ()
     is_plain = found.is_class and name.endswith(("Config", "Trainer"))
-    words = [_as_text(one) for one in parameters if one.name != "self"]
+    words = [_as_text(one) for one in parameters if one.name not in ("self", "cls")]
     if named := [one for one in parameters if one.kind is griffe.ParameterKind.keyword_only]:
         words.insert(words.index(_as_text(named[0])), "*")
     text = f"{'#' * level} {name}\n\n"
@@ -61,7 +62,7 @@ def options(rows):
 
 
 def commands():
-    text, shown, of_probe = "", set(), []
+    text, of_probe = "", []
     for name, module in cli._COMMANDS.items():
         parser = argparse.ArgumentParser(add_help=False)
         module.add_arguments(parser)
@@ -73,14 +74,17 @@ def commands():
         text += f"## trl-feedback {name}\n\n{module.__doc__}\n\n{options(row for row in rows if row not in same)}\n"
         text += f"As for `probe`: {', '.join(f'`{flag}`' for flag, _ in same)}.\n\n" if same else ""
     text += "## The options of a run\n\nBeside those of the method's config and of TRL's `ModelConfig`.\n\n"
-    rows = []
+    fields, takers = {}, defaultdict(list)
     for method in METHODS:
         for field in dataclasses.fields(import_module(f"trl_feedback.cli.recipes.{method}").Arguments):
-            if field.name not in shown:
-                shown.add(field.name)
-                default = f" Default: `{field.default}`." if field.default not in (None, dataclasses.MISSING) else ""
-                rows.append((field.name, field.metadata["help"] + default))
-    return text + options(rows)
+            fields.setdefault(field.name, field)
+            takers[field.name].append(f"`{method}`")
+    rows = defaultdict(list)
+    for name, field in fields.items():
+        default = f" Default: `{field.default}`." if field.default not in ("", None, dataclasses.MISSING) else ""
+        methods = "every method" if len(takers[name]) == len(METHODS) else " and ".join(takers[name])
+        rows[methods].append((name, field.metadata["help"] + default))
+    return text + "".join(f"For {methods}:\n\n{options(own)}\n" for methods, own in rows.items())
 
 
 def pages():
@@ -104,6 +108,7 @@ def _plain(text):
     """Without the cross-references that only Hugging Face's site resolves."""
     text = re.sub(r"\[`~?(?:\w+\.)*([\w.]+)`\](?!\()", r"`\1`", text)
     text = re.sub(r"\[([\w.*]+)\]\(#[\w.]+\)|</?code>", r"\1", text).replace("\N{EN DASH} \n", "\N{EN DASH} ")
+    text = re.sub(r"\*{4}(\w+)\*\* \(Any\)", r"**\1**", text)  # the stars of `**kwargs` would end the bold
     return re.sub(r"\n{3,}", "\n\n", re.sub(r" +\n", "\n", text)).strip() + "\n"
 
 

@@ -80,19 +80,20 @@ def test_links():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_examples_run_with_a_tiny_model_and_local_data(name, tiny, public_data, tmp_path, monkeypatch):
+def test_examples_run_with_a_tiny_model_and_local_data(name, tiny, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small = {"per_device_train_batch_size": 2, "num_generations": 2, "max_steps": 1}
     code = EXAMPLES[name].replace('"Qwen/Qwen3-1.7B"', repr(tiny)).replace('Config("out"', "Config(**OPTIONS")
     for dataset, file in {"mbpp": "mbpp/mbpp.jsonl", "gsm8k": "gsm8k/train_first1000.jsonl"}.items():
-        code = code.replace(f'load_tasks("{dataset}"', f"load_tasks({str(public_data / file)!r}")
+        if (call := f'load_tasks("{dataset}"') in code:
+            code = code.replace(call, f"load_tasks({str(request.getfixturevalue('public_data') / file)!r}")
     exec(code, {"OPTIONS": kit.options(tmp_path, **small)})
     if ".train()" in code:
         assert 1 in trl_feedback.read_rollouts(tmp_path)["step"]
 
 
 @pytest.mark.parametrize("page", COMMANDS)
-def test_commands_run_with_a_tiny_model(page, agent, public_data, tmp_path, monkeypatch):
+def test_commands_run_with_a_tiny_model(page, agent, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(MINE)
     rows = [{"prompt": f"{n} + 100?", "answer": str(n + 100), "split": ("train", "test")[n % 2]} for n in range(4)]
@@ -112,7 +113,8 @@ def test_commands_run_with_a_tiny_model(page, agent, public_data, tmp_path, monk
         elif program == "accelerate":  # `tests/stack/test_hardware_configs.py` launches each of its configs
             _, _, hardware, script, _, config = words
             assert (ROOT / hardware).exists()
-            local = ["--dataset_name", str(public_data / "mbpp"), "--use_vllm", "false", "--max_context_length", "4000"]
+            mbpp = request.getfixturevalue("public_data") / "mbpp"
+            local = ["--dataset_name", str(mbpp), "--use_vllm", "false", "--max_context_length", "4000"]
             prepare(Path(script).stem, ["--config", str(ROOT / config), *flags, *local]).train()
         else:  # CI runs these targets' tests, and the studies and the checks for a GPU have tests of their own
             assert program == "make"

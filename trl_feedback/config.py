@@ -38,7 +38,8 @@ class FeedbackConfig(GRPOConfig):
         share_prefixes (`bool`, *optional*, defaults to `True`):
             Whether to run tokens that several rows share through the model once. The gradient is the same.
         skip_zero_advantage (`bool`, *optional*, defaults to `True`):
-            Whether to skip rows that cannot contribute to the gradient. The gradient is the same.
+            Whether to skip rows that cannot contribute to the gradient. The gradient is the same, but the loss's
+            metrics, such as `entropy`, cover only the other rows.
         max_tokens_per_pass (`int`, *optional*):
             Most tokens in one micro-batch. If `None`, it is the size of a full first-turn batch of
             `per_device_train_batch_size` rows.
@@ -51,7 +52,8 @@ class FeedbackConfig(GRPOConfig):
             Most attempts that colocated vLLM decodes at once. It gets as many as the widest turn needs, up to this
             cap. If `None`, the cap is 512, or the first turn's size if that is larger.
         system_prompt (`str`, *optional*):
-            A system message for every task. It is saved with the model, so evaluation and `Solver` use it too.
+            A system message for every task. It is saved with the model, so evaluation and `Solver` use it too. For a
+            chat model, a plain prompt then becomes a chat, so reward functions get messages.
         lockstep (`bool`, *optional*, defaults to `False`):
             Whether to sample and grade turn by turn, on all ranks together, even where vLLM could stream. A reward
             function needs it if it exchanges data between ranks, or compares the attempts of different groups.

@@ -28,6 +28,7 @@ def warm_start(
             scratch,
             num_train_epochs=1,
             learning_rate=1e-4,
+            max_length=None,
             per_device_train_batch_size=batch_size,
             activation_checkpointing=False,
             model_init_kwargs={"dtype": "float32"},

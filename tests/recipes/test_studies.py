@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from recipes.studies import agent as agent_study
 from recipes.studies import kinds, one_liners, run, shelves, shortcuts, words
 from trl_feedback import cli
 from trl_feedback.cli.launching import Launcher
@@ -59,3 +60,14 @@ def test_the_command_writes_its_tables_and_plot(tiny, tmp_path, monkeypatch):
     prompts = [json.loads(line)["prompt"] for path in tmp_path.glob("mixed/*.jsonl") for line in path.open()]
     assert len(set(prompts)) == len(prompts) == 36
     assert "| narrow at 20 | 1 |" in (tmp_path / "tables.md").read_text() and (tmp_path / "curves.png").exists()
+
+
+def test_the_agents_study_scores_the_start_and_the_trained_model(agent, tmp_path, monkeypatch, capsys):
+    small = {"MODEL": agent, "FOLDER": tmp_path, "SETTINGS": f"{agent_study.SETTINGS} --max_steps 1"}
+    small["LIMITS"] = agent_study.LIMITS | {"max_completion_length": 4}
+    for name, value in small.items():
+        monkeypatch.setattr(agent_study, name, value)
+    monkeypatch.setattr(agent_study.agent, "TEST", agent_study.agent.TEST[:2])
+    agent_study.main()
+    printed = capsys.readouterr().out
+    assert "start pass@1, round 1: 0%" in printed and "trained pass@1, round 1: 0%" in printed

@@ -3,11 +3,15 @@
 Most of these runs vary with a CPU's rounding, so each may use up to four seeds.
 """
 
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from unittest.mock import patch
 
 import pytest
 
+from recipes.studies.toys import __main__ as command
 from recipes.studies.toys import combinations, murphy, varl
 from trl_feedback.distillation.lessons import Lessons
 from trl_feedback.varl.discriminator import Discriminator
@@ -140,3 +144,20 @@ def test_a_tree_learns_to_use_its_critic():
 def test_the_table_has_t_intervals():
     by_seed = [{"MaRS": {"Solved": share}} for share in (0.50, 0.52, 0.54)]
     assert combinations.table(by_seed) == "MaRS, Solved: 52.0 ± 5.0"  # 4.303 * 2 / sqrt(3)
+
+
+def test_the_command_runs_every_arm_of_a_study(monkeypatch, capsys):
+    class Short(combinations.Reading):
+        warm_start_steps, budget = 1, 1
+
+        def measure(self, model):
+            self.test_tasks = self.test_tasks[:2]
+            return super().measure(model)
+
+    monkeypatch.setitem(combinations.STUDIES, "reading", Short)
+    monkeypatch.setattr(command, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(sys, "argv", "toys --only reading --seeds 1 2".split())
+    with patch.dict(os.environ):
+        command.main()
+    printed = capsys.readouterr().out
+    assert all(f"{arm}, Solved: " in printed for arm in ("Warm start", *Short.rates))

@@ -59,7 +59,7 @@ class ChatEndpoint:
             Seconds for the whole of one try.
         max_retries (`int`, *optional*, defaults to `4`):
             Further tries after a timeout, a rate limit or a server error. They back off, and honour `Retry-After`.
-        cache_dir (`str` or `os.PathLike`, *optional*, defaults to `":memory:"`):
+        cache_dir (`str` or `os.PathLike`, *optional*):
             Where replies are kept, so that no request is paid for twice. By default this object keeps its own greedy
             replies. A folder serves later runs too, so use one for each set of weights. `None` turns the cache off.
         chat_template_kwargs (`dict`, *optional*):

@@ -12,7 +12,7 @@ _FEEDBACK = "\n\nAn earlier attempt at this task got this feedback:\n\n{feedback
 
 @dataclass
 class SelfDistillationConfig(FeedbackConfig):
-    """Configuration for [`SelfDistillationTrainer`]. It has every option of [`~trl.GRPOConfig`], with TRL's defaults.
+    """Configuration for [`SelfDistillationTrainer`]. It has every option of [`FeedbackConfig`].
 
     Args:
         divergence (`str`, *optional*, defaults to `"reverse_kl"`):

@@ -15,7 +15,7 @@ SLOT_PROMPTS = ("auto", "chat", "base", "none")
 
 @dataclass
 class MulFeRLConfig(FeedbackConfig):
-    """Configuration for [`MulFeRLTrainer`]. It has every option of [`~trl.GRPOConfig`], with TRL's defaults.
+    """Configuration for [`MulFeRLTrainer`]. It has every option of [`FeedbackConfig`].
 
     Args:
         max_turns (`int`, *optional*, defaults to `3`):
@@ -44,7 +44,7 @@ class MulFeRLConfig(FeedbackConfig):
         max_feedback_length (`int`, *optional*, defaults to `512`):
             Most tokens of feedback.
         answer_column (`str`, *optional*, defaults to `"answer"`):
-            The column of gold answers. Feedback that gives one away is dropped. See [`MurphyConfig`].
+            The column of gold answers. Feedback that gives one away is dropped. See [`RetryConfig`].
         max_provider_failures (`int`, *optional*, defaults to `3`):
             Rounds in a row in which the provider raises an error and gives nothing, after which training stops.
     """

@@ -22,7 +22,7 @@ class _Unset(int):
 
 @dataclass
 class MurphyConfig(CreditConfig):
-    """Configuration for [`MurphyTrainer`]. It has every option of [`~trl.GRPOConfig`] and of [`RetryConfig`].
+    """Configuration for [`MurphyTrainer`]. It has every option of [`RetryConfig`] and [`FeedbackConfig`].
 
     The default is a narrow tree: four attempts at a task, and four retries of one failure. `credit="mars"` gives the
     paper's tree: eight attempts, and eight retries of every failure. Any other part of the paper's method that is

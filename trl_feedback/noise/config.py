@@ -10,7 +10,9 @@ from .rates import Rates
 
 @dataclass
 class NoiseCorrectedGRPOConfig(FeedbackConfig):
-    """Configuration for [`NoiseCorrectedGRPOTrainer`]. `scale_rewards="none"` selects the Dr.GRPO form.
+    """Configuration for [`NoiseCorrectedGRPOTrainer`]. It has every option of [`FeedbackConfig`].
+
+    `scale_rewards="none"` selects the Dr.GRPO form.
 
     Args:
         false_positive_rate (`float`, *optional*):

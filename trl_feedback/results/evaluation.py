@@ -30,6 +30,10 @@ class Evaluation:
             The model, and how it was sampled and graded.
         benchmarks (`list[dict]`):
             Each has a `name`, a `kind` and `tasks`. A task's `samples` are lists of attempts, one for each round.
+        scores (`list[dict]`):
+            Rows of `benchmark`, `group`, `metric`, `tasks`, `value`, and its 95% interval from `low` to `high`.
+        notes (`list[str]`):
+            Where feedback and scores came from, and what was left out or cut short.
     """
 
     def __init__(self, data: Record) -> None:
@@ -39,12 +43,10 @@ class Evaluation:
 
     @cached_property
     def scores(self) -> list[Record]:
-        """Rows of `benchmark`, `group`, `metric`, `tasks`, `value`, and its 95% interval from `low` to `high`."""
         return summary.scores(self._data)
 
     @property
     def notes(self) -> list[str]:
-        """Where feedback and scores came from, and what was left out or cut short."""
         return summary.notes(self._data)
 
     def compare(self, baseline: "Evaluation") -> list[Record]:
@@ -69,6 +71,7 @@ class Evaluation:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that `save` or `trl-feedback eval` wrote."""
         data = decode(Path(path).read_bytes(), path)
         try:
             evaluation = cls(

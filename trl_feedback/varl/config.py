@@ -12,11 +12,12 @@ REWARD_MODES = ("gated", "additive", "discriminator_only")
 
 @dataclass
 class VARLConfig(CreditConfig):
-    """Configuration for [`VARLTrainer`]. It has [`~trl.GRPOConfig`]'s options and defaults, but for `scale_rewards`.
+    """Configuration for [`VARLTrainer`]. It has every option of [`FeedbackConfig`].
 
     Args:
         max_turns (`int`, *optional*, defaults to `1`):
             Attempts in the longest chain. Above 1, failures are retried, with the options of [`RetryConfig`].
+            `credit` is then `"mars"` or `"mers"`, with the options that [`MurphyConfig`] describes.
         scale_rewards (`str`, *optional*, defaults to `"none"`):
             Dividing by a group's deviation would turn scores of 0.50 and 0.51 into large opposite advantages.
         reward_mode (`str`, *optional*, defaults to `"gated"`):

@@ -22,7 +22,7 @@ from ...trainer.trainer import FeedbackTrainer
 
 _REQUIRED = ("model_name_or_path", "dataset_name")
 _NOT_THE_DEMO = ("dataset_name", "reward_funcs", "reward_model", "tools", "environment_factory")
-_COMMAND_DEFAULTS = {"prompt_format": "auto", "skip_long_prompts": True, "dtype": None, "dataset_name": None}
+_COMMAND_DEFAULTS = {"prompt_format": "auto", "skip_long_prompts": True, "dtype": None}
 _TAKE_BOOLEANS = ("scale_rewards", "resume_from_checkpoint", "same_process")  # although they are typed as text
 
 
@@ -45,7 +45,7 @@ class ModelArguments(ModelConfig, Watched):
 class TaskArguments(Watched):
     """The options that every recipe has, beside those of its config and of TRL's `ModelConfig`."""
 
-    dataset_name: str = option("tiny-python", "A short name, a Hub id or a local file.")
+    dataset_name: str = option("", "A short name, a Hub id or a local file. It is required.")
     dataset_config: str | None = option(None, "The Hub dataset's configuration.")
     dataset_train_split: str = option("train", "The split to train on.")
     dataset_test_split: str = option("test", "The split for --eval_strategy.")
