@@ -15,7 +15,7 @@ from trl_feedback.parts import Card, Contexts, FeedbackConfig, FeedbackTrainer, 
 from trl_feedback.trl_compat.construction import max_num_seqs
 
 PAGE = (Path(__file__).parents[1] / "docs/contributing.md").read_text()
-(EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+EXAMPLE, _ = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 
 
 def test_it_is_short_and_uses_only_public_names():
