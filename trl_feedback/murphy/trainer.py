@@ -41,8 +41,8 @@ class MurphyTrainer(FeedbackTrainer):
 
     Its metrics add to [`FeedbackTrainer`]'s:
 
-    - `chain_solve_rate/turn_N`: the chance that a first attempt is solved by turn N with one retry of each failure, as
-      in evaluation. A failure that was not retried is taken to fare as its first retried sibling did.
+    - `chain_solve_rate/turn_N`, from turn 2: the chance that a first attempt is solved by then with one retry of each
+      failure, as in evaluation. A failure that was not retried is taken to fare as its first retried sibling.
     - `repair_rate`: the share of retried attempts with a solved retry.
     - `tree_size`, `pruned_share`: attempts for each task, and the share that was pruned.
 
