@@ -13,6 +13,8 @@ def test_the_quickstart_runs_on_the_real_model(tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     text = "".join(output.get("text", "") for output in outputs)
     print(text)
-    assert "what feedback is worth" in text and "a fresh sample without it solves" in text
+    assert "what feedback is worth" in text and "solved=True" in text
+    (repair,) = [cell for cell in notebook.cells if "import read_rollouts" in cell.source]
+    assert "def " in "".join(output.get("text", "") for output in repair.outputs)
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert (tmp_path / "outputs/quickstart/model.safetensors").exists()
