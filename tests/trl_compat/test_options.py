@@ -1,5 +1,6 @@
 """Every option of `GRPOConfig` works as in TRL or is refused by name. A new one fails here until it is placed."""
 
+import builtins
 import os
 import re
 from pathlib import Path
@@ -280,7 +281,8 @@ def assert_alike(model, stock, ours):
 
 
 @pytest.mark.parametrize("name", AS_IN_TRL)
-def test_it_works_as_in_trl(model, tmp_path, name):
+def test_it_works_as_in_trl(model, tmp_path, name, monkeypatch):
+    monkeypatch.setitem(vars(builtins), "__builtins__", vars(builtins))  # as an `eval` in their namespace leaves them
     trainers = []
     for trainer in both(model, tmp_path, **AS_IN_TRL[name]):
         if name.endswith("ratios"):

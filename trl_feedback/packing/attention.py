@@ -108,7 +108,8 @@ class _Switch:
         replacement = kwargs.pop("replacement_attention", None)
         if replacement is None and _Switch.recorded is None:
             return self._plain(module, query, key, value, *args, **kwargs)
-        options = Options._make(kwargs.get(name, default) for name, default in _OPTIONS.items())
+        # A list, since `torch.compile` walks a generator's globals, and never ends if the built-ins hold themselves.
+        options = Options._make([kwargs.get(name, default) for name, default in _OPTIONS.items()])
         if replacement is None:
             output, weights = self._plain(module, query, key, value, *args, **kwargs)
         else:
