@@ -6,6 +6,7 @@ from tests import kit
 from trl_feedback import MulFeRLConfig, MulFeRLTrainer, load_tasks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FEEDBACK = "Read the task again."
 
 
 def norm(objective, **options):
@@ -14,12 +15,12 @@ def norm(objective, **options):
 
     def reply(context, count):
         task = next(index for index in range(4) if tasks[index]["prompt"][0]["content"] in context)
-        is_right = count == 0 if objective == "grpo" else "<feedback>" in context
+        is_right = count == 0 if objective == "grpo" else FEEDBACK in context
         return f"```python\n{right[task] if is_right else wrong[2 * task + count]}```"
 
     def verifier(completions, solution, **_):
         return [
-            kit.Verdict(code in c[0]["content"], "Read the task again.")
+            kit.Verdict(code in c[0]["content"], FEEDBACK)
             for c, code in zip(completions, solution, strict=True)
         ]
 

@@ -50,23 +50,22 @@ def timing(model, url):
     yield f"A step ahead it takes {overlapped:.2f} s, {overlapped / longer:.2f}x the longer (target: at most 1.15x)."
 
 
-def share_of_its_kind(completion_ids, number, **_):
-    """Even tasks want even tokens, and odd tasks odd ones."""
-    return [fmean(token % 2 == n % 2 for token in ids) for ids, n in zip(completion_ids, number, strict=True)]
+def share_of_fourths(completion_ids, **_):
+    return [fmean(token % 4 == 0 for token in ids) for ids in completion_ids]
 
 
 def learning(model, url, seeds=range(1, 6)):
-    options = {"max_steps": 40, "per_device_train_batch_size": 16, "max_completion_length": 4, "learning_rate": 2e-3}
+    options = {"max_steps": 30, "per_device_train_batch_size": 16, "max_completion_length": 4, "learning_rate": 1e-2}
     options |= {"generation_kwargs": None, "max_grad_norm": 1.0}
     finals = {0: [], 1: []}
     for seed in seeds:
         for staleness, own in finals.items():
-            logs = trained(model, url, share_of_its_kind, kit.tasks(4), max_staleness=staleness, seed=seed, **options)
+            logs = trained(model, url, share_of_fourths, kit.tasks(4), max_staleness=staleness, seed=seed, **options)
             own.append(fmean(log["reward"] for log in logs[-5:]))
     gaps = [stale - fresh for fresh, stale in zip(*finals.values(), strict=True)]
     error = stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps)
     fresh, stale = map(fmean, finals.values())
-    yield f"Reward in the last 5 of 40 steps, from 0.5: {fresh:.3f} on-policy, and {stale:.3f} a step ahead."
+    yield f"Reward in the last 5 of 30 steps, from about 0.25: {fresh:.3f} on-policy, and {stale:.3f} a step ahead."
     yield f"The difference is {fmean(gaps):+.3f} ± {error:.3f} over {len(gaps)} seeds."
 
 

@@ -19,7 +19,7 @@ def print_shares(trainer: FeedbackTrainer, labels: Mapping[str, str]) -> None:
 
 
 def print_a_repair(trainer: FeedbackTrainer) -> None:
-    """Print the log's shortest failed attempt that was repaired, with its feedback and its repair."""
+    """Print the logged repair that is most like its failure, and so the easiest to read, with the feedback."""
     columns = ["step", "id", "parent", "solved", "task", "completion", "feedback"]
     rows = {(row["step"], row["id"]): row for row in read_rollouts(trainer.args.folder).select_columns(columns)}
     repairs = []
@@ -29,12 +29,17 @@ def print_a_repair(trainer: FeedbackTrainer) -> None:
     if not repairs:
         print("\nNo logged attempt was repaired.")
         return
-    failure, repair = min(repairs, key=lambda pair: len(pair[0]["completion"] + pair[1]["completion"]))
+    failure, repair = max(repairs, key=lambda pair: _shared_lines(pair[0]["completion"], pair[1]["completion"]))
     print(f"\nA repaired attempt, from step {repair['step']}")
     _show("Task", failure["task"])
     _show("Failed attempt", failure["completion"])
     _show("Feedback", failure["feedback"])
     _show("Repair", repair["completion"])
+
+
+def _shared_lines(first: str, second: str) -> float:
+    ours, theirs = set(first.split("\n")), set(second.split("\n"))
+    return len(ours & theirs) / len(ours | theirs)
 
 
 def print_the_control(trainer: FeedbackTrainer) -> None:
