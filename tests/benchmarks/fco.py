@@ -19,10 +19,7 @@ def norm(objective, **options):
         return f"```python\n{right[task] if is_right else wrong[2 * task + count]}```"
 
     def verifier(completions, solution, **_):
-        return [
-            kit.Verdict(code in c[0]["content"], FEEDBACK)
-            for c, code in zip(completions, solution, strict=True)
-        ]
+        return [kit.Verdict(code in c[0]["content"], FEEDBACK) for c, code in zip(completions, solution, strict=True)]
 
     with tempfile.TemporaryDirectory() as folder:
         settings = {"num_generations": 2, "max_completion_length": 64, "generation_kwargs": None} | options

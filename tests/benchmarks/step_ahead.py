@@ -57,15 +57,15 @@ def share_of_fourths(completion_ids, **_):
 def learning(model, url, seeds=range(1, 6)):
     options = {"max_steps": 30, "per_device_train_batch_size": 16, "max_completion_length": 4, "learning_rate": 1e-2}
     options |= {"generation_kwargs": None, "max_grad_norm": 1.0}
-    finals = {0: [], 1: []}
+    means = {0: [], 1: []}
     for seed in seeds:
-        for staleness, own in finals.items():
+        for staleness, own in means.items():
             logs = trained(model, url, share_of_fourths, kit.tasks(4), max_staleness=staleness, seed=seed, **options)
-            own.append(fmean(log["reward"] for log in logs[-5:]))
-    gaps = [stale - fresh for fresh, stale in zip(*finals.values(), strict=True)]
+            own.append(fmean(log["reward"] for log in logs))  # of the whole curve, since both reach 1
+    gaps = [stale - fresh for fresh, stale in zip(*means.values(), strict=True)]
     error = stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps)
-    fresh, stale = map(fmean, finals.values())
-    yield f"Reward in the last 5 of 30 steps, from about 0.25: {fresh:.3f} on-policy, and {stale:.3f} a step ahead."
+    fresh, stale = map(fmean, means.values())
+    yield f"Mean reward over 30 steps, from about 0.25: {fresh:.3f} on-policy, and {stale:.3f} a step ahead."
     yield f"The difference is {fmean(gaps):+.3f} ± {error:.3f} over {len(gaps)} seeds."
 
 
