@@ -116,7 +116,7 @@ def test_a_training_step_and_every_subcommand_from_git(tiny, tmp_path):
     assert "pass@1, round 5" in run(
         command, "eval", "run", "--tasks", "tiny-python", "--limit", 1, "--max_completion_length", 4
     )
-    assert "6 attempts" in run(command, "view", "run")
+    assert "4 attempts" in run(command, "view", "run")  # two first attempts, and two retries of one of them
     assert "pass: 2 of 2" in run(command, "check", "tiny-python", "--limit", 2)
     (tmp_path / "sums.jsonl").write_text(
         "".join(json.dumps({"prompt": f"{n} + 1?", "answer": n + 1}) + "\n" for n in range(20))
