@@ -8,7 +8,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .trie import Indices, Trie
+
+if TYPE_CHECKING:
+    from .tree_attention import TrieAttention
 
 Convolution = Callable[[Tensor], Tensor]  # of (batch, channels, tokens)
 Recurrence = Callable[..., tuple[Tensor, Tensor]]  # transformers' chunked delta rules
@@ -111,9 +114,9 @@ def install(model: nn.Module) -> None:
                 setattr(module, name, _switch(function, _recur))
 
 
-def _switch(plain: Callable[..., Any], replaced: Callable[..., Any]) -> Callable[..., Any]:
+def _switch(plain: Callable[..., object], replaced: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(plain)
-    def switch(*args: Any, replacement_attention: Any = None, **kwargs: Any) -> Any:
+    def switch(*args: Any, replacement_attention: "TrieAttention | None" = None, **kwargs: Any) -> object:
         if replacement_attention is None:
             return plain(*args, **kwargs)
         return replaced(replacement_attention, plain, *args, **kwargs)
@@ -123,7 +126,12 @@ def _switch(plain: Callable[..., Any], replaced: Callable[..., Any]) -> Callable
 
 
 def _convolve(
-    replacement: Any, plain: Callable[..., Tensor], layer: nn.Conv1d, inputs: Tensor, *args: Any, **kwargs: Any
+    replacement: "TrieAttention",
+    plain: Callable[..., Tensor],
+    layer: nn.Conv1d,
+    inputs: Tensor,
+    *args: Any,
+    **kwargs: Any,
 ) -> Tensor:
     replacement.seen.convolutions += 1
     reach = (layer.kernel_size[0] - 1) * layer.dilation[0]
@@ -131,7 +139,8 @@ def _convolve(
 
 
 def _recur(
-    replacement: Any, plain: Recurrence, *inputs: Tensor, g: Tensor, beta: Tensor, **kwargs: Any
+    replacement: "TrieAttention", plain: Recurrence, *inputs: Tensor, g: Tensor, beta: Tensor, **kwargs: Any
 ) -> tuple[Tensor, None]:
     replacement.seen.recurrences += 1
-    return replacement.branches.recur(functools.partial(plain, **kwargs), *inputs, g, beta), None
+    query, key, value = inputs
+    return replacement.branches.recur(functools.partial(plain, **kwargs), query, key, value, g, beta), None

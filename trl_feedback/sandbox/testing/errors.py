@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 
 from ..script import describe
-from .libraries import Value
 
 _SCALARS = (str, int, float, bool)
 _BUILT_IN_ATTRIBUTES: dict[type, tuple[str, ...]] = {  # those that `vars` does not show
@@ -17,7 +16,7 @@ _BUILT_IN_ATTRIBUTES: dict[type, tuple[str, ...]] = {  # those that `vars` does 
 }
 
 
-def split_error(error: BaseException, is_wary: bool) -> tuple[Value, ...]:
+def split_error(error: BaseException, is_wary: bool) -> tuple:
     """Take an error apart into the arguments of `rebuild_error`.
 
     The tests' own errors keep their objects and their tracebacks to themselves.
@@ -34,15 +33,16 @@ def split_error(error: BaseException, is_wary: bool) -> tuple[Value, ...]:
 
 
 def rebuild_error(
-    kind: Value,
-    details: list[Value],
-    attributes: dict[str, Value],
+    kind: object,
+    details: list[object],
+    attributes: dict[str, object],
     message: str,
     traceback: str,
-    cause: tuple[Value, ...] | None,
-    original: Value,
+    cause: tuple | None,
+    original: object,
 ) -> BaseException:
-    error = _exception_class(kind).__new__(kind)
+    error_class = _exception_class(kind)
+    error = error_class.__new__(error_class)
     error.args, error.__cause__ = tuple(details), rebuild_error(*cause) if cause else None
     built_in = _built_in_attributes(error)
     for name, value in attributes.items():
@@ -54,7 +54,7 @@ def rebuild_error(
     return error
 
 
-def mirror(number: int, name: str, module: str, base: Value) -> type:
+def mirror(number: int, name: str, module: str, base: object) -> type:
     """A local class for an exception class of the other process.
 
     `except` and `pytest.raises` need a real class. The standard library's own is used, such as `JSONDecodeError`.
@@ -63,7 +63,7 @@ def mirror(number: int, name: str, module: str, base: Value) -> type:
     known = vars(sys.modules[module]).get(name) if is_standard and module in sys.modules else None
     if isinstance(known, type) and issubclass(known, Exception):
         return known
-    members: dict[str, int | Callable[..., Value]] = {"_number": number, "__str__": _message, "__getattr__": _fetch}
+    members: dict[str, int | Callable[..., object]] = {"_number": number, "__str__": _message, "__getattr__": _fetch}
     return type(name, (_exception_class(base),), members)
 
 
@@ -71,7 +71,7 @@ def _message(error: BaseException) -> str:
     return str(vars(error).get("remote_message", ""))
 
 
-def _fetch(error: BaseException, name: str) -> Value:
+def _fetch(error: BaseException, name: str) -> object:
     """Get a method or a property from the original exception, in the other process."""
     original = vars(error).get("remote_original")
     if original is None or name.startswith("_"):
@@ -83,7 +83,7 @@ def _built_in_attributes(error: BaseException) -> list[str]:
     return [name for kind, names in _BUILT_IN_ATTRIBUTES.items() if isinstance(error, kind) for name in names]
 
 
-def _exception_class(kind: Value) -> type[BaseException]:
+def _exception_class(kind: object) -> type[BaseException]:
     if not (kind is SystemExit or (isinstance(kind, type) and issubclass(kind, Exception))):
         raise TypeError("not an exception class")
     return kind

@@ -2,11 +2,10 @@
 
 import operator
 import types
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, Literal, cast
 
 from .errors import split_error
-from .libraries import Value
 
 if TYPE_CHECKING:
     from .peer import Peer
@@ -19,7 +18,7 @@ _MEASURES = ("abs", "bool", "float", "int", "round")
 _TEXT_TESTS = ("startswith", "endswith")  # their argument is the expected value
 _KINDS = {"generator": types.GeneratorType, "async_generator": types.AsyncGeneratorType}
 BINARY = {name: getattr(operator, f"__{name}__") for name in (*_COMPARISONS, *_DIFFERENCES, *_ARITHMETIC, *_IN_PLACE)}
-FORWARDED: dict[str, Callable[..., Value]] = {
+FORWARDED: dict[str, Callable[..., object]] = {
     **{f.__name__: f for f in (abs, bool, float, format, hash, int, iter, len, next, repr, reversed, round, str)},
     **{name: getattr(operator, name) for name in ("neg", "pos", "invert", "index", "getitem", "setitem", "delitem")},
     "delattr": delattr,
@@ -53,7 +52,7 @@ class Handle:
     def __class__(self) -> type:
         return self._base or _KINDS.get(self._label, Handle)
 
-    def __getattr__(self, name: str) -> Value:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__") and name not in ("__name__", "__doc__", "__dict__", "__wrapped__"):
             raise AttributeError(name)
         if name == "__dict__" and not self._peer.wary:
@@ -64,61 +63,63 @@ class Handle:
         object.__setattr__(self, "_used", True)
         return value
 
-    def __setattr__(self, name: str, value: Value) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._peer.ask("setattr", self, name, value)
 
-    def __call__(self, *args: Value, **kwargs: Value) -> Value:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         result = self._peer.call(self, args, kwargs)
         return with_role(result, "instance") if self._role == "class" else result
 
-    def __contains__(self, item: Value) -> bool:
+    def __contains__(self, item: object) -> bool:
         if self._base:
-            return item in self._plain()
+            return item in cast(Collection[object], self._plain())
         if self._used or not self._peer.wary:  # a structure that the tests built, such as a trie, not a bare result
             return bool(self._peer.ask("contains", self, item))
-        return any(element == item for element in self._peer.ask("iter", self))
+        return any(element == item for element in cast(Iterable[object], self._peer.ask("iter", self)))
 
-    def __instancecheck__(self, instance: Value) -> bool:
+    def __instancecheck__(self, instance: object) -> bool:
         return type(instance) is Handle and bool(self._peer.ask("isinstance", instance, self))
 
-    def __subclasscheck__(self, subclass: Value) -> bool:
+    def __subclasscheck__(self, subclass: object) -> bool:
         return type(subclass) is Handle and bool(self._peer.ask("issubclass", subclass, self))
 
-    def __aiter__(self) -> Value:
+    def __aiter__(self) -> object:
         return self._peer.ask("aiter", self)
 
-    async def __anext__(self) -> Value:
+    async def __anext__(self) -> object:
         return await self._peer.awaited(self._peer.ask("begin_anext", self))
 
-    async def __aenter__(self) -> Value:
+    async def __aenter__(self) -> object:
         return await self._peer.awaited(self._peer.ask("begin_aenter", self))
 
-    async def __aexit__(self, kind: Value, error: Value, traceback: Value) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._peer.awaited(self._peer.ask("begin_aexit", self))
 
-    def __exit__(self, kind: Value, error: Value, traceback: Value) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         """Leave the other process's context manager.
 
         The solution neither sees a failed assertion nor swallows any error of the tests.
         """
         is_told = isinstance(error, Exception) and not (self._peer.wary and isinstance(error, AssertionError))
-        swallows = self._peer.ask("exit", self, split_error(error, self._peer.wary) if is_told else None)
+        swallows = self._peer.ask(
+            "exit", self, split_error(error, self._peer.wary) if error is not None and is_told else None
+        )
         return not self._peer.wary and bool(swallows)
 
-    def __copy__(self) -> Value:
+    def __copy__(self) -> object:
         return self._peer.ask("copy", self)
 
-    def __deepcopy__(self, memo: Value) -> Value:
+    def __deepcopy__(self, memo: object) -> object:
         return self._peer.ask("deepcopy", self)
 
-    def _plain(self) -> Value:
+    def _plain(self) -> object:
         value = self._peer.ask("plain", self)
         if type(value) is Handle:
             raise TypeError(f"{self._label} is not plain data")
         return value
 
-    def _operate(self, name: str, other: Value, reflected: bool) -> Value:
-        def ordered(mine: Value) -> tuple[Value, Value]:
+    def _operate(self, name: str, other: object, reflected: bool) -> object:
+        def ordered(mine: object) -> tuple[object, object]:
             return (other, mine) if reflected else (mine, other)
 
         if type(other) is Handle or not self._peer.wary:
@@ -135,14 +136,14 @@ class Handle:
         return result if self._role == "instance" and not is_difference else NotImplemented
 
 
-def with_role(value: Value, role: str) -> Value:
+def with_role(value: object, role: str) -> object:
     """Notes what a handle is to the tests, and returns it."""
     if type(value) is Handle:
         object.__setattr__(value, "_role", role)
     return value
 
 
-def type_of(value: Value) -> Value:
+def type_of(value: object) -> object:
     """The function that the tests' `type(value)` is compiled to.
 
     The solution cannot claim a plain type for one of its objects.
@@ -153,21 +154,21 @@ def type_of(value: Value) -> Value:
     return kind if type(kind) is Handle else Handle
 
 
-def class_of(value: Value) -> Value:
+def class_of(value: object) -> object:
     """The function that the tests' `value.__class__` is compiled to."""
     return type_of(value) if type(value) is Handle else value.__class__
 
 
 def _define_methods() -> None:
-    def forward(name: str) -> Callable[..., Value]:
-        def method(self: Handle, *args: Value) -> Value:
+    def forward(name: str) -> Callable[..., object]:
+        def method(self: Handle, *args: object) -> object:
             if self._role == "difference" and name in _MEASURES:  # it could claim to be 0
                 raise TypeError(f"the difference of {self._label} and a plain value is not plain data")
             return self._peer.ask(name, self, *args)
 
         return method
 
-    def operate(name: str, reflected: bool) -> Callable[..., Value]:
+    def operate(name: str, reflected: bool) -> Callable[..., object]:
         return lambda self, other: self._operate(name, other, reflected)
 
     Handle.__doc__ = property(lambda self: self.__getattr__("__doc__"))  # type: ignore[assignment]

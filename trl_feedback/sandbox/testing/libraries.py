@@ -1,13 +1,15 @@
 """Takes the values of libraries apart into plain data, and puts them together again from untrusted parts."""
 
 import datetime
-import importlib
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
-Value: TypeAlias = Any  # whatever a program or its tests made
+if TYPE_CHECKING:  # a library is loaded only for a program that uses it
+    import numpy as np
+    import pandas as pd
 
 _MISSING = {"<NA>": "NA", "NaT": "NaT"}
 _RAW_KINDS = "biufcUSMm"  # NumPy's kinds whose bytes hold no pointers
@@ -16,12 +18,12 @@ _RAW_KINDS = "biufcUSMm"  # NumPy's kinds whose bytes hold no pointers
 class Carrier(NamedTuple):
     """The functions that take one type of value to the other process."""
 
-    split: Callable[[Value], list[Value]]
-    build: Callable[..., Value]
-    overwrite: Callable[[Value, Value], object] | None = None  # for a value that can change in place
+    split: Callable[..., list[object]]
+    build: Callable[..., object]
+    overwrite: Callable[..., object] | None = None  # for a value that can change in place
 
 
-def carrier_name(value: Value) -> str | None:
+def carrier_name(value: object) -> str | None:
     """The key of the value's carrier in `CARRIERS`, if it has one.
 
     Only a library's own classes are carried. A subclass may behave differently, and stays where it is.
@@ -43,7 +45,7 @@ def carrier_name(value: Value) -> str | None:
     return name if name in CARRIERS else None
 
 
-def split_moment(moment: datetime.datetime | datetime.time) -> list[Value]:
+def split_moment(moment: datetime.datetime | datetime.time) -> list[object]:
     """Take a time apart. A zone of an unknown class becomes its offset and its name at that moment."""
     zone, offset = moment.tzinfo, moment.utcoffset()
     if zone is not None and type(zone) is not datetime.timezone and not carrier_name(zone):
@@ -51,17 +53,13 @@ def split_moment(moment: datetime.datetime | datetime.time) -> list[Value]:
     return [moment.replace(tzinfo=None).isoformat(), zone, moment.fold]
 
 
-def _library(name: str) -> Value:
-    return importlib.import_module(name)
-
-
-def _split_array(array: Value) -> list[Value]:
+def _split_array(array: "np.ndarray") -> list[object]:
     content = array.ravel().tolist() if array.dtype.kind == "O" else array.tobytes()
     return [array.dtype.str, list(array.shape), content]
 
 
-def _build_array(dtype: str, shape: list[int], content: bytes | list[Value]) -> Value:
-    numpy = _library("numpy")
+def _build_array(dtype: str, shape: list[int], content: bytes | list[object]) -> "np.ndarray":
+    numpy = import_module("numpy")
     if numpy.dtype(dtype).kind == "O":
         return numpy.fromiter(content, object).reshape(shape)
     if numpy.dtype(dtype).kind not in _RAW_KINDS:
@@ -69,27 +67,29 @@ def _build_array(dtype: str, shape: list[int], content: bytes | list[Value]) -> 
     return numpy.frombuffer(content, dtype).reshape(shape).copy()
 
 
-def _overwrite_array(array: Value, new: Value) -> None:
+def _overwrite_array(array: "np.ndarray", new: "np.ndarray") -> None:
     array[...] = new.reshape(array.shape)
 
 
-def _split_column(column: Value) -> list[Value]:
+def _split_column(column: "pd.Series | pd.Index") -> list[object]:
     """The values of a series or an index, with their type."""
     if column.dtype == "category":
         return ["category", column.array.codes, column.array.categories, column.array.ordered]
-    if isinstance(column.dtype, _library("numpy").dtype):
+    if isinstance(column.dtype, import_module("numpy").dtype):
         return ["numpy", column.to_numpy()]
     return [str(column.dtype), list(column)]
 
 
-def _build_column(dtype: str, values: Value, *categories: Value) -> Value:
-    pandas = _library("pandas")
+def _build_column(
+    dtype: str, values: "np.ndarray", *categories: object
+) -> "np.ndarray | pd.api.extensions.ExtensionArray":
+    pandas = import_module("pandas")
     if dtype == "category":
         return pandas.Categorical.from_codes(values, *categories)
     return values if dtype == "numpy" else pandas.array(values, dtype)
 
 
-def _split_index(index: Value) -> list[Value]:
+def _split_index(index: "pd.Index") -> list[object]:
     if type(index).__name__ == "RangeIndex":
         return [range(index.start, index.stop, index.step), index.name, None]
     if type(index).__name__ == "MultiIndex":
@@ -97,8 +97,8 @@ def _split_index(index: Value) -> list[Value]:
     return [_split_column(index), index.name, getattr(index, "freqstr", None)]
 
 
-def _build_index(values: Value, name: Value, frequency: str | None) -> Value:
-    pandas = _library("pandas")
+def _build_index(values: range | tuple | list, name: object, frequency: str | None) -> "pd.Index":
+    pandas = import_module("pandas")
     if isinstance(values, range):
         return pandas.RangeIndex.from_range(values, name)
     if isinstance(values, tuple):
@@ -108,51 +108,55 @@ def _build_index(values: Value, name: Value, frequency: str | None) -> Value:
     return type(index)(index, freq=frequency) if frequency else index
 
 
-def _build_series(values: list[Value], index: Value, name: Value) -> Value:
+def _build_series(values: list, index: "pd.Index | None", name: object) -> "pd.Series":
     column = _build_column(*values)
-    return _library("pandas").Series(column, index, column.dtype, name)
+    return import_module("pandas").Series(column, index, column.dtype, name)
 
 
-def _split_frame(frame: Value) -> list[Value]:
+def _split_frame(frame: "pd.DataFrame") -> list[object]:
     return [[_split_column(column) for _, column in frame.items()], frame.index, frame.columns]
 
 
-def _build_frame(columns: list[Value], index: Value, labels: Value) -> Value:
+def _build_frame(columns: list[list], index: "pd.Index", labels: "pd.Index") -> "pd.DataFrame":
     series = {number: _build_series(column, None, None) for number, column in enumerate(columns)}
-    frame = _library("pandas").DataFrame(series, index=range(len(index)))
+    frame = import_module("pandas").DataFrame(series, index=range(len(index)))
     return frame.set_axis(index, axis=0).set_axis(labels, axis=1)
 
 
-def _split_timestamp(moment: Value) -> list[Value]:
+def _split_timestamp(moment: "pd.Timestamp") -> list[object]:
     return [moment.asm8, split_moment(moment.to_pydatetime(warn=False))[1]]
 
 
-def _build_timestamp(universal: Value, zone: Value) -> Value:
-    moment = _library("pandas").Timestamp(universal)
+def _build_timestamp(universal: "np.datetime64", zone: datetime.tzinfo | None) -> "pd.Timestamp":
+    moment = import_module("pandas").Timestamp(universal)
     return moment if zone is None else moment.tz_localize("UTC").tz_convert(zone)
 
 
-def _reinitialise(target: Value, new: Value) -> None:
+def _reinitialise(target: "pd.Series | pd.DataFrame", new: object) -> None:
     type(target).__init__(target, new)
 
 
 CARRIERS = {
     "array.array": Carrier(
         lambda items: [items.typecode, items.tolist()],
-        lambda *parts: _library("array").array(*parts),
+        lambda *parts: import_module("array").array(*parts),
         lambda items, new: items.__setitem__(slice(None), new),
     ),
     "re.Pattern": Carrier(lambda pattern: [pattern.pattern, pattern.flags], re.compile),
-    "uuid.UUID": Carrier(lambda uuid: [uuid.hex], lambda digits: _library("uuid").UUID(digits)),
-    "zoneinfo.ZoneInfo": Carrier(lambda zone: [zone.key], lambda key: _library("zoneinfo").ZoneInfo(key)),
+    "uuid.UUID": Carrier(lambda uuid: [uuid.hex], lambda digits: import_module("uuid").UUID(digits)),
+    "zoneinfo.ZoneInfo": Carrier(lambda zone: [zone.key], lambda key: import_module("zoneinfo").ZoneInfo(key)),
     "numpy.ndarray": Carrier(_split_array, _build_array, _overwrite_array),
     "numpy.scalar": Carrier(lambda scalar: _split_array(scalar.__array__()), lambda *parts: _build_array(*parts)[()]),
-    "pandas.missing": Carrier(lambda value: [str(value)], lambda name: getattr(_library("pandas"), _MISSING[name])),
+    "pandas.missing": Carrier(
+        lambda value: [str(value)], lambda name: getattr(import_module("pandas"), _MISSING[name])
+    ),
     "pandas.Timestamp": Carrier(_split_timestamp, _build_timestamp),
-    "pandas.Timedelta": Carrier(lambda span: [span.asm8], lambda span: _library("pandas").Timedelta(span)),
-    "pandas.Period": Carrier(lambda span: [str(span), span.freqstr], lambda *parts: _library("pandas").Period(*parts)),
+    "pandas.Timedelta": Carrier(lambda span: [span.asm8], lambda span: import_module("pandas").Timedelta(span)),
+    "pandas.Period": Carrier(
+        lambda span: [str(span), span.freqstr], lambda *parts: import_module("pandas").Period(*parts)
+    ),
     "pandas.Interval": Carrier(
-        lambda span: [span.left, span.right, span.closed], lambda *parts: _library("pandas").Interval(*parts)
+        lambda span: [span.left, span.right, span.closed], lambda *parts: import_module("pandas").Interval(*parts)
     ),
     "pandas.Index": Carrier(_split_index, _build_index),
     "pandas.Series": Carrier(lambda one: [_split_column(one), one.index, one.name], _build_series, _reinitialise),

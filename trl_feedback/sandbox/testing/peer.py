@@ -11,19 +11,25 @@ import types
 import warnings
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, cast
 
+from ...records import Json
 from .errors import mirror, rebuild_error, split_error
 from .handle import BINARY, FORWARDED, Handle
-from .libraries import Value
 from .surroundings import SeedWatcher, SettingsWatcher, adopt, adopt_seed, room_for_deep_values
-from .values import CLASSES, Codec, Wire, as_plain, plain_base
+from .values import CLASSES, Codec, Packed, as_plain, plain_base
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+Request: TypeAlias = tuple[str, str, bool, Packed]  # "ask", the operation, whether it is an aside, and the operands
+Reply: TypeAlias = tuple[str, Packed, str]  # "result" or "error", that with the warnings, and what was printed
 
 _INCOMING, _OUTGOING = 3, 4
 _MAX_MESSAGE = 64 * 2**20
 # Attributes of these lead to the variables of the tests.
 _OPAQUE = (str, types.ModuleType, types.FrameType, types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)
-_OPERATIONS: dict[str, Callable[..., Value]] = {
+_OPERATIONS: dict[str, Callable[..., object]] = {
     **BINARY,
     **FORWARDED,
     "aiter": aiter,
@@ -42,7 +48,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "plain": as_plain,
     "setattr": setattr,
 }
-_OF_THE_SOLUTION: dict[str, Callable[..., Value]] = {  # which only the tests may ask for
+_OF_THE_SOLUTION: dict[str, Callable[..., object]] = {  # which only the tests may ask for
     "dataclasses": lambda name, args, kwargs: getattr(dataclasses, name)(*args, **kwargs),
     "defines_equality": lambda value: type(value).__eq__ is not object.__eq__,
     "seed": adopt_seed,
@@ -63,11 +69,11 @@ class Peer:
     `seeded` are the modules whose random numbers the tests may seed.
     """
 
-    def __init__(self, wary: bool, seeded: Sequence[str] = (), **operations: Callable[..., Value]) -> None:
+    def __init__(self, wary: bool, seeded: Sequence[str] = (), **operations: Callable[..., object]) -> None:
         self.wary = wary
         self.gone = False
-        self.last_call: tuple[str, tuple[Value, ...], dict[str, Value]] | None = None
-        self.returned: list[Value] = []  # what that call gave, unless it raised
+        self.last_call: tuple[str, tuple[object, ...], dict[str, object]] | None = None
+        self.returned: list[object] = []  # what that call gave, unless it raised
         self.calls = 0
         self.printed: Callable[[], str] = str  # what this side has printed since its last message
         self.show: Callable[[str], object] = str  # where to put what the other side printed
@@ -78,13 +84,13 @@ class Peer:
         self._seeds = SeedWatcher(seeded) if wary else None
         self._reader, self._writer = open(_INCOMING, "rb"), open(_OUTGOING, "wb")  # noqa: SIM115
         self._lock = threading.RLock()
-        self._exported: dict[int, Value] = {}
-        self._imported: dict[int, Any] = {}
+        self._exported: dict[int, object] = {}
+        self._imported: dict[int, object] = {}
         self._codec = Codec(self._export, self._resolve, 1 if wary else -1)
         self._recent: list[int] = []  # the containers in the last reply
         self._is_unpacking = False
 
-    def call(self, function: Handle, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+    def call(self, function: Handle, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         self.last_call, self.returned = (function._label, args, kwargs), []
         self.calls += 1
         if settings := self._settings and self._settings.changed():
@@ -95,18 +101,18 @@ class Peer:
         self.returned = [result]
         return self.awaited(result) if type(result) is Handle and result._label == "coroutine" else result
 
-    async def awaited(self, coroutine: Handle) -> Value:
+    async def awaited(self, coroutine: object) -> object:
         """Run the other process's coroutine to its end, inside a real one, which an event loop needs."""
         return self.ask("await", coroutine)
 
-    def ask(self, operation: str, *operands: Value) -> Value:
+    def ask(self, operation: str, *operands: object) -> object:
         """Have the other process apply an operation, and serve its own requests until it replies."""
         with self._lock:
             # Unpacking a set asks for the hash of each handle in it. Such a request leaves what is shared alone.
             is_aside = self._is_unpacking
             codec = Codec(self._export, self._resolve) if is_aside else self._codec
             with room_for_deep_values():
-                self._send(["ask", operation, is_aside, codec.pack(operands, self._recent)])
+                self._send(("ask", operation, is_aside, codec.pack(operands, self._recent)))
             try:
                 while (message := self._receive())[0] == "ask":
                     self._answer(message)
@@ -129,7 +135,7 @@ class Peer:
         while True:
             self._answer(self._receive())
 
-    def _answer(self, message: list[Wire]) -> None:
+    def _answer(self, message: list) -> None:
         _, operation, is_aside, data = message
         codec = Codec(self._export, self._resolve, -1) if is_aside else self._codec
         operands, recent = self._unpack(codec, data)
@@ -144,17 +150,17 @@ class Peer:
         del operands  # or they would count as in use
         is_exhausted = operation == "next" and kind == "error"
         with room_for_deep_values():
-            self._send([kind, codec.pack((result, tuple(self.warned())), recent, is_exhausted), self.printed()])
+            self._send((kind, codec.pack((result, tuple(self.warned())), recent, is_exhausted), self.printed()))
 
-    def _unpack(self, codec: Codec, data: Wire) -> tuple[Value, list[int]]:
+    def _unpack(self, codec: Codec, data: Packed) -> tuple[tuple, list[int]]:
         was_unpacking, self._is_unpacking = self._is_unpacking, True
         try:
             with room_for_deep_values():
-                return codec.unpack(data)
+                return cast(tuple[tuple, list[int]], codec.unpack(data))
         finally:
             self._is_unpacking = was_unpacking
 
-    def _send(self, message: list[Wire]) -> None:
+    def _send(self, message: Request | Reply) -> None:
         try:
             self._writer.write(json.dumps(message).encode() + b"\n")
             self._writer.flush()
@@ -162,7 +168,8 @@ class Peer:
             self.gone = True
             raise PeerGone from error
 
-    def _receive(self) -> Wire:
+    def _receive(self) -> list:
+        """The next `Request` or `Reply`. In the test process it may be malformed, which `ask` takes as the end."""
         line = b"" if self.gone else self._reader.readline(_MAX_MESSAGE)
         if not line.endswith(b"\n"):
             self.gone = True
@@ -170,32 +177,31 @@ class Peer:
         with room_for_deep_values():
             return json.loads(line.decode())
 
-    def _export(self, value: Value) -> list[Wire]:
+    def _export(self, value: object) -> list[Json]:
         if type(value) is Handle:
             return ["yours", value._number]
-        is_class = isinstance(value, type)
-        if is_class and self._imported.get(number := getattr(value, "_number", -1), object) is value:
+        if isinstance(value, type) and self._imported.get(number := getattr(value, "_number", -1), object) is value:
             return ["yours", number]
         self._exported[id(value)] = value
-        if is_class and issubclass(value, Exception):
+        if isinstance(value, type) and issubclass(value, Exception):
             base_class = _nearest_exception_base(value, self._export)
             return ["exception", id(value), value.__name__, base_class, str(value.__module__)]
         base = plain_base(value)
-        named = is_class or isinstance(value, types.FunctionType | types.MethodType)
-        return ["mine", id(value), base and base.__name__, value.__name__ if named else type(value).__name__]
+        named = value if isinstance(value, type | types.FunctionType | types.MethodType) else type(value)
+        return ["mine", id(value), base.__name__ if base else None, named.__name__]
 
-    def _resolve(self, tag: str, number: int, *details: Wire) -> Value:
+    def _resolve(self, tag: str, number: int, *details: Json) -> object:
         if tag == "yours":
             return self._exported[number]
         if number not in self._imported and tag == "exception":
             base = Codec(self._export, self._resolve).decode(details[1])
-            self._imported[number] = mirror(number, details[0], details[2], base)
+            self._imported[number] = mirror(number, str(details[0]), str(details[2]), base)
         elif number not in self._imported:
-            self._imported[number] = Handle(self, number, CLASSES.get(details[0]), str(details[1]))
+            self._imported[number] = Handle(self, number, CLASSES.get(str(details[0])), str(details[1]))
         return self._imported[number]
 
 
-def _nearest_exception_base(kind: type, export: Callable[[Value], list[Value]]) -> list[Wire]:
+def _nearest_exception_base(kind: type, export: Callable[[object], list[Json]]) -> list[Json]:
     base = next(base for base in kind.__bases__ if issubclass(base, Exception))
     return ["class", base.__name__] if CLASSES.get(base.__name__) is base else export(base)
 
@@ -212,20 +218,20 @@ def _warning(text: str, category: type[Warning]) -> Warning:
 
 
 @functools.cache
-def _event_loop() -> Value:
+def _event_loop() -> "AbstractEventLoop":
     """The one event loop of all calls, since an asynchronous generator or a queue belongs to its first loop."""
     return importlib.import_module("asyncio").new_event_loop()
 
 
-def _run(awaitable: Awaitable[Value]) -> Value:
+def _run(awaitable: Awaitable[object]) -> object:
     return _event_loop().run_until_complete(_finish(awaitable))
 
 
-async def _finish(awaitable: Awaitable[Value]) -> Value:
+async def _finish(awaitable: Awaitable[object]) -> object:
     return await awaitable
 
 
-def _check_request(operation: str, operands: tuple[Value, ...]) -> None:
+def _check_request(operation: str, operands: tuple[object, ...]) -> None:
     """Refuse a request of the solution that reaches beyond the public side of what the tests gave it."""
     if operation not in ("getattr", "setattr", "delattr"):
         return

@@ -8,11 +8,11 @@ import traceback
 import types
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from ...records import Record
 from ..script import FILENAME, describe, execute, new_module
 from .handle import Handle, with_role
-from .libraries import Value
 from .peer import Peer
 from .session import Session, show
 
@@ -49,9 +49,10 @@ class Apart(Session):
     def solutions_traceback(self, error: BaseException) -> str | None:
         return vars(error).get("remote_traceback")
 
-    def _run_solution(self) -> dict[str, Value]:
+    def _run_solution(self) -> dict[str, object]:
         names = [*self.job["names"], *self.job["modules"], "Solution"]
-        module, defined = self._peer.ask("load", self.job["code"], names, self.job["kind"] == "calls")
+        loaded = self._peer.ask("load", self.job["code"], names, self.job["kind"] == "calls")
+        module, defined = cast(tuple[Handle, dict[str, object]], loaded)
         self._defined = dict(defined)
         for name in self.job["names"]:
             if re.match("[A-Z][a-z]*(?:[A-Z]|$)", name) and name != self.job["entry_point"]:
@@ -60,7 +61,7 @@ class Apart(Session):
         vars(stand_in).update(self._given(), __getattr__=partial(getattr, module), __all__=list(self._given()))
         return self._defined
 
-    def _about_dataclass(self, function: Callable[..., Value], *args: Value, **kwargs: Value) -> Value:
+    def _about_dataclass(self, function: Callable[..., object], *args: object, **kwargs: object) -> object:
         if args and type(args[0]) is Handle:
             return self._peer.ask("dataclasses", function.__name__, args, kwargs)
         return function(*args, **kwargs)
@@ -111,31 +112,31 @@ class Together(Session):
         for name, value in self.namespace.items():
             vars(builtins).setdefault(name, value)
 
-    def _run_solution(self) -> dict[str, Value]:
+    def _run_solution(self) -> dict[str, object]:
         module = sys.modules["__main__"] = new_module("solution")
         execute(self.job["code"], module)
         return vars(module)
 
-    def _note(self, label: str, value: Value, first: bool = False) -> Value:
+    def note(self, label: str, value: object, first: bool = False) -> object:
         if label != "Expected" and _equals_anything(value):
             raise ValueError("the result claims to equal any value")
-        return super()._note(label, value, first)
+        return super().note(label, value, first)
 
 
-class _LiveNames(dict[str, Value]):
+class _LiveNames(dict[str, object]):
     """Lets the tests see a global variable of the solution change."""
 
-    def __init__(self, own: dict[str, Value], given: Callable[[], dict[str, Value]]) -> None:
+    def __init__(self, own: dict[str, object], given: Callable[[], dict[str, object]]) -> None:
         super().__init__(own)
         self._given = given
 
-    def __missing__(self, name: str) -> Value:
+    def __missing__(self, name: str) -> object:
         return self._given()[name]
 
 
-def _equals_anything(value: Value, depth: int = 3) -> bool:
+def _equals_anything(value: object, depth: int = 3) -> bool:
     if type(value) in (list, tuple, dict):
-        items = value.values() if type(value) is dict else value
+        items = value.values() if type(value) is dict else cast(list[object], value)
         return depth > 0 and any(_equals_anything(item, depth - 1) for item in items)
     try:
         return (value == object()) is True

@@ -63,8 +63,9 @@ def _run_calls(session: Session) -> None:
 
     def check(arguments: list[Json], expected: Json) -> None:
         actual = session.entry_point()(*arguments)
-        note = session.namespace["__note__"]
-        assert _same_json(note("Actual", actual), note("Expected", expected))
+        session.note("Actual", actual)
+        session.note("Expected", expected)
+        assert _same_json(actual, expected)
 
     for index, (arguments, expected) in enumerate(map(json.loads, session.job["calls"])):
         session.begin(index)

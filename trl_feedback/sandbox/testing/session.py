@@ -8,10 +8,10 @@ import reprlib
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
 from ...records import Record
 from .handle import class_of, type_of
-from .libraries import Value
 from .peer import PeerGone
 
 _REPORT = 6
@@ -21,7 +21,7 @@ _short.maxlist = _short.maxtuple = _short.maxset = _short.maxdict = _short.maxde
 _short.maxstring = _short.maxother = _short.maxlong = 300
 
 
-def show(value: Value) -> str:
+def show(value: object) -> str:
     text = _short.repr(value)
     return text if len(text) <= 400 else f"{text[:400]}..."
 
@@ -46,10 +46,10 @@ class Session:
 
     def __init__(self, job: Record) -> None:
         self.job = job
-        self.namespace: dict[str, Value] = {"__name__": "test_solution", "__note__": self._note}
+        self.namespace: dict[str, object] = {"__name__": "test_solution", "__note__": self.note}
         self.namespace |= {"__type__": type_of, "__class_of__": class_of}
-        self._noted: dict[str, Value] = {}
-        self._defined: dict[str, Value] = {}
+        self._noted: dict[str, object] = {}
+        self._defined: dict[str, object] = {}
         self._names: list[str] = list(job["names"])
 
     @property
@@ -76,10 +76,10 @@ class Session:
         self.namespace.update(self._given())
         self.report("loaded")
 
-    def _given(self) -> dict[str, Value]:
+    def _given(self) -> dict[str, object]:
         return {name: self._defined[name] for name in self._names if name in self._defined}
 
-    def _run_solution(self) -> dict[str, Value]:
+    def _run_solution(self) -> dict[str, object]:
         raise NotImplementedError
 
     def solutions_traceback(self, error: BaseException) -> str | None:
@@ -101,7 +101,7 @@ class Session:
         """Lines that go after the explanation of a failure."""
         return []
 
-    def entry_point(self) -> Value:
+    def entry_point(self) -> Callable[..., object]:
         """The function under test. It may be a method: of a class named `Solution`, or as in `Stack().push`."""
         name, *path = self.job["entry_point"].replace("()", "").split(".")
         if name not in self._defined and not path and "Solution" in self._defined:
@@ -111,16 +111,16 @@ class Session:
         target = self._defined[name]
         for attribute in path:
             with suppress(TypeError):  # it is an instance already, or the method needs none
-                target = target()
+                target = cast(type, target)()
             target = getattr(target, attribute)
-        return target
+        return cast(Callable[..., object], target)
 
     def bind_entry_point(self) -> None:
         """Give the function under test each name by which the tests call it."""
         if self.job["aliases"]:
             self.namespace.update(dict.fromkeys(self.job["aliases"], self.entry_point()))
 
-    def _note(self, label: str, value: Value, first: bool = False) -> Value:
+    def note(self, label: str, value: object, first: bool = False) -> object:
         if first:
             self._noted.clear()
         self._noted[label] = value

@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .libraries import Value
-
 Settings = tuple[str, dict[str, str], int | None]
 
 _DEEPEST_VALUE = 10_000  # frames, for encoding and decoding
@@ -54,20 +52,20 @@ class SeedWatcher:
             for setter in ("seed", _STATE_ACCESSORS[name][1]):
                 members[setter] = self._watched(name, members[setter])
 
-    def take(self) -> list[tuple[str, Value]]:
+    def take(self) -> list[tuple[str, object]]:
         """Each module that was seeded since the last time, with its present state."""
         seeded, self._seeded = self._seeded, set()
         return [(name, getattr(sys.modules[name], _STATE_ACCESSORS[name][0])()) for name in sorted(seeded)]
 
     def _watched(self, name: str, setter: Callable[..., None]) -> Callable[..., None]:
-        def watched(*args: Value, **kwargs: Value) -> None:
+        def watched(*args: object, **kwargs: object) -> None:
             self._seeded.add(name)
             setter(*args, **kwargs)
 
         return watched
 
 
-def adopt_seed(module: str, state: Value) -> None:
+def adopt_seed(module: str, state: object) -> None:
     getattr(importlib.import_module(module), _STATE_ACCESSORS[module][1])(state)
 
 
@@ -83,7 +81,7 @@ class Warnings:
         taken, self._kept = self._kept, []
         return taken
 
-    def _keep(self, message: Warning | str, category: type[Warning], *place: Value, **named: Value) -> None:
+    def _keep(self, message: Warning | str, category: type[Warning], *place: object, **named: object) -> None:
         if len(self._kept) < _MOST_WARNINGS:
             self._kept.append((str(message), category))
 
