@@ -1,6 +1,8 @@
 import gc
 import os
+import sys
 from importlib.resources import files
+from unittest import mock
 
 import pytest
 
@@ -12,7 +14,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models are slower on sever
 
 
 def pytest_collection_finish():
+    if torch := sys.modules.get("torch"):  # a recipe takes every core, and later tests would fight the other worker's
+        torch.set_num_threads = lambda _: None
     gc.freeze()  # each `train()` collects garbage, and would walk through all that was imported
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """transformers writes settings, such as FSDP's, to the environment, where the next test would read them."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="session")

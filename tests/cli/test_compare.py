@@ -31,7 +31,6 @@ def fails_in_training(completions, trainer_state=None, **_):
 def compare(tiny, tmp_path, monkeypatch):
     """Runs the command, and gives its status and the commands that it started."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     kit.tasks(11, split=["train"] * 5 + ["test"] * 6).to_json("tasks.jsonl")
     settings = kit.options("unused", model_name_or_path=tiny, dataset_name="tasks.jsonl", num_retries=2)
     del settings["generation_kwargs"]

@@ -38,7 +38,6 @@ NUMBER = 3
 @pytest.fixture
 def train(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     (tmp_path / "mine.py").write_text(MINE)
     kit.tasks(2, answer=["SELECT 1", "SELECT 2"], demonstration=["a", "b"]).to_json("tasks.jsonl")
     settings = kit.options("out", model_name_or_path=tiny, dataset_name="tasks.jsonl", system_prompt="Write SQL.")

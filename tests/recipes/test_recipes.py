@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -23,7 +22,6 @@ def run(tiny, tmp_path, monkeypatch):
     def run(name, *arguments):
         argv = [name, "--model_name_or_path", tiny, "--output_dir", tmp_path / "out", *SMALL.split(), *arguments]
         monkeypatch.setattr(sys, "argv", list(map(str, argv)))
-        monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
         monkeypatch.syspath_prepend(RECIPES)
         runpy.run_path(str(RECIPES / f"{name}.py"), run_name="__main__")
         return tmp_path / "out"
