@@ -78,7 +78,7 @@ endef
 .venv-conda/installed: $(PINS)
 	rm -rf .venv-conda
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-conda --channel conda-forge python=3.13 pip
-	.venv-conda/bin/python $(PIP) --constraint $(PINS) math-verify numpy psutil pytest pytest-timeout
+	.venv-conda/bin/python $(PIP) --constraint $(PINS) math-verify numpy psutil pytest pytest-timeout pyyaml
 	touch $@
 
 # The versions that a user gets, with vLLM's own CUDA wheel.
