@@ -82,18 +82,19 @@ def save_reward_model(folder, tasks, seed):
     """A random one carries no signal, and calibration would refuse it. This one learns the examples by heart."""
     save(folder, QWEN2)
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    model = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=1, dtype=torch.float32)
     examples = [example for part in tasks for example in read_examples(part, seed)[0]]
     texts = [tokenizer.apply_chat_template(e.task["prompt"] + e.completion, tokenize=False) for e in examples]
     inputs = tokenizer(texts, padding=True, padding_side="right", return_tensors="pt")
     labels = torch.tensor([float(example.is_right) for example in examples])
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(400):
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(model(**inputs).logits[:, 0], labels)
-        if loss < 0.1:
-            break
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    assert loss < 0.1
-    model.to(torch.bfloat16).save_pretrained(folder)
+    for _ in range(5):  # a start can stall, and which one does depends on how the host rounds
+        model = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=1, dtype=torch.float32)
+        optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+        for _ in range(120):
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(model(**inputs).logits[:, 0], labels)
+            if loss < 0.1:
+                return model.to(torch.bfloat16).save_pretrained(folder)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            optimizer.zero_grad()
+    raise AssertionError("The stand-in reward model did not learn its examples.")
