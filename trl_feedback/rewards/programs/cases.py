@@ -3,11 +3,12 @@
 import ast
 import builtins
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 _OF_THE_TESTS = re.compile(r"(?:self\.)?assert\w*|(?:pytest|math|np|numpy|pd)\.[\w.]+")
 _ACCEPTS_NOTHING = re.compile(r"assert not |(?:==|\bis) None\b|!=|\bis not\b|assert(?:False|IsNone|Not)|[Rr]aises\b")
+_REPEATS = (ast.For, ast.While, ast.comprehension, ast.BoolOp)
 
 
 class Case(NamedTuple):
@@ -35,16 +36,16 @@ class Case(NamedTuple):
 def code_case(source: str, statements: Sequence[ast.stmt], solution_names: Collection[str]) -> Case:
     """The case that `statements` make up, with the set-up that leads to it."""
     tree = ast.Module(list(statements), [])
-    nodes = list(ast.walk(tree))
+    nodes, names = _nodes_and_names(tree)
     calls = [node for node in nodes if isinstance(node, ast.Call) and _may_reach(node, solution_names)]
-    if all(_has_literal_arguments(call, solution_names) for call in calls):
+    if all(name in solution_names or name in vars(builtins) for call in calls for name in names.get(call, ())):
         inputs = frozenset(map(ast.unparse, calls))
     else:
         inputs = frozenset([ast.unparse(tree)])
     checks = [ast.unparse(node) for node in nodes if _is_check(node)]
-    repeats = any(isinstance(node, ast.For | ast.While | ast.comprehension | ast.BoolOp) for node in nodes)
+    repeats = any(isinstance(node, _REPEATS) for node in nodes)
     is_weak = bool(checks) and all(map(_ACCEPTS_NOTHING.search, checks))
-    return Case(source, inputs, tuple(_literals(tree)), is_weak, len(checks) == 1 and not repeats)
+    return Case(source, inputs, tuple(_literals(tree, names)), is_weak, len(checks) == 1 and not repeats)
 
 
 def function_case(name: str, function: ast.FunctionDef | ast.AsyncFunctionDef, solution_names: Collection[str]) -> Case:
@@ -118,9 +119,20 @@ def _may_reach(call: ast.Call, solution_names: Collection[str]) -> bool:
     return name in solution_names or not (name in vars(builtins) or _OF_THE_TESTS.fullmatch(name))
 
 
-def _has_literal_arguments(call: ast.Call, solution_names: Collection[str]) -> bool:
-    names = {node.id for node in ast.walk(call) if isinstance(node, ast.Name)}
-    return all(name in solution_names or name in vars(builtins) for name in names)
+def _nodes_and_names(tree: ast.AST) -> tuple[list[ast.AST], dict[ast.AST, set[str]]]:
+    """A tree's nodes, and the names under each node that has any, in one pass."""
+    nodes, parents, names = [tree], dict[ast.AST, ast.AST](), dict[ast.AST, set[str]]()
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            holder: ast.AST | None = node
+            while holder and node.id not in names.setdefault(holder, set()):
+                names[holder].add(node.id)
+                holder = parents.get(holder)
+        elif not isinstance(node, ast.Constant):
+            for child in ast.iter_child_nodes(node):
+                parents[child] = node
+                nodes.append(child)
+    return nodes, names
 
 
 def _is_check(node: ast.AST) -> bool:
@@ -128,10 +140,10 @@ def _is_check(node: ast.AST) -> bool:
     return is_call or isinstance(node, ast.Assert)
 
 
-def _literals(node: ast.AST) -> Iterator[str]:
+def _literals(node: ast.AST, names: Mapping[ast.AST, set[str]]) -> Iterator[str]:
     """The largest expressions that have no name in them, apart from docstrings and an assertion's message."""
-    if isinstance(node, ast.expr) and not any(isinstance(part, ast.Name) for part in ast.walk(node)):
+    if isinstance(node, ast.expr) and node not in names:
         yield ast.unparse(node)
     elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
         for child in [node.test] if isinstance(node, ast.Assert) else ast.iter_child_nodes(node):
-            yield from _literals(child)
+            yield from _literals(child, names)

@@ -5,6 +5,8 @@ import types
 
 from .extraction import silence_compiler
 
+_LEAVES = (ast.Constant, ast.Name, ast.expr_context)
+
 
 def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types.CodeType:
     """Compile tests with calls that note each assertion's values.
@@ -13,7 +15,8 @@ def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types
     """
     _instrument(statements, solution_names)
     if "type" not in solution_names:
-        statements = [_AskingTypes().visit(statement) for statement in statements]
+        for statement in statements:
+            _AskingTypes().visit(statement)
     silence_compiler("tests")
     try:
         return compile(ast.Module(statements, []), "tests", "exec", dont_inherit=True)
@@ -23,6 +26,9 @@ def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types
 
 class _AskingTypes(ast.NodeTransformer):
     """Rewrites `type(x)` and `x.__class__`, which would name the stand-in for a solution's object, not its class."""
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        return node if isinstance(node, _LEAVES) else super().visit(node)  # most of a test is these
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match self.generic_visit(node):

@@ -72,10 +72,10 @@ class Handle:
 
     def __contains__(self, item: object) -> bool:
         if self._base:
-            return item in cast(Collection[object], self._plain())
+            return item in cast("Collection[object]", self._plain())
         if self._used or not self._peer.wary:  # a structure that the tests built, such as a trie, not a bare result
             return bool(self._peer.ask("contains", self, item))
-        return any(element == item for element in cast(Iterable[object], self._peer.ask("iter", self)))
+        return any(element == item for element in cast("Iterable[object]", self._peer.ask("iter", self)))
 
     def __instancecheck__(self, instance: object) -> bool:
         return type(instance) is Handle and bool(self._peer.ask("isinstance", instance, self))

@@ -156,7 +156,7 @@ class Peer:
         was_unpacking, self._is_unpacking = self._is_unpacking, True
         try:
             with room_for_deep_values():
-                return cast(tuple[tuple, list[int]], codec.unpack(data))
+                return cast("tuple[tuple, list[int]]", codec.unpack(data))
         finally:
             self._is_unpacking = was_unpacking
 

@@ -16,6 +16,7 @@ from .handle import Handle, with_role
 from .peer import Peer
 from .session import Session, show
 
+_CLASS_NAME = re.compile("[A-Z][a-z]*(?:[A-Z]|$)")
 _BOUNDARY = "This may not be the solution's fault. The tests run in another process, "
 _ABOUT_HANDLES = re.compile(r"\bHandle\b|does not share the attribute|is not plain data")
 
@@ -52,10 +53,10 @@ class Apart(Session):
     def _run_solution(self) -> dict[str, object]:
         names = [*self.job["names"], *self.job["modules"], "Solution"]
         loaded = self._peer.ask("load", self.job["code"], names, self.job["kind"] == "calls")
-        module, defined = cast(tuple[Handle, dict[str, object]], loaded)
+        module, defined = cast("tuple[Handle, dict[str, object]]", loaded)
         self._defined = dict(defined)
         for name in self.job["names"]:
-            if re.match("[A-Z][a-z]*(?:[A-Z]|$)", name) and name != self.job["entry_point"]:
+            if _CLASS_NAME.match(name) and name != self.job["entry_point"]:
                 with_role(self._defined.get(name), "class")
         stand_in = sys.modules["solution"] = types.ModuleType("solution")
         vars(stand_in).update(self._given(), __getattr__=partial(getattr, module), __all__=list(self._given()))

@@ -113,7 +113,7 @@ class Session:
             with suppress(TypeError):  # it is an instance already, or the method needs none
                 target = cast(type, target)()
             target = getattr(target, attribute)
-        return cast(Callable[..., object], target)
+        return cast("Callable[..., object]", target)
 
     def bind_entry_point(self) -> None:
         """Give the function under test each name by which the tests call it."""
