@@ -44,7 +44,8 @@ def measure(rig, rounds=4):
     options = {"use_vllm": True, "vllm_max_model_length": 1024, "max_completion_length": 32, "num_generations": 4}
     options |= {"num_retries": 2, "optim": "sgd", "vllm_importance_sampling_correction": False}
     options |= {"generation_kwargs": {"ignore_eos": True}, "skip_zero_advantage": False}  # equal work in both arms
-    trainer = rig.trainer(part_marks, load_tasks("tiny-python").select(range(2)), **options)
+    tasks = load_tasks("tiny-python").select(range(2)).remove_columns("solution")  # it would count as a program
+    trainer = rig.trainer(part_marks, tasks, **options)
     drawing = Stopwatch(trainer.vllm_generation.llm.llm_engine.model_executor.driver_worker.model_runner.sampler)
 
     def seconds(new_reward, lockstep):
