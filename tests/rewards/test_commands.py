@@ -82,6 +82,11 @@ def test_cheap_tricks_earn_nothing(rewards):
     assert table == 0.5 and table.feedback == "The visible tests passed, but a hidden test failed."
 
 
+def test_a_program_that_fails_in_silence_is_told_its_status(rewards):
+    verdict = grade(rewards["bash"], "read a b; echo $((a + b)); exit 3")
+    assert verdict == 0 and verdict.feedback.endswith("The program exited with status 3.")
+
+
 def test_a_compilers_error_is_feedback_and_a_program_is_built_once(rewards, monkeypatch):
     verdict = grade(rewards["c"], "int main() { return missing; }")
     assert verdict == 0 and "main.c:1" in verdict.feedback and "missing" in verdict.feedback

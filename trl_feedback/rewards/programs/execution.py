@@ -113,7 +113,8 @@ def run_stdio(run: Callable[[str], Outcome], suite: Suite, limits: Limits) -> Re
         if outcome.exceeded:
             detail = why_it_ended(outcome, limits)
         elif outcome.status != 0:
-            detail = outcome.stderr[-2000:].strip() or why_it_ended(outcome, limits)
+            ending = f"The program exited with status {outcome.status}."
+            detail = outcome.stderr[-2000:].strip() or (ending if outcome.status > 0 else why_it_ended(outcome, limits))
         elif _same_output(outcome.stdout, expected):
             result.passes.append(index)
             continue
