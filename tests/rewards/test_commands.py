@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import uuid
+from contextlib import closing
 
 import psutil
 import pytest
@@ -85,6 +86,11 @@ def test_cheap_tricks_earn_nothing(rewards):
 def test_a_program_that_fails_in_silence_is_told_its_status(rewards):
     verdict = grade(rewards["bash"], "read a b; echo $((a + b)); exit 3")
     assert verdict == 0 and verdict.feedback.endswith("The program exited with status 3.")
+
+
+def test_a_build_that_fails_in_silence_is_told_its_status():
+    with closing(CommandReward("bash main.sh", "main.sh", build="bash main.sh", workers=1)) as reward:
+        assert grade(reward, "exit 4").feedback == "The build failed.\n\nThe program exited with status 4."
 
 
 def test_a_compilers_error_is_feedback_and_a_program_is_built_once(rewards, monkeypatch):

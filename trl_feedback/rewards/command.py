@@ -13,7 +13,7 @@ from ..sandbox.client import Outcome, Sandbox, check_filename
 from ..sandbox.limits import Limits
 from ..sandbox.toolchain import Command, Toolchain, arguments_of, programs_of
 from .program_reward import Job, ParsedTask, ProgramReward, Suites, parse_suites
-from .programs.execution import Result, run_stdio, why_it_ended
+from .programs.execution import Result, run_stdio, why_it_failed
 from .programs.extraction import extract_source
 from .programs.suites import Suite
 
@@ -121,7 +121,7 @@ class CommandReward(ProgramReward):
 
     def _complaint(self, built: Outcome) -> str:
         said = "\n".join(filter(None, [built.stdout.strip(), built.stderr.strip()]))[:_MOST_OF_A_COMPILER]
-        return why_it_ended(built, self._build_limits) if built.exceeded or not said else said
+        return why_it_failed(built, said, self._build_limits)
 
 
 def _tells_its_version(program: str) -> bool:

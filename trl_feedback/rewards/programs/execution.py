@@ -65,7 +65,7 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = Fa
     if suite.kind == "stdio":
         return run_stdio(lambda stdin: sandbox.run_script(code, stdin, None, True), suite, sandbox.limits)
     outcome = sandbox.run_tests(code, suite.job(), same_process and suite.is_code)
-    result, ending = Result(suite.cases), why_it_ended(outcome, sandbox.limits)
+    result, ending = Result(suite.cases), _why_it_ended(outcome, sandbox.limits)
     index, running = -1, None
     for event in outcome.events:
         match event["event"]:
@@ -110,11 +110,8 @@ def run_stdio(run: Callable[[str], Outcome], suite: Suite, limits: Limits) -> Re
         outcome = run(stdin.replace("\r\n", "\n"))
         seconds += outcome.seconds
         given, wanted = f"Input:\n{_quote(stdin)}\n", ""
-        if outcome.exceeded:
-            detail = why_it_ended(outcome, limits)
-        elif outcome.status != 0:
-            ending = f"The program exited with status {outcome.status}."
-            detail = outcome.stderr[-2000:].strip() or (ending if outcome.status > 0 else why_it_ended(outcome, limits))
+        if outcome.exceeded or outcome.status != 0:
+            detail = why_it_failed(outcome, outcome.stderr[-2000:].strip(), limits)
         elif _same_output(outcome.stdout, expected):
             result.passes.append(index)
             continue
@@ -145,7 +142,14 @@ def _quote(text: str) -> str:
     return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}..."
 
 
-def why_it_ended(outcome: Outcome, limits: Limits) -> str:
+def why_it_failed(outcome: Outcome, said: str, limits: Limits) -> str:
+    """Say why a program or its build failed: by the limit that it exceeded, what it `said`, or else how it ended."""
+    if outcome.exceeded or (outcome.status < 0 and not said):
+        return _why_it_ended(outcome, limits)
+    return said or f"The program exited with status {outcome.status}."
+
+
+def _why_it_ended(outcome: Outcome, limits: Limits) -> str:
     """Say why a program ended before its tests did."""
     if outcome.exceeded:
         amounts = {
