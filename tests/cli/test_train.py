@@ -114,6 +114,27 @@ def test_an_option_without_effect_is_refused(train, capsys, method, flags):
     assert flags.split()[0][2:] in error and "would have no effect" in error
 
 
+def test_a_file_with_options_of_vllm_must_say_whether_to_use_it(train, capsys):
+    config = Path("run.yaml").read_text() + "vllm_max_num_seqs: 4\n"
+    Path("run.yaml").write_text(config)
+    assert train("murphy", "--reward_funcs", "mine.py:by_length") == 2
+    assert "vllm_max_num_seqs would have no effect, since use_vllm is off" in capsys.readouterr().err
+    Path("run.yaml").write_text(config + "use_vllm: true\n")
+    assert not prepared("murphy", "--reward_funcs", "mine.py:by_length", "--use_vllm", "false").args.use_vllm
+
+
+def test_a_file_names_a_command_reward_with_its_options(train):
+    row = {"prompt": "Double it.", "tests": [{"input": "2", "output": "4"}, {"input": "5", "output": "10"}]}
+    Path("tasks.jsonl").write_text(json.dumps(row) + "\n" + json.dumps(row | {"prompt": "Twice."}))
+    with open("run.yaml", "a") as file:
+        file.write("reward_funcs:\n  - command: {run: node main.js, filename: main.js}\n")
+    trainer = prepared("murphy", "--max_completion_length", "99")
+    right = "console.log(2 * require('fs').readFileSync(0))"
+    kit.script(trainer, lambda context, _: right if "Expected output" in context else "console.log(0)")
+    trainer.train()
+    assert {(row["turn"], row["reward"]) for row in read_rollouts("out")} == {(1, 0), (2, 1)}
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_every_option_is_read_somewhere(method):
     """One that is declared and never read could only ever be refused, or ignored."""

@@ -75,12 +75,13 @@ class Settings(NamedTuple):
     args: FeedbackConfig
     model: ModelArguments
     given: set[str]  # the options that the user has set to other values than their defaults
-    flags: set[str]  # those of them that are not from the file
+    spared: set[str]  # the file's options that may belong to a part that is off
 
     def refuse_unused(self, trainer: FeedbackTrainer) -> None:
         """Refuse any option that was set and has had no effect on the trainer."""
-        # A flag may switch off a whole part of a file, such as its retries, so these are refused only as flags.
-        reasons = {name: why for name, why in _switched_off(trainer).items() if name in self.flags} | self.args._inert()
+        # A flag may switch off a whole part of a file, such as its retries, and leave that part's options in it.
+        reasons = {name: why for name, why in _switched_off(trainer).items() if name not in self.spared}
+        reasons |= self.args._inert()
         for options in (self.script, self.model):
             unread = options.__dataclass_fields__.keys() - options._read
             reasons |= dict.fromkeys(unread, "nothing in this run uses it")
@@ -131,7 +132,9 @@ def parse(
             raise ValueError(f"{name} is not set. Give it in the YAML file of --config, or as --{name}.")
     for options in (script, model):
         options._read = set()
-    return Settings(script, args, model, set(chosen), chosen.keys() - from_file.keys())
+    # A file that tunes vLLM and never mentions `use_vllm` has forgotten it.
+    spared = {name for name in from_file if "use_vllm" in from_file or not name.startswith("vllm_")}
+    return Settings(script, args, model, set(chosen), spared)
 
 
 def _from_demo(demo: Options, chosen: Options) -> Options:
