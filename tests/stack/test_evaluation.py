@@ -66,3 +66,42 @@ def test_a_reply_has_all_its_room_and_independent_samples_vary(tiny, tmp_path):
 def test_a_solver_on_vllm_retries_as_one_on_transformers(tiny, tmp_path):
     with started([sys.executable, "-c", SOLVE, tiny], tmp_path / "log") as process:
         finish(process, tmp_path / "log")
+
+
+AGENT = """
+import sys
+from tests import kit
+from tests.evaluation.test_agents import Ledger, add_one_and_then_two, all_closed
+from trl_feedback import Solver
+from trl_feedback.generation.sampler import Generated
+from trl_feedback.generation.transformers import TransformersSampler
+from vllm.v1.sample.logits_processor import AdapterLogitsProcessor
+
+def scripted(ids):
+    return [*kit.tokenizer().encode(add_one_and_then_two(kit.tokenizer().decode(ids))), kit.EOS]
+
+class Forcing(AdapterLogitsProcessor):
+    def is_argmax_invariant(self):
+        return False
+
+    def new_req_logits_processor(self, params):
+        def force(prompt, output, logits):
+            logits[scripted(prompt)[len(output)]] += 1e4
+            return logits
+        return force
+
+tasks = kit.tasks(3).select([1, 2])
+options = {"environment_factory": Ledger, "max_turns": 2, "max_completion_length": 300}
+engine = {"dtype": "float32", "enforce_eager": True, "max_model_len": 2048, "logits_processors": [Forcing]}
+ours = Solver(sys.argv[1], backend="vllm", model_kwargs=engine, **options)(tasks)
+assert [len(one.attempts) for one in ours] == [1, 2] and all(one.solved for one in ours) and all_closed(Ledger.made)
+assert ours[1].attempts[1].steps == ['Call: add({"amount": 2})', "Result: 2"]
+TransformersSampler._generate = lambda _, rows: [Generated(scripted(ids), False) for ids in rows]
+assert ours == Solver(sys.argv[1], **options)(tasks)
+"""
+
+
+def test_an_agent_on_vllm_plays_the_episodes_of_one_on_transformers(agent, tmp_path):
+    """A logits processor makes the real engine write the script. It stays in this process, where that is defined."""
+    with started([sys.executable, "-c", AGENT, agent], tmp_path / "log", VLLM_ENABLE_V1_MULTIPROCESSING="0") as process:
+        finish(process, tmp_path / "log")
