@@ -221,7 +221,9 @@ def calling_tools(trainer):
 
 def with_agent(setting, **options):
     defaults = {"max_steps": 2, "learning_rate": 0.1, "max_tokens_per_pass": 2000}
-    return setting.train(calling_tools(setting.build(**agent(setting, **defaults | options))))
+    with patch.object(Environment, "reset", autospec=True, side_effect=Environment.reset) as reset:
+        result = setting.train(calling_tools(setting.build(**agent(setting, **defaults | options))))
+    return result | {"episodes": reset.call_count}
 
 
 FAMILIES = ("gemma3_text", "gpt_oss", "qwen3_moe", "qwen3_5_text")

@@ -80,6 +80,11 @@ def test_a_ragged_evaluation_grades_each_attempt_once(alone, together):
     assert first["graded"] + second["graded"] == alone[1]["ragged_evaluation"][0]["graded"]
 
 
+def test_no_rank_plays_an_episode_that_is_thrown_away(together):
+    first, second = (rank["episodes"] for rank in together[1]["agent"])
+    assert first != second and first + second == len(read_rollouts(together[0] / "agent"))
+
+
 def test_an_exception_on_one_rank_ends_all_ranks_with_that_error(together):
     first, second = together[1]["failing_reward"]
     assert "rank 1 failed" in first["error"] and "the grader broke here" in first["error"]
