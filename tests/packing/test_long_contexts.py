@@ -135,3 +135,13 @@ def test_the_kernel_is_not_compiled_for_each_size_and_is_never_left_uncompiled(m
             parts = [part.to(dtype) for part in inputs(trie, grad=False)]
             flex.FlexTrieAttention(trie, CPU).attend(LAYER, *parts, Options(scaling=0.3))
     assert torch._dynamo.config.recompile_limit < len(kinds) <= len(graphs) < 2 * len(kinds)
+
+
+@pytest.mark.parametrize("softcap", [None, 2.0])
+def test_the_kernel_and_its_backward_pass_are_traced_whole(monkeypatch, softcap):
+    """A GPU compiles this trace. A CPU can run it too, once PyTorch's refusal of the device is lifted."""
+    monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
+    monkeypatch.setattr(flex, "_kernel", cache(flex._kernel.__wrapped__))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    torch.compiler.reset()
+    assert flex.obstacle(flex.Variant(2, 1, 16, True, softcap, True), torch.float32, CPU) is None

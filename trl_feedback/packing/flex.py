@@ -15,13 +15,13 @@ from .tree_attention import TrieAttention
 from .trie import Trie
 
 _BLOCK = 128
-# Gradients, autocast and LoRA each compile a variant. Past PyTorch's limit, 8 by default, attention would be dense.
+# Gradients, autocast and LoRA each compile a variant. PyTorch allows 8 by default.
 _VARIANTS = 64
 
 
 @cache
 def _kernel() -> Callable[..., Tensor]:
-    return torch.compile(flex_attention, dynamic=True)
+    return torch.compile(flex_attention, dynamic=True, fullgraph=True)  # after a graph break it would be dense
 
 
 def block_mask(ends: Tensor, positions: Tensor | None = None, window: int | None = None) -> BlockMask:
@@ -68,7 +68,7 @@ class FlexTrieAttention(TrieAttention):
             return super().attend(module, query, key, value, options)
         # Under autocast, rotary embeddings leave queries and keys in a wider type than values.
         parts = [pad(part.to(value.dtype), (0, 0, 0, self._padding)).contiguous() for part in (query, key, value)]
-        score_mod = _capping(options.softcap) if options.softcap else None
+        score_mod = _capping(options.softcap, query.device) if options.softcap else None
         kernel = partial(_kernel(), *parts, score_mod, self.mask(options.window), options.scaling, enable_gqa=True)
         with torch._dynamo.config.patch(recompile_limit=_VARIANTS):
             if options.sinks is None:
@@ -80,7 +80,8 @@ class FlexTrieAttention(TrieAttention):
 
 
 @cache
-def _capping(cap: float) -> Callable[..., Tensor]:
+def _capping(softcap: float, device: torch.device) -> Callable[..., Tensor]:
+    cap = torch.tensor(softcap, device=device)  # with dynamic shapes, PyTorch cannot trace a float here
     return lambda score, batch, head, query, key: cap * torch.tanh(score / cap)
 
 
