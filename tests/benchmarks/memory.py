@@ -8,7 +8,7 @@ import torch
 
 from tests import kit
 
-from .rig import Step, exactly, main, part_marks, with_shape
+from .rig import Step, exactly, fastest, main, part_marks, with_shape
 
 
 def peak(rig, trees):
@@ -19,7 +19,7 @@ def peak(rig, trees):
         parameter.grad = torch.zeros_like(parameter)
     trainer.create_optimizer().step()
     trainer.model.zero_grad()
-    seconds = Step(with_shape(trainer, task, feedback), keep_gradient=False).seconds
+    seconds = fastest(rig, lambda: Step(with_shape(trainer, task, feedback), keep_gradient=False).seconds, float)
     assert kit.last_log(trainer)["tree_size"] == 72
     most = (
         torch.cuda.max_memory_allocated() if rig.on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

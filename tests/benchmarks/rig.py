@@ -1,6 +1,7 @@
 """What the model benchmarks share: the model for this hardware, trees of a given shape, and a timed step."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
 
 from tests import kit
+from tests.second_device import GPUS
 from trl_feedback import MurphyConfig, MurphyTrainer, Verdict
 from trl_feedback.retry.contexts import Context
 from trl_feedback.trainer.update.planning import sequence_of
@@ -34,8 +36,8 @@ class Rig:
 
     @property
     def repeats(self):
-        """For work that takes minutes on a CPU. A GPU's first run compiles, so it is followed by more."""
-        return 4 if self.on_gpu else 1
+        """For work that takes minutes on a CPU. A GPU's first run compiles, so it is followed by another."""
+        return 2 if self.on_gpu else 1
 
     def __str__(self):
         hardware = torch.cuda.get_device_name() if self.on_gpu else f"{torch.get_num_threads()} CPU threads"
@@ -48,7 +50,10 @@ class Rig:
     def model(self):
         if not self.is_random:
             return AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
-        model = kit.tiny_model("qwen3", **(QWEN3_1_7B if self.shape is None else self.shape), initializer_range=0.02)
+        with (
+            torch.device("cuda") if GPUS and self.on_gpu else nullcontext()
+        ):  # a CPU is slow to draw the weights
+            model = kit.tiny_model("qwen3", **(self.shape or QWEN3_1_7B), initializer_range=0.02)
         return model.to(torch.bfloat16) if self.bf16 else model
 
     def trainer(self, reward, dataset, method=(MurphyTrainer, MurphyConfig), **options):

@@ -7,10 +7,12 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 import torch
+from packaging.version import Version
 from transformers import AutoModelForCausalLM
 
 from tests import kit, methods
@@ -44,13 +46,18 @@ def flex_attention(folder):
         reason = next(filter(None, (flex.obstacle(variant, dtype, device) for variant in variants)), None)
         assert reason is None, reason
         yield f"outputs and gradients match in {dtype}"
+    for family in ("gemma2", "gpt_oss"):  # windows with a cap, and with sinks
+        error = gradient_errors(folder / family, "murphy", False, ["float32"], family)["float32"]
+        assert error < 1e-3, f"{family}'s gradient differs from the CPU's by {error:.1e}"
+        yield f"{family}'s gradient differs by {error:.1e}"
 
 
 def vllm(folder):
     """Each step moves the weights so far that stale or lost ones would show in vLLM's log-probabilities."""
     options = {"use_vllm": True, "vllm_max_model_length": 512, "vllm_gpu_memory_utilization": 0.2, "num_retries": 2}
     options |= {"max_steps": 3, "learning_rate": 0.1, "generation_kwargs": None, "use_cpu": not ON_GPU}
-    options |= {"vllm_enable_sleep_mode": True, "top_k": 20} if ON_GPU else {}
+    has_top_k = Version(version("vllm")).release >= (0, 28)  # before, TRL cannot normalise over the candidates
+    options |= {"vllm_enable_sleep_mode": True, "top_k": 20 if has_top_k else 0} if ON_GPU else {}
     trainer = kit.murphy(kit.save_tiny(folder / "model", "qwen3"), folder, **options)
     if not ON_GPU:
         sleep_by_forgetting(trainer.vllm_generation)
@@ -58,6 +65,8 @@ def vllm(folder):
     difference = max(step["sampling/sampling_logp_difference/mean"] for step in trainer.state.log_history[:-1])
     assert difference < 0.1, f"vLLM's log-probabilities differ from the trainer's by {difference:.2f} on average"
     yield f"log-probabilities differ by {difference:.3f} on average"
+    if not has_top_k:
+        yield "top_k was not run: it needs vLLM 0.28"
 
 
 def set_up(folder):

@@ -6,6 +6,7 @@ from peft import LoraConfig
 from transformers import PrinterCallback
 
 from tests import kit, methods
+from tests.packing import families
 from tests.second_device import GPUS, WrongDeviceError, accelerator
 from tests.stack.setting import fix_samples
 from trl_feedback.packing.flex import FlexTrieAttention
@@ -19,9 +20,10 @@ def build(name, model, folder, lora=False, **options):
     return fix_samples(trainer)
 
 
-def gradient_errors(folder, name, lora, precisions):
+def gradient_errors(folder, name, lora, precisions, family=None):
     """Against plain rows on the CPU, in float32."""
-    model, errors = kit.save_tiny(folder / "model", "qwen3"), {}
+    model = families.save(folder / "model", family) if family else kit.save_tiny(folder / "model", "qwen3")
+    errors = {}
     plain = build(name, model, folder / "cpu", lora, share_prefixes=False, skip_zero_advantage=False)
     expected = kit.flat(kit.train(plain))
     for precision in precisions:
