@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 
 TOKENS, TASK, FEEDBACK = 2000, 200, 100
 
@@ -47,7 +48,7 @@ def measure(tasks):
             [logprobs] * len(rows),
             None,
         )
-        trainer._tokenize_prompts = lambda prompts: ([ids(TASK) for _ in prompts], None, {})
+        trainer._task_loader._prompts = replace(trainer._prompts, render=lambda prompt: ids(TASK))
         trainer._rollouts.sampler.reader.read = lambda context, sampled, *_: Reply(f"{sampled[0]:8000}")
         with_contexts(trainer, after)
         trainer._sharing_check.decide()

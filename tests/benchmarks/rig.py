@@ -50,9 +50,7 @@ class Rig:
     def model(self):
         if not self.is_random:
             return AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
-        with (
-            torch.device("cuda") if GPUS and self.on_gpu else nullcontext()
-        ):  # a CPU is slow to draw the weights
+        with torch.device("cuda") if GPUS and self.on_gpu else nullcontext():  # a CPU is slow to draw the weights
             model = kit.tiny_model("qwen3", **(self.shape or QWEN3_1_7B), initializer_range=0.02)
         return model.to(torch.bfloat16) if self.bf16 else model
 
@@ -85,14 +83,17 @@ def exactly(tokens):
 def with_shape(trainer, task, feedback=0):
     """Make every task `task` tokens long, and every retry's context its parent's row and `feedback` tokens more."""
 
-    def tokenize(prompts):
-        return [random_ids(task, kit.checksum(str(prompt).encode())).tolist() for prompt in prompts], None, {}
+    def render(prompt):
+        return random_ids(task, kit.checksum(str(prompt).encode()))
 
     def after(failure):
         row = sequence_of(failure)
         return Context("", np.append(row, random_ids(feedback, kit.checksum(row.tolist()))), False)
 
-    trainer._tokenize_prompts = tokenize
+    if isinstance(trainer, MurphyTrainer):
+        trainer._task_loader._prompts = replace(trainer._prompts, render=render)
+    else:
+        trainer._tokenize_prompts = lambda prompts: ([render(prompt).tolist() for prompt in prompts], None, {})
     return with_contexts(trainer, after)
 
 

@@ -27,7 +27,8 @@ MODULES = (utils, vllm_generation, chunked_divergence, inspect.getmodule(HEAD))
 
 def names_we_use():
     """Every attribute that we read, set or swap, and every method that we define."""
-    names = {"__init__", "_tool_call_loop", HEAD.__name__}  # which we reach through other names
+    names = {"__init__", HEAD.__name__}  # which we reach through other names
+    names |= {"_tool_call_loop", "_tokenize_prompts", "_generate", "_calculate_rewards"}  # whose results we must equal
     for path in Path(trl_compat.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             for field in ("attr", "arg", "name", "value"):

@@ -79,7 +79,7 @@ def score(
     verifier: Verifier, examples: Sequence[Labelled], trainer_state: "TrainerState | None" = None
 ) -> list[float | None]:
     if isinstance(verifier, str) or hasattr(verifier, "forward"):
-        from .reward_model import as_function
+        from ..trl_compat.reward_models import as_function
 
         verifier = as_function(verifier)  # type: ignore[arg-type]
     scores: Rewards = []

@@ -13,7 +13,7 @@ from .quoting import Conversation
 from .trimming import CharacterTools, TextTools, Trimmer
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+    from transformers import PreTrainedTokenizerBase, ProcessorMixin
 
 _TEMPLATE_TOKENS = 64  # an allowance for what a chat template adds
 
@@ -34,23 +34,14 @@ class Prompts:
         limit: int = sys.maxsize,
         template_options: Options | None = None,
     ) -> "Prompts":
-        """Make the rules of a tokenizer, for use outside a trainer. Inside one, TRL renders."""
-        render = cls.renderer(tokenizer, template_options or {})
-        return cls(render, TextTools(tokenizer), limit, bool(tokenizer.chat_template))
+        """Make the rules of a tokenizer, with these options for its chat template."""
 
-    @staticmethod
-    def renderer(tokenizer: "PreTrainedTokenizerBase", template_options: Options) -> Callable[[Text], Ids]:
         def render(prompt: Text) -> Ids:
-            if isinstance(prompt, str):
-                return np.asarray(tokenizer(prompt)["input_ids"], np.int32)
-            if not tokenizer.chat_template:
-                return render("".join(f"{message['content']}\n\n" for message in prompt))
-            ids = tokenizer.apply_chat_template(
-                prompt, add_generation_prompt=True, return_dict=False, **template_options
-            )
-            return np.asarray(ids, np.int32)
+            if not isinstance(prompt, str) and not tokenizer.chat_template:
+                prompt = "".join(f"{message['content']}\n\n" for message in prompt)
+            return token_ids(tokenizer, template_options or {}, prompt)
 
-        return render
+        return cls(render, TextTools(tokenizer), limit, bool(tokenizer.chat_template))
 
     @classmethod
     def untokenized(cls) -> "Prompts":
@@ -82,6 +73,18 @@ class Prompts:
             return messages
         paragraphs = [message["content"] for message in messages]
         return "\n\n".join([*paragraphs, "Reply:\n"])
+
+
+def token_ids(processor: "PreTrainedTokenizerBase | ProcessorMixin", template_options: Options, prompt: Text) -> Ids:
+    """A prompt's tokens, as in TRL. A chat ends where the model's reply begins."""
+    if isinstance(prompt, str):
+        encoded = processor(text=[prompt], return_tensors=None)
+    else:
+        options: Options = {"return_tensors": None, **template_options}  # some processors give tensors by default
+        encoded = processor.apply_chat_template(
+            [prompt], add_generation_prompt=True, tokenize=True, return_dict=True, **options
+        )
+    return np.asarray(encoded["input_ids"][0], np.int32)
 
 
 def extended(prompt: Text, addition: str) -> Text:

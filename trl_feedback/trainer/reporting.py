@@ -155,4 +155,5 @@ class Reporter:
 
     def keep(self, logs: Mapping[str, float | None]) -> None:
         """Add a logged entry to the run's file of metrics."""
-        history.append(self._args.folder, self._trl.state.global_step, metrics=history.numbers(logs))
+        metrics = {name: value for name, value in logs.items() if name != "step"}
+        history.append(self._args.folder, self._trl.state.global_step, metrics=history.numbers(metrics))

@@ -100,7 +100,7 @@ class RolloutWorker:
     ) -> None:
         sampler: Sampler = self.sampler
         if self.trainer.rollout_func:
-            sampler = RolloutFuncSampler(self.trainer, self.sampler.reader)
+            sampler = RolloutFuncSampler(self.trainer, self.sampler)
         if not self.episodes:
             grow(trees, sampler, grader, expander, lockstep=lockstep, watch=watch)
             return

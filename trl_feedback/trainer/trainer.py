@@ -396,7 +396,7 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _toolkit(self, batches_done: int) -> Toolkit:
         critique_length = min(self.args.max_critique_length, self.args.max_completion_length or sys.maxsize)
-        critic_prompts = rendering.critic_prompts_for(self, self._prompts)
+        critic_prompts = rendering.critic_prompts_for(self, self._prompts.limit, self._toolbox.offered.values())
         return Toolkit(
             prompts=self._prompts,
             tokenizer=self.text_tokenizer,
@@ -548,9 +548,10 @@ class FeedbackTrainer(PublishingTrainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """A metric that has no value at this step is `None` in `log_history`, and is kept from the trackers."""
-        is_kept = self.is_in_train and self.is_world_process_zero()
-        with self._trl_logs.watching(self._reporter.keep if is_kept else None):
+        with self._trl_logs.hiding_gaps():
             super().log(logs, start_time)
+        if self.is_in_train and self.is_world_process_zero():
+            self._reporter.keep(self.state.log_history[-1])
 
     def create_model_card(  # type: ignore[override]
         self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None

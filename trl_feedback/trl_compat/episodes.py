@@ -1,7 +1,6 @@
 """What episodes take from TRL: how results are written, a rank's own replies, and the calling of a `rollout_func`."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -22,12 +21,13 @@ from ..generation.tools import Factories, Toolbox
 from ..records import Options
 from ..rollouts.batching import Batcher
 from ..rollouts.tree import Episode, Group, Ids, Sample, Text
-from ..text.prompts import Prompts
+from ..text.prompts import token_ids
 from ..text.replies import ReplyReader, Tool, stop_tokens
-from .patching import swapped
 from .rendering import render_with
 from .sampler import TrlSampler, as_generated
 from .trainer import TrlTrainer
+
+_ROLLOUT_KEYS = ("prompt_ids", "completion_ids", "logprobs")
 
 
 def toolbox_of(trainer: TrlTrainer, tools: Sequence[Tool] | None, factory: Factories | None) -> Toolbox:
@@ -52,7 +52,7 @@ def format_of_tokenizer(tokenizer: PreTrainedTokenizerBase, template_options: Op
 
     def render(prompt: Text, tools: Sequence[Tool]) -> Ids:
         options = template_options | {"tools": list(tools) or None, "chat_template": template}
-        return Prompts.renderer(tokenizer, options)(prompt)
+        return token_ids(tokenizer, options, prompt)
 
     trainer = SimpleNamespace(processing_class=tokenizer, _tokenizer=tokenizer, _is_vlm=False, chat_template=template)
     trainer.chat_template_kwargs, trainer.eos_token_ids = template_options, stop_tokens(tokenizer, None)
@@ -100,10 +100,10 @@ def _raise(error: Exception) -> NoReturn:
 
 
 class RolloutFuncSampler:
-    """A `Sampler` that leaves a whole batch to the user's `rollout_func`, called by TRL."""
+    """A `Sampler` that leaves a whole batch to the user's `rollout_func`."""
 
-    def __init__(self, trainer: TrlTrainer, reader: ReplyReader) -> None:
-        self._trainer, self._reader, self._batcher = trainer, reader, Batcher(self._sample_batch)
+    def __init__(self, trainer: TrlTrainer, sampler: TrlSampler) -> None:
+        self._trainer, self._sampler, self._batcher = trainer, sampler, Batcher(self._sample_batch)
 
     async def sample(self, group: Group, index: int) -> Sample:
         sample = await self._batcher.one(group)
@@ -112,25 +112,20 @@ class RolloutFuncSampler:
         return sample
 
     def _sample_batch(self, all_groups: Sequence[Group]) -> list[Sample]:
-        trainer, groups, logged = (
-            self._trainer,
-            self._trainer.ranks.share(all_groups),
-            defaultdict[str, list[float]](list),
-        )
-        # The trainer logs lengths and counts tokens itself.
-        with (
-            swapped(trainer, _metrics={"train": logged, "eval": logged}),
-            swapped(trainer.state, num_input_tokens_seen=0),
-        ):
-            outputs = trainer._generate([group.prompt for group in groups])
-        prompt_ids, ids, masks, _, logprobs, supports, fields, *_ = outputs
+        trainer, groups = self._trainer, self._trainer.ranks.share(all_groups)
+        assert trainer.rollout_func
+        if trainer.use_vllm:
+            self._sampler.generate([], 1)  # an empty batch pushes the weights
+        prompts = [copy.deepcopy(group.prompt) for group in groups]
+        fields = dict(trainer.rollout_func(cast(list[str], prompts), trainer))  # TRL passes chats too
+        if missing := [key for key in _ROLLOUT_KEYS if key not in fields]:
+            raise ValueError(f"rollout_func must return keys {missing} in its output dict.")
+        (prompt_ids, ids, logprobs), masks = map(fields.pop, _ROLLOUT_KEYS), fields.pop("env_mask", None)
         samples = []
-        for row, (group, generated) in enumerate(
-            zip(groups, as_generated(trainer, ids, logprobs, supports), strict=True)
-        ):
+        for row, (group, generated) in enumerate(zip(groups, as_generated(trainer, ids, logprobs, None), strict=True)):
             columns = {name: values[row] if isinstance(values, list) else values for name, values in fields.items()}
             context = Group(group.task | columns, group.prompt, np.asarray(prompt_ids[row], np.int32))
-            samples.append(generated.as_sample(context, self._reader))
+            samples.append(generated.as_sample(context, self._sampler.reader))
             samples[-1].episode = Episode(context.task, context.prompt_ids)
             samples[-1].written = np.asarray(masks[row], np.int32) if masks else None
         return trainer.ranks.concatenate(samples)

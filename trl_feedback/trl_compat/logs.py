@@ -1,11 +1,11 @@
 """TRL's metrics and its table of completions."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from transformers import TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerControl, TrainerState
 from trl.trainer.utils import redact_secrets
 
 from ..rollouts.metrics import extreme_of, reward_matrix
@@ -66,19 +66,10 @@ class TrlLogs:
         )
 
     @contextmanager
-    def watching(self, see: Callable[[Mapping[str, float | None]], None] | None) -> Iterator[None]:
-        """Show `see` each entry that is logged in this block, and keep metrics with no value from the trackers."""
-        handler = self._trainer.callback_handler
-        on_log = handler.on_log
-
-        def report(args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: Logs) -> TrainerControl:
-            if see:
-                see(logs)
-            return on_log(args, state, control, logs)
-
+    def hiding_gaps(self) -> Iterator[None]:
+        """Keep metrics with no value from the trackers in this block. Each would warn of them, or fail."""
         with ExitStack() as stack:
-            stack.enter_context(swapped(handler, on_log=report))
-            for callback in handler.callbacks:
+            for callback in self._trainer.callback_handler.callbacks:
                 if type(callback).__module__.startswith(_TRACKERS):
                     stack.enter_context(swapped(callback, on_log=partial(_without_gaps, callback.on_log)))
             yield

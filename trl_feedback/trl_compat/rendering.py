@@ -1,16 +1,16 @@
-"""The trainer's prompts, as TRL renders them, and the tokens at which its replies end."""
+"""The trainer's prompts, and the tokens at which its replies end."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-import numpy as np
+from transformers import ProcessorMixin
+from trl.data_utils import prepare_multimodal_messages
 
 from ..options import refuse
-from ..records import Options
 from ..rollouts.tree import Ids, Text
-from ..text.prompts import Prompts
+from ..text.prompts import Prompts, token_ids
 from ..text.replies import Tool, end_of_turn
 from ..text.trimming import TextTools
-from .patching import swapped
 from .trainer import TrlTrainer
 
 
@@ -25,33 +25,30 @@ def stop_at_end_of_turn(trainer: TrlTrainer) -> None:
         trainer.model.generation_config.eos_token_id = trainer.eos_token_ids
 
 
-def render_with(trainer: TrlTrainer, prompt: Text, tools: Sequence[Tool]) -> Ids:
-    """A prompt as TRL renders it, which is how the model will see it in deployment."""
-    with swapped(trainer, tools=list(tools), environment_factories=None):
-        (ids,), images, _ = trainer._tokenize_prompts([prompt])
-    if images:
-        raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
-    return np.asarray(ids, dtype=np.int32)
+def render_with(trainer: TrlTrainer, prompt: Text, tools: Sequence[Tool], **template_options: object) -> Ids:
+    """A prompt under the trainer's chat template, which is how the model will see it in deployment."""
+    if not isinstance(prompt, str):
+        parts = (part for message in prompt if isinstance(message["content"], list) for part in message["content"])
+        if any(part["type"] == "image" for part in parts):
+            raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
+        if isinstance(trainer.processing_class, ProcessorMixin):
+            prompt = prepare_multimodal_messages(prompt)
+    options = {"tools": list(tools) or None, "chat_template": trainer.chat_template, **trainer.chat_template_kwargs}
+    return token_ids(trainer.processing_class, options | template_options, prompt)
 
 
-def prompts_for(trainer: TrlTrainer, limit: int, offered: Collection[Sequence[Tool]]) -> Prompts:
+def prompts_for(trainer: TrlTrainer, limit: int, offered: Collection[Sequence[Tool]], **options: object) -> Prompts:
     """The policy's prompts. Of the `offered` lists of tools they have the longest, since that decides what fits."""
 
     def render(prompt: Text) -> Ids:
-        return max((render_with(trainer, prompt, tools) for tools in offered), key=len)
+        return max((render_with(trainer, prompt, tools, **options) for tools in offered), key=len)
 
     return Prompts(render, TextTools(trainer.text_tokenizer), limit, bool(trainer.text_tokenizer.chat_template))
 
 
-def critic_prompts_for(trainer: TrlTrainer, prompts: Prompts) -> Prompts:
+def critic_prompts_for(trainer: TrlTrainer, limit: int, offered: Collection[Sequence[Tool]]) -> Prompts:
     """The prompts of the policy as its own critic: without thinking, and in a form at whose end it stops."""
-
-    def render(prompt: Text) -> Ids:
-        options: Options = {**trainer.chat_template_kwargs, "enable_thinking": False}
-        with swapped(trainer, chat_template_kwargs=options):
-            return prompts.render(prompt)
-
+    prompts = prompts_for(trainer, limit, offered, enable_thinking=False)
     # A base model that trains on plain text does not stop at the end of its chat template's turn.
-    tokenizer = trainer.text_tokenizer
-    is_chat = bool(tokenizer.chat_template) and end_of_turn(tokenizer) in (None, *trainer.eos_token_ids)
-    return Prompts(render, prompts.text, prompts.limit, is_chat)
+    stops = end_of_turn(trainer.text_tokenizer) in (None, *trainer.eos_token_ids)
+    return replace(prompts, is_chat=prompts.is_chat and stops)

@@ -1,6 +1,5 @@
-"""The trainer's rewards as the loop's grader. Functions are called directly, and reward models through TRL."""
+"""The trainer's rewards as the loop's grader."""
 
-import copy
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -20,10 +19,8 @@ from ..rollouts.awaiting import concurrency_of
 from ..rollouts.tree import Grade, Row, verifier_first
 from ..sharding.engines import shards_on_load
 from ..sharding.weights import claim_weights, has_other_sharded_weights
-from .patching import swapped
+from .reward_models import model_scores
 from .trainer import TrlTrainer
-
-_LISTS = ("reward_funcs", "reward_func_names", "reward_processing_classes")
 
 
 class TrlRewards:
@@ -62,7 +59,7 @@ class TrlRewards:
         trainer.reward_weights = torch.tensor([*trainer.reward_weights.tolist(), weight])
 
     def remove_last(self) -> None:
-        for name in _LISTS:
+        for name in ("reward_funcs", "reward_func_names", "reward_processing_classes"):
             getattr(self._trainer, name).pop()
         self._trainer.reward_weights = self._trainer.reward_weights[:-1]
 
@@ -126,23 +123,13 @@ class TrlRewards:
         return self._ranks.join(lambda: grader.grade_batch(graded, partial(profiling_context, trainer))[: len(mine)])
 
     def _model_scores(self, place: int, rows: Sequence[Row], width: int) -> list[float]:
-        """One reward model's scores.
-
-        TRL gathers equal tensors, so every rank scores `width` rows, in batches no larger than TRL's own.
-        """
+        """One reward model's scores. It may be sharded, so every rank scores `width` rows, in equal batches."""
         trainer = self._trainer
-        padded = [*rows, *[rows[0]] * (width - len(rows))]
-        size = trainer.args.attempts_per_generation // self._ranks.count
-        alone = {name: [getattr(trainer, name)[place]] for name in _LISTS}
-        scores: list[float] = []
-        with swapped(trainer, **alone):
-            for start in range(0, width, size):
-                batch = padded[start : start + size]
-                prompts = [copy.deepcopy(row.columns["prompt"]) for row in batch]
-                completions = [copy.deepcopy(row.completion) for row in batch]
-                gathered = trainer._calculate_rewards([{} for _ in batch], prompts, completions, [[] for _ in batch])
-                scores += gathered.view(self._ranks.count, -1)[self._ranks.index].tolist()
-        return scores[: len(rows)]
+        pairs = [(row.columns["prompt"], row.completion) for row in [*rows, *[rows[0]] * (width - len(rows))]]
+        model, tokenizer = trainer.reward_funcs[place], trainer.reward_processing_classes[place]
+        options, size = trainer.chat_template_kwargs, trainer.args.attempts_per_generation // self._ranks.count
+        with profiling_context(trainer, trainer.reward_func_names[place]):
+            return model_scores(model, tokenizer, pairs, options, trainer.accelerator.device, size)[: len(rows)]
 
 
 def _score_environments(trainer: TrlTrainer, toolbox: Toolbox) -> None:

@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset, IterableDataset
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Sampler
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
 from trl import GRPOTrainer
 
 from ..config import FeedbackConfig
@@ -52,6 +52,7 @@ class TrlTrainer(GRPOTrainer):
 
     args: FeedbackConfig
     model: PreTrainedModel
+    processing_class: PreTrainedTokenizerBase | ProcessorMixin
     train_dataset: Dataset | IterableDataset
     reward_funcs: list[Any]
     reward_processing_classes: list[Any]
