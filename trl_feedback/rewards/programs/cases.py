@@ -114,8 +114,12 @@ def _is_in(text: str, words: str) -> bool:
     return 0 < len(text) <= 4 * len(words) and _words(text) in words
 
 
+def _callee(call: ast.Call) -> str:
+    return call.func.id if isinstance(call.func, ast.Name) else ast.unparse(call.func)
+
+
 def _may_reach(call: ast.Call, solution_names: Collection[str]) -> bool:
-    name = ast.unparse(call.func)
+    name = _callee(call)
     return name in solution_names or not (name in vars(builtins) or _OF_THE_TESTS.fullmatch(name))
 
 
@@ -136,7 +140,7 @@ def _nodes_and_names(tree: ast.AST) -> tuple[list[ast.AST], dict[ast.AST, set[st
 
 
 def _is_check(node: ast.AST) -> bool:
-    is_call = isinstance(node, ast.Call) and bool(re.search(r"assert|raises", ast.unparse(node.func)))
+    is_call = isinstance(node, ast.Call) and bool(re.search(r"assert|raises", _callee(node)))
     return is_call or isinstance(node, ast.Assert)
 
 

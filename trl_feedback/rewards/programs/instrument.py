@@ -8,13 +8,13 @@ from .extraction import silence_compiler
 _LEAVES = (ast.Constant, ast.Name, ast.expr_context)
 
 
-def compile_tests(statements: list[ast.stmt], solution_names: set[str]) -> types.CodeType:
+def compile_tests(statements: list[ast.stmt], solution_names: set[str], source: str) -> types.CodeType:
     """Compile tests with calls that note each assertion's values.
 
-    The statements are changed in place. The test process supplies the functions that they then call.
+    The statements, which come from `source`, are changed in place. The test process supplies what they then call.
     """
     _instrument(statements, solution_names)
-    if "type" not in solution_names:
+    if "type" not in solution_names and ("type" in source or "__class__" in source):  # most are spared the walk
         for statement in statements:
             _AskingTypes().visit(statement)
     silence_compiler("tests")

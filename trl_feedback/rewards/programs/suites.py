@@ -137,14 +137,14 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     if functions and not any(_mentions(node, runners) for node in body if not _is_main_guard(node)):
         statements = _without_runner(_parse(module, "a test")).body
         described = [function_case(*function, names) for function in _test_functions(statements, set(names))]
-        compiled = compile_tests(statements, set(names))
+        compiled = compile_tests(statements, set(names), module)
         return Suite("pytest", described, names, details | {"module": module, "compiled": _packed(compiled)})
     if not names and not any("solution" in source or "def " in source for source in sources):
         raise ValueError(f"the tests use only built-in names, so give an entry_point: {tests[0]!r:.200}")
     for tree in trees:  # these tests are the main program
         tree.body = [part for node in tree.body for part in (vars(node)["body"] if _is_main_guard(node) else [node])]
     body = [node for tree in trees for node in tree.body]
-    if check is not None and _can_be_split(check, body) and (target := entry_point or _checked_name(body)):
+    if check is not None and _can_be_split(check, body, module) and (target := entry_point or _checked_name(body)):
         details |= {"entry_point": target, "aliases": [check.args.args[0].arg, *_aliases(target, names)]}
         names, others = sorted({*names, _owner(target)}), [node for node in body if not _checked_name([node])]
         if any(isinstance(node, ast.Return | ast.Nonlocal) for node in _own_nodes(check)):
@@ -168,8 +168,8 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     if not cases:
         hint = "; a `check` function needs an entry_point" if check else ""
         raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
-    compiled_steps = [(compile_tests(statements, under_test), is_case) for statements, is_case in steps]
-    details["compiled"] = _packed([compile_tests(preamble, set()), *compiled_steps])
+    compiled_steps = [(compile_tests(statements, under_test, module), is_case) for statements, is_case in steps]
+    details["compiled"] = _packed([compile_tests(preamble, set(), setup), *compiled_steps])
     return Suite("steps", cases, names, details)
 
 
@@ -292,9 +292,10 @@ def _test_functions(
                 yield prefix + node.name, node
 
 
-def _can_be_split(check: ast.FunctionDef, body: list[ast.stmt]) -> bool:
+def _can_be_split(check: ast.FunctionDef, body: list[ast.stmt], source: str) -> bool:
     """Whether the statements of `check` can become the cases: the suite uses it in at most one plain call."""
-    users = [node for node in body if any(getattr(part, "id", None) == "check" for part in ast.walk(node))]
+    is_used = source.count("check") > 1  # most are spared the walk
+    users = [node for node in body if is_used and any(getattr(part, "id", None) == "check" for part in ast.walk(node))]
     return len(check.args.args) == 1 and (not users or (len(users) == 1 and _checked_name(users) is not None))
 
 
