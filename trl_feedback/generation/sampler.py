@@ -94,10 +94,10 @@ class Generated(NamedTuple):
     def as_sample(self, group: Group, reader: ReplyReader) -> Sample:
         ids, truncated, logprobs, support = self
         is_chat = not isinstance(group.prompt, str)
-        reply = reader.read(group.prompt_ids.tolist(), ids, is_chat, truncated, group.prefill)
-        sample = Sample(np.asarray(ids, np.int32), reply.completion, truncated, unfinished=reply.unfinished)
+        reply = reader.read(group.prompt_ids, ids, is_chat, truncated, group.prefill)
+        sample = Sample(np.fromiter(ids, np.int32, len(ids)), reply.completion, truncated, unfinished=reply.unfinished)
         if logprobs is not None:
-            sample.logprobs = np.asarray(logprobs, np.float32)
+            sample.logprobs = np.fromiter(logprobs, np.float32, len(logprobs))
         if support is not None:
             sample.support = np.fromiter(itertools.chain(*support), np.int32), np.fromiter(map(len, support), np.int32)
         return sample

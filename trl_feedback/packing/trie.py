@@ -45,11 +45,10 @@ class Trie:
         for row in sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes()):
             sequence = sequences[row]
             shared = shared_nodes(previous, sequence)
-            new = np.arange(size, size + len(sequence) - 1 - shared)
+            new = slice(size, size + len(sequence) - 1 - shared)
             tokens[new], labels[new] = sequence[shared:-1], sequence[shared + 1 :]
             positions[new] = np.arange(shared, len(sequence) - 1)
-            size += len(new)
-            paths[row] = np.concatenate([previous_path[:shared], new])
+            paths[row], size = np.concatenate([previous_path[:shared], np.arange(size, new.stop)]), new.stop
             ends[paths[row]] = size
             previous, previous_path = sequence, paths[row]
         return cls(tokens[:size], labels[:size], positions[:size], ends[:size], paths)

@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerBase
 from trl.chat_template_utils import add_response_schema, get_chat_template_end_of_turn_token_id, parse_response
 
 from ..records import Options
-from ..rollouts.tree import Text, as_text
+from ..rollouts.tree import Ids, Text, as_text
 from .boxes import ANSWER_TAG
 from .reasoning import REASONING_FIELDS, is_unfinished, reasoning_of
 
@@ -44,9 +44,7 @@ class ReplyReader:
         reader._tools = tools
         return reader
 
-    def read(
-        self, context: Sequence[int], ids: Sequence[int], is_chat: bool, truncated: bool, prefill: str = ""
-    ) -> Reply:
+    def read(self, context: Ids, ids: Sequence[int], is_chat: bool, truncated: bool, prefill: str = "") -> Reply:
         text = self._decode(ids)
         if self.is_unfinished(context, ids, truncated, prefill):
             return Reply([{"role": "assistant", "content": "", "reasoning_content": text}] if is_chat else "", text)
@@ -55,11 +53,11 @@ class ReplyReader:
         if self._parser is None:
             return Reply([{"role": "assistant", "content": text}])
         tools: list[Options | Tool] | None = [*self._tools] if self._tools else None
-        completion = [parse_response(self._parser, list(ids), prefix=list(context), tools=tools)]
+        completion = [parse_response(self._parser, list(ids), prefix=context.tolist(), tools=tools)]
         return Reply(completion, "" if as_text(completion) else reasoning_of(completion))
 
-    def is_unfinished(self, context: Sequence[int], ids: Sequence[int], truncated: bool, prefill: str = "") -> bool:
-        ending = str(self._tokenizer.decode(list(context[-16:])))
+    def is_unfinished(self, context: Ids, ids: Sequence[int], truncated: bool, prefill: str = "") -> bool:
+        ending = str(self._tokenizer.decode(context[-16:].tolist()))
         return is_unfinished(ending, self._decode(ids), prefill, truncated)
 
     def _decode(self, ids: Sequence[int]) -> str:

@@ -31,7 +31,6 @@ class LossSettings(NamedTuple):
     beta: float
     entropy_coef: float
     router_coef: float
-    mask_truncated: bool
     pad_id: int
     pad_multiple: int
     is_training: bool
@@ -53,12 +52,15 @@ class TrlLoss:
             beta=trainer.beta,
             entropy_coef=trainer.entropy_coef,
             router_coef=trainer.router_aux_loss_coef if trainer.aux_loss_enabled else 0.0,
-            mask_truncated=trainer.mask_truncated_completions,
             pad_id=trainer.text_tokenizer.pad_token_id,
             pad_multiple=int(trainer.pad_to_multiple_of or 1),
             is_training=trainer.model.training,
             batches_seen=trainer._step,
         )
+
+    @property
+    def mask_truncated(self) -> bool:
+        return self._trainer.mask_truncated_completions
 
     @property
     def accumulation(self) -> int:

@@ -15,8 +15,8 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
     """TRL's loss inputs for these rows. Prompts are padded on the left and completions on the right, as in TRL."""
 
     def stack(arrays: Iterable[NDArray[np.generic]], value: int = 0, side: str = "right") -> Tensor:
-        tensors = [torch.tensor(array, dtype=None if array.dtype.kind == "f" else torch.long) for array in arrays]
-        return pad(tensors, padding_value=value, padding_side=side, pad_to_multiple_of=multiple)
+        padded = pad(list(map(torch.from_numpy, arrays)), value, side, multiple)
+        return padded if padded.is_floating_point() else padded.long()
 
     samples = [row.sample for row in rows]
     batch = {

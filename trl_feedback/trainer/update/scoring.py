@@ -29,7 +29,7 @@ class Scorer:
         """TRL's loss inputs for these rows, or for a filler row if there are none."""
         settings = self.trl.settings
         batch = collate(
-            rows or [filler(settings.pad_id)], settings.pad_id, settings.pad_multiple, settings.mask_truncated
+            rows or [filler(settings.pad_id)], settings.pad_id, settings.pad_multiple, self.trl.mask_truncated
         )
         return {key: tensor.to(self.trl.device) for key, tensor in batch.items()}
 
@@ -43,8 +43,7 @@ class Scorer:
 
     def tokens(self, units: Sequence[Unit]) -> int:
         """How many of the units' tokens are trained on."""
-        mask_truncated = self.trl.settings.mask_truncated
-        return sum(row.sample.trained_tokens(mask_truncated) for unit in units for row in unit)
+        return sum(row.sample.trained_tokens(self.trl.mask_truncated) for unit in units for row in unit)
 
     def plan(self, kinds: Sequence[Sequence[Unit]], at_least: int = 1) -> list[list[MicroBatch]]:
         return plan_micro_batches(
