@@ -68,6 +68,23 @@ def test_a_solver_on_vllm_retries_as_one_on_transformers(tiny, tmp_path):
         finish(process, tmp_path / "log")
 
 
+LEAVE = """
+import sys, tempfile
+folder = tempfile.TemporaryDirectory()  # the first finalizer, so that all of them run after multiprocessing's exit
+from tests import kit
+from trl_feedback import Solver
+
+engine = {"dtype": "float32", "enforce_eager": True, "max_model_len": 512}
+solver = Solver(sys.argv[1], kit.always(1), backend="vllm", model_kwargs=engine, max_completion_length=3)
+print("Solved:", solver(kit.tasks(1))[0].solved, flush=True)
+"""
+
+
+def test_a_program_that_still_holds_a_vllm_engine_ends(tiny, tmp_path):
+    with started([sys.executable, "-c", LEAVE, tiny], tmp_path / "log") as process:
+        assert "Solved: True" in finish(process, tmp_path / "log", timeout=240)
+
+
 AGENT = """
 import sys
 from tests import kit

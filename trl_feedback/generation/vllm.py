@@ -1,6 +1,8 @@
 """Samples from a vLLM engine that no trainer holds."""
 
+import atexit
 import importlib.util
+import weakref
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,6 +106,9 @@ def start(model: str, tokenizer: PreTrainedTokenizerBase | None, sampling: Sampl
 
     tokenizer = tokenizer or load_tokenizer(model, loading)
     llm = LLM(**{"generation_config": "vllm", **options_for_seeds(), **options})
+    # At exit, multiprocessing waits for the engine's process, and vLLM's own finalizer may be due only after that.
+    core = weakref.ref(llm.llm_engine.engine_core)
+    atexit.register(lambda: (alive := core()) and alive.shutdown())
     engine = RunningEngine(llm, LoRARequest("adapter", 1, folder) if folder else None)
     stops, window = stop_tokens(tokenizer, None), llm.model_config.max_model_len  # vLLM adds the model's own stops
     prompts = Prompts.of(tokenizer, sampling.room_in(window), sampling.chat_template_kwargs)
