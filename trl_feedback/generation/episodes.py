@@ -190,9 +190,7 @@ class _Play:
             reply = _cut(reply, self._room)
         if self.rules.format:
             read = self.rules.format.reader.offering(self._tools).read
-            reply.completion, reply.unfinished = read(
-                ids.tolist(), reply.ids.tolist(), True, reply.truncated, context.prefill
-            )
+            reply.completion, reply.unfinished = read(ids, reply.ids.tolist(), True, reply.truncated, context.prefill)
         assert isinstance(reply.completion, list)
         self.parts.append(reply)
         self.messages += reply.completion
