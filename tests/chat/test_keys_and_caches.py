@@ -111,6 +111,27 @@ def test_ctrl_c_ends_a_process_whose_request_is_stalled(server):
             process.kill()
 
 
+@pytest.mark.parametrize(
+    "wait", ["ChatEndpoint('m', sys.argv[1], timeout=3600)(ASKED)", "resolve(asyncio.sleep(3600))"]
+)
+def test_ctrl_c_is_heard_when_it_reaches_another_thread(server, wait):
+    released = threading.Event()
+    server.reply, server.handle_error = lambda _: str(released.wait()), lambda *_: None
+    code = f"""
+import asyncio, signal, sys, threading
+from trl_feedback.chat import ChatEndpoint
+from trl_feedback.rollouts.awaiting import resolve
+ASKED = {ASKED}
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(2, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGINT)).start()
+{wait}"""
+    try:
+        done = subprocess.run([sys.executable, "-c", code, server.url], capture_output=True, text=True, timeout=120)
+    finally:
+        released.set()
+    assert "KeyboardInterrupt" in done.stderr
+
+
 @pytest.mark.parametrize("has_trainer", [False, True])
 def test_a_local_model_goes_to_its_ranks_device_from_any_thread(tiny, monkeypatch, has_trainer):
     chat, moved, made_current = LocalChat(tiny, max_tokens=1), [], []

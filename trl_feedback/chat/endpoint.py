@@ -9,12 +9,13 @@ import tempfile
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from concurrent.futures import Future, as_completed
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NoReturn
 
 from ..generation.client import Client, Completion, EndpointError, Request
 from ..records import Options
+from ..rollouts.awaiting import as_completed
 from ..text.quoting import Conversation
 
 logger = logging.getLogger(__name__)

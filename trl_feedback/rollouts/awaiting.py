@@ -3,14 +3,16 @@
 import asyncio
 import inspect
 import os
+import queue
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
+POLL_SECONDS = 0.1
 _THREAD = "trl_feedback"
 _LOOPS: dict[str, asyncio.AbstractEventLoop] = {}
 _LOCK = threading.Lock()
@@ -45,9 +47,24 @@ def start(work: Awaitable[T], thread: str = _THREAD) -> Future[T]:
 
 def wait(future: Future[T]) -> T:
     try:
-        return future.result()
+        return next(as_completed([future])).result()
     finally:
         future.cancel()  # after Ctrl-C it would run on
+
+
+def as_completed(futures: Collection[Future[T]]) -> Iterator[Future[T]]:
+    """The futures as they end. It polls, since an untimed wait misses a Ctrl-C that is delivered to another thread."""
+    ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    left = len(futures)
+    while left:
+        try:
+            future = ended.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            continue
+        left -= 1
+        yield future
 
 
 async def _awaited(result: Awaitable[T], adopt_device: Callable[[], None]) -> T:

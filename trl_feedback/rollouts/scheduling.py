@@ -20,8 +20,6 @@ from . import awaiting
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.1
-
 
 @dataclass(eq=False)
 class Run:
@@ -57,7 +55,7 @@ def run(main: Coroutine[None, None, T], lockstep: bool = False, watch: Callable[
         while not outcome.done():
             watch()
             try:
-                call = state.calls.get(timeout=_POLL_SECONDS)
+                call = state.calls.get(timeout=awaiting.POLL_SECONDS)
             except queue.Empty:
                 continue
             call()
