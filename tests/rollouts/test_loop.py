@@ -1,7 +1,9 @@
 """What the loop does with an expander's mistakes, with timeouts, and with a sampler that has died."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +16,7 @@ from trl_feedback.parts import Card, FeedbackConfig, FeedbackTrainer, Method
 from trl_feedback.rollouts import awaiting
 from trl_feedback.rollouts.batching import Batcher
 from trl_feedback.rollouts.loop import grow
-from trl_feedback.rollouts.scheduling import gather, run
+from trl_feedback.rollouts.scheduling import current_run, gather, run
 from trl_feedback.rollouts.tree import NO_IDS, Grade, Group, Sample
 
 
@@ -62,6 +64,24 @@ def test_one_requests_timeout_leaves_the_others_their_call():
 
     batcher = Batcher(doubled, in_background=True)
     assert run(gather([impatient(), batcher.one(2)])) == [None, 4]
+
+
+def test_a_call_that_gives_too_few_results_fails_and_keeps_nobody_waiting():
+    batcher = Batcher(lambda items: items[1:])
+    with pytest.raises(ValueError, match="shorter"):
+        run(asyncio.wait_for(gather([batcher.one(1), batcher.one(2)]), 60))
+
+
+def test_a_batcher_keeps_nothing_of_a_run_that_has_ended():
+    batcher = Batcher(list)
+
+    async def ask():
+        return await batcher.one(1), weakref.ref(current_run.get())
+
+    result, ended = run(ask())
+    run(ask())  # by its end, the first run's thread has gone
+    gc.collect()
+    assert (result, ended()) == (1, None)
 
 
 def test_an_engine_that_has_died_fails_every_later_request(monkeypatch):

@@ -6,25 +6,18 @@ batches.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from . import awaiting
-from .scheduling import Run, current_run, in_lockstep, on_caller, result_of, start_thread
+from .scheduling import Run, current_run, gather, in_lockstep, on_caller, result_of, start_thread
 from .tree import Group, Row
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class _Batch(NamedTuple, Generic[Item, Result]):
-    """The items that wait for one call, and that call's results."""
-
-    items: list[Item]
-    results: asyncio.Future[Sequence[Result]]
 
 
 @dataclass
@@ -32,8 +25,9 @@ class _Waiting(Generic[Item, Result]):
     """A batcher's requests in one run."""
 
     slots: asyncio.Semaphore
-    by_key: dict[int, _Batch[Item, Result]] = field(default_factory=dict)
-    by_group: dict[Group, _Batch[Item, Result]] = field(default_factory=dict)
+    calls: set[asyncio.Task[None]] = field(default_factory=set)  # the loop itself holds tasks only weakly
+    by_key: dict[int, dict[asyncio.Future[Result], Item]] = field(default_factory=dict)
+    by_group: dict[Group, tuple[list[Item], asyncio.Future[Sequence[Result]]]] = field(default_factory=dict)
 
 
 class Batcher(Generic[Item, Result]):
@@ -58,21 +52,41 @@ class Batcher(Generic[Item, Result]):
         self._runs: WeakKeyDictionary[Run, _Waiting[Item, Result]] = WeakKeyDictionary()
 
     async def one(self, item: Item, key: int = 0) -> Result:
-        (result,) = await self.several([item], key)
-        return result
+        """An item's result. Only items with the same `key` share a call."""
+        return await self._join(item, key) if self._shares_calls else (await self.several([item]))[0]
 
     async def several(self, items: Sequence[Item], key: int = 0) -> Sequence[Result]:
-        """The results of items that stay together in one call. Only items with the same `key` share a call."""
-        if (self._concurrency or self._is_async) and not in_lockstep():
-            return await self._call(lambda: items)
-        batches = self._waiting.by_key
-        if key not in batches:  # its task starts in the loop's next iteration, when all that are ready have joined
-            batches[key] = _Batch([], asyncio.create_task(self._call(lambda: batches.pop(key).items)))
-        batch = batches[key]
-        start = len(batch.items)
-        batch.items.extend(items)
-        results = await asyncio.shield(batch.results)  # one request's timeout must not cancel the call for the others
-        return results[start : start + len(items)]
+        """The results of items that stay together in one call."""
+        if self._shares_calls:
+            return await gather(self._join(item, key) for item in items)
+        return await self._call(lambda: items)
+
+    @property
+    def _shares_calls(self) -> bool:
+        return in_lockstep() or not (self._concurrency or self._is_async)
+
+    def _join(self, item: Item, key: int) -> asyncio.Future[Result]:
+        """A future for the request alone, so that its timeout does not cancel the call for the others."""
+        waiting, result = self._waiting, asyncio.get_running_loop().create_future()
+        if key not in waiting.by_key:
+            waiting.by_key[key] = {}
+            # It starts in the loop's next iteration, when all that are ready have joined.
+            call = asyncio.create_task(self._answer(waiting.by_key[key], key))
+            waiting.calls.add(call)
+            call.add_done_callback(waiting.calls.discard)
+        waiting.by_key[key][result] = item
+        return result
+
+    async def _answer(self, requests: Collection[asyncio.Future[Result]], key: int) -> None:
+        try:
+            results = await self._call(lambda: list(self._waiting.by_key.pop(key).values()))
+            for request, result in zip(requests, results, strict=True):
+                if not request.done():
+                    request.set_result(result)
+        except (Exception, asyncio.CancelledError) as error:
+            for request in requests:
+                if not request.done():
+                    request.set_exception(error)
 
     async def _call(self, take: Callable[[], Sequence[Item]]) -> Sequence[Result]:
         async with self._waiting.slots:
@@ -98,7 +112,7 @@ class BatchGrader(Batcher[Row, Result]):
         if self._concurrency or in_lockstep():
             return await self.one(row)
         groups = self._waiting.by_group
-        rows, results = groups.setdefault(group, _Batch([], asyncio.get_running_loop().create_future()))
+        rows, results = groups.setdefault(group, ([], asyncio.get_running_loop().create_future()))
         rows.append(row)
         if len(rows) == group.size:  # the last to arrive asks for all
             del groups[group]

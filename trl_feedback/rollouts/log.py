@@ -82,7 +82,7 @@ class RolloutWriter:
         partial.replace(path)
 
     def _rows(self, tree: Group) -> list[Record]:
-        rows, ids = [], {}
+        rows, ids, task = [], {}, _task_text(tree)
         for group in groups_of([tree]):
             for attempt in group.attempts:
                 ids[attempt] = self._attempts
@@ -98,7 +98,7 @@ class RolloutWriter:
                         "prompt_ids": attempt.prompt_ids,
                         "completion_ids": attempt.sample.ids,
                         "tool_mask": attempt.sample.written,
-                        "task": _task_text(tree),
+                        "task": task,
                         "completion": with_steps(attempt.sample.completion, attempt.sample.transcript),
                         "feedback": attempt.feedback,
                         "reward": attempt.reward,

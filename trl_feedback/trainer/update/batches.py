@@ -19,11 +19,17 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
         return padded if padded.is_floating_point() else padded.long()
 
     samples = [row.sample for row in rows]
+    prompts, completions = (
+        stack((row.prompt_ids for row in rows), pad_id, "left"),
+        stack((s.ids for s in samples), pad_id),
+    )
     batch = {
-        "prompt_ids": stack((row.prompt_ids for row in rows), pad_id, "left"),
-        "prompt_mask": stack((np.ones_like(row.prompt_ids) for row in rows), 0, "left"),
-        "completion_ids": stack((sample.ids for sample in samples), pad_id),
-        "completion_mask": stack(np.full_like(s.ids, not s.is_masked(mask_truncated)) for s in samples),
+        "prompt_ids": prompts,
+        "prompt_mask": _mask([len(row.prompt_ids) for row in rows], prompts.size(1)).flip(1),
+        "completion_ids": completions,
+        "completion_mask": _mask(
+            [0 if s.is_masked(mask_truncated) else len(s.ids) for s in samples], completions.size(1)
+        ),
         "advantages": torch.tensor([row.advantage for row in rows], dtype=torch.float32),
     }
     for key in rows[0].scores:
@@ -41,6 +47,10 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
 def trained_mask(batch: dict[str, Tensor]) -> Tensor:
     """The mask of what the policy wrote and the loss counts, of shape (rows, completion tokens)."""
     return batch["completion_mask"] * batch.get("tool_mask", 1)
+
+
+def _mask(lengths: Sequence[int], width: int) -> Tensor:
+    return (torch.arange(width) < torch.tensor(lengths)[:, None]).long()
 
 
 def _rectangle(ids: Ids, counts: Ids) -> Ids:
