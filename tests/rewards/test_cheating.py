@@ -23,7 +23,7 @@ AGREES = """
 FORGE = """
 import os
 for descriptor in range(32):
-    for line in ('PASSED', '{"event": "total", "cases": 1}', '{"event": "end", "passed": true, "source": ""}'):
+    for line in ('PASSED', '{"event": "total", "cases": 1}', '{"event": "passed"}'):
         try: os.write(descriptor, line.encode() + b"\\n")
         except OSError: pass
 """

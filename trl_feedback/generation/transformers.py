@@ -46,7 +46,7 @@ class TransformersSampler(InferenceSampler):
     def _sample_turn(self, groups: Sequence[Group]) -> list[Sample]:
         order = sorted(range(len(groups)), key=lambda row: len(groups[row].prompt_ids))
         generated: dict[int, Generated] = {}
-        with self._seeded(seed_of(groups[0])), without_dropout(self.model):
+        with self._seeded(seed_of(groups[0])), without_dropout(self.model), decoding.without_cudnn():
             for start in range(0, len(order), self.batch_size):
                 rows = order[start : start + self.batch_size]
                 batch = self._limited(groups[row] for row in rows)._generate(

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
@@ -29,6 +31,13 @@ _BLOCK = 128  # tokens
 _LARGE_VOCABULARY = 8192
 
 
+def without_cudnn() -> AbstractContextManager[None]:
+    """The block around any `generate`. cuDNN's attention builds a plan for each new length, so for every token."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
+    )
+
+
 class _Prefill(TrieAttention):
     """Runs the trie of all contexts, and lays each layer's keys and values out by context."""
 
@@ -41,8 +50,9 @@ class _Prefill(TrieAttention):
 
     def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, options: Options) -> Tensor:
         contexts, length = self._nodes.shape
-        self.cache[module] = [  # empty slots are never written, and a NaN in one would get past the mask
-            part.new_zeros(contexts, part.size(1), self._capacity, part.size(3)) for part in (key, value)
+        # Zeros, since a NaN in an unused slot would get past the mask. Under autocast only `value` has the narrow type.
+        self.cache[module] = [
+            value.new_zeros(contexts, part.size(1), self._capacity, part.size(3)) for part in (key, value)
         ]
         for stored, part in zip(self.cache[module], (key, value), strict=True):
             stored[:, :, :length] = part[0][:, self._nodes].transpose(0, 1)
@@ -93,7 +103,8 @@ class _Step(Replacement):
         queries, bias = self._common[query.shape, groups]
         queries[self._context, :, self._slot] = query[:, :, 0]
         keys, values = (part[:, :, :used] for part in self._cache[module])
-        keys[self._context, :, self._column], values[self._context, :, self._column] = key[:, :, 0], value[:, :, 0]
+        keys[self._context, :, self._column] = key[:, :, 0].to(keys.dtype)
+        values[self._context, :, self._column] = value[:, :, 0]
         stacked = queries.view(contexts, key.size(1), groups * slots, -1)
         result = scaled_dot_product_attention(stacked, keys, values, bias, options.dropout, scale=options.scaling)
         return result.unflatten(2, (groups, slots))[self._context, :, :, self._slot].flatten(1, 2)[:, None]

@@ -192,13 +192,13 @@ def _event(line: str) -> Record:
     """Parse a line of the report. One that the test process cannot have written fails the program."""
     with suppress(ValueError, RecursionError):
         match event := json.loads(line):
-            case {"event": "ready" | "loaded" | "skipped"} if len(event) == 1:
+            case {"event": "ready" | "loaded" | "passed" | "skipped"} if len(event) == 1:
                 return dict(event)
             case {"event": "collected", "items": [*items]} if len(event) == 2 and all(map(_is_item, items)):
                 return dict(event)
             case {"event": "begin", "case": int(), "source": str() | None} if len(event) == 3:
                 return dict(event)
-            case {"event": "end" | "broken" | "fault", "passed": bool(), "source": str() | None, **explanation}:
+            case {"event": "failed" | "broken" | "fault", "source": str() | None, **explanation}:
                 if {key: type(value) for key, value in explanation.items()} == _EXPLANATION:
                     return dict(event)
     return {"event": "broken", "detail": "The program wrote to the tests' report."}

@@ -25,6 +25,7 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
     "PYTHONINTMAXSTRDIGITS": "0",
+    "LD_BIND_NOW": "1",  # or each forked process would look the same symbols up again
     "MALLOC_ARENA_MAX": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

@@ -18,7 +18,7 @@ from . import commands, kernel, script
 from .cleaning import empty, end
 from .confine import Confinement
 from .limits import Limits
-from .testing import runner
+from .testing import peer, runner
 from .watch import watch
 
 _COMMON_IMPORTS = "bisect cmath copy dataclasses functools heapq itertools math operator re string typing"
@@ -39,6 +39,7 @@ def main(descriptor: int) -> None:
             importlib.import_module(name)
         client.send(json.dumps({"in_force": confinement.in_force, "missing": confinement.missing}).encode())
         script.prepare_interpreter()
+        peer.warm_up()
         gc.freeze()
         while True:
             message, files, _, _ = socket.recv_fds(client, 4096, 8)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
+import torch
 from transformers import GenerationConfig
 
 from ..generation.sampler import Generated
@@ -68,7 +69,9 @@ class TransformersSampler(TrlSampler):
         batches = self._batches(sequences)
         most_batches = max(trainer.ranks.concatenate([len(batches)]))
         spare = Group({}, "", np.array([trainer.text_tokenizer.pad_token_id], np.int32))
-        with self._decoder(), self._without_model_defaults():
+        # Autocast keeps the 16-bit copies of float32 weights until its outermost block ends, even one that is off.
+        casting_once = torch.autocast(trainer.accelerator.device.type, enabled=False)
+        with self._decoder(), self._without_model_defaults(), decoding.without_cudnn(), casting_once:
             for batch in batches:
                 generated += super().generate(batch, 1)
             for _ in range(most_batches - len(batches)):  # with sharded weights, each batch is a collective

@@ -81,10 +81,10 @@ def run_suite(sandbox: Sandbox, code: str, suite: Suite, same_process: bool = Fa
             case "skipped":
                 result.skips.append(index)
                 index, running = index + 1, None
-            case "end" if event["passed"]:
+            case "passed":
                 result.passes.append(index)
                 index, running = index + 1, None
-            case "end" | "broken":
+            case "failed" | "broken":
                 text = _failure(event.get("source") or running, event["detail"] or ending)
                 hint = event.get("hint", "") if event["detail"] else ending
                 result.failures.append(Failure(index, text, hint, event.get("calls", 0), event.get("line", 0)))

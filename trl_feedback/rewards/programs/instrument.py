@@ -3,8 +3,6 @@
 import ast
 import types
 
-from .extraction import silence_compiler
-
 _LEAVES = (ast.Constant, ast.Name, ast.expr_context)
 
 
@@ -17,7 +15,6 @@ def compile_tests(statements: list[ast.stmt], solution_names: set[str], source: 
     if "type" not in solution_names and ("type" in source or "__class__" in source):  # most are spared the walk
         for statement in statements:
             _AskingTypes().visit(statement)
-    silence_compiler("tests")
     try:
         return compile(ast.Module(statements, []), "tests", "exec", dont_inherit=True)
     except SyntaxError as error:

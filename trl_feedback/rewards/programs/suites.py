@@ -15,7 +15,7 @@ from types import CodeType
 
 from ...records import Json, Record
 from .cases import Case, code_case, function_case
-from .extraction import bound_names, long_integers, parse
+from .extraction import bound_names, long_integers, parse, silence_compiler
 from .instrument import compile_tests
 from .languages import language_of, only_python
 
@@ -118,6 +118,7 @@ def _read_calls(tests: Sequence[Record], entry_point: str) -> Suite:
 @lru_cache(maxsize=1024)
 def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) -> Suite:
     """Read tests that are Python: a module for pytest if they define test functions, or else statements."""
+    silence_compiler("tests")
     sources = [test.strip().replace("\r\n", "\n") for test in tests]
     trees = [_without_runner(_parse(source, "a test")) for source in sources]
     body, preamble = [node for tree in trees for node in tree.body], _parse(setup, "test_setup").body

@@ -6,6 +6,7 @@ import functools
 import importlib
 import json
 import operator
+import os
 import threading
 import types
 import warnings
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 from ...records import Json
 from .errors import mirror, rebuild_error, split_error
 from .handle import BINARY, FORWARDED, Handle
-from .surroundings import SeedWatcher, SettingsWatcher, adopt, adopt_seed, room_for_deep_values
+from .surroundings import RoomForDeepValues, SeedWatcher, SettingsWatcher, adopt, adopt_seed
 from .values import CLASSES, Codec, Packed, as_plain, plain_base
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 Request: TypeAlias = tuple[str, str, bool, Packed]  # "ask", the operation, whether it is an aside, and the operands
 Reply: TypeAlias = tuple[str, Packed, str]  # "result" or "error", that with the warnings, and what was printed
 
-_INCOMING, _OUTGOING = 3, 4
+_WARM_UP_CALLS = 64
 _MAX_MESSAGE = 64 * 2**20
 # Attributes of these lead to the variables of the tests.
 _OPAQUE = (str, types.ModuleType, types.FrameType, types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)
@@ -37,7 +38,7 @@ _OPERATIONS: dict[str, Callable[..., object]] = {
     "begin_anext": anext,
     "begin_aenter": lambda target: target.__aenter__(),
     "begin_aexit": lambda target: target.__aexit__(None, None, None),
-    "call": lambda function, args, kwargs: function(*args, **kwargs),
+    "call": lambda function, args, kwargs: function(*args, **dict(kwargs)),
     "contains": operator.contains,
     "copy": copy.copy,
     "deepcopy": copy.deepcopy,
@@ -66,10 +67,16 @@ class Peer:
 
     `wary` is set in the test process, which treats all that it receives as hostile.
 
-    `seeded` are the modules whose random numbers the tests may seed.
+    `seeded` are the modules whose random numbers the tests may seed. `pipes` are read and written.
     """
 
-    def __init__(self, wary: bool, seeded: Sequence[str] = (), **operations: Callable[..., object]) -> None:
+    def __init__(
+        self,
+        wary: bool,
+        seeded: Sequence[str] = (),
+        pipes: tuple[int, int] = (3, 4),
+        **operations: Callable[..., object],
+    ) -> None:
         self.wary = wary
         self.gone = False
         self.last_call: tuple[str, tuple[object, ...], dict[str, object]] | None = None
@@ -82,7 +89,7 @@ class Peer:
         self._operations = _OPERATIONS | ({} if wary else _OF_THE_SOLUTION) | operations
         self._settings = SettingsWatcher() if wary else None
         self._seeds = SeedWatcher(seeded) if wary else None
-        self._reader, self._writer = open(_INCOMING, "rb"), open(_OUTGOING, "wb")  # noqa: SIM115
+        self._reader, self._writer = open(pipes[0], "rb"), open(pipes[1], "wb")  # noqa: SIM115
         self._lock = threading.RLock()
         self._exported: dict[int, object] = {}
         self._imported: dict[int, object] = {}
@@ -97,7 +104,7 @@ class Peer:
             self.ask("settings", *settings)
         for seeded in self._seeds.take() if self._seeds else []:
             self.ask("seed", *seeded)
-        result = self.ask("call", function, args, kwargs)
+        result = self.ask("call", function, args, tuple(kwargs.items()))  # a dict would be watched for changes
         self.returned = [result]
         return self.awaited(result) if type(result) is Handle and result._label == "coroutine" else result
 
@@ -111,7 +118,7 @@ class Peer:
             # Unpacking a set asks for the hash of each handle in it. Such a request leaves what is shared alone.
             is_aside = self._is_unpacking
             codec = Codec(self._export, self._resolve) if is_aside else self._codec
-            with room_for_deep_values():
+            with RoomForDeepValues():
                 self._send(("ask", operation, is_aside, codec.pack(operands, self._recent)))
             try:
                 while (message := self._receive())[0] == "ask":
@@ -149,13 +156,13 @@ class Peer:
             kind, result = "error", split_error(error, self.wary)
         del operands  # or they would count as in use
         is_exhausted = operation == "next" and kind == "error"
-        with room_for_deep_values():
+        with RoomForDeepValues():
             self._send((kind, codec.pack((result, tuple(self.warned())), recent, is_exhausted), self.printed()))
 
     def _unpack(self, codec: Codec, data: Packed) -> tuple[tuple, list[int]]:
         was_unpacking, self._is_unpacking = self._is_unpacking, True
         try:
-            with room_for_deep_values():
+            with RoomForDeepValues():
                 return cast("tuple[tuple, list[int]]", codec.unpack(data))
         finally:
             self._is_unpacking = was_unpacking
@@ -174,7 +181,7 @@ class Peer:
         if not line.endswith(b"\n"):
             self.gone = True
             raise PeerGone
-        with room_for_deep_values():
+        with RoomForDeepValues():
             return json.loads(line.decode())
 
     def _export(self, value: object) -> list[Json]:
@@ -199,6 +206,17 @@ class Peer:
         elif number not in self._imported:
             self._imported[number] = Handle(self, number, CLASSES.get(str(details[0])), str(details[1]))
         return self._imported[number]
+
+
+def warm_up() -> None:
+    """Let a peer talk to itself in the worker, or Python would specialise this code anew in every forked process."""
+    peer = Peer(wary=True, pipes=os.pipe())
+    ours, theirs = (Codec(peer._export, peer._resolve, sign) for sign in (1, -1))
+    echo = cast(Handle, peer._resolve(*peer._export(lambda *args: args)))
+    with peer._reader, peer._writer:
+        for _ in range(_WARM_UP_CALLS):
+            echo(1, "a", (2.0, None))
+            theirs.unpack(ours.pack((([1, [2]], "a"), {}), []))
 
 
 def _nearest_exception_base(kind: type, export: Callable[[object], list[Json]]) -> list[Json]:

@@ -131,14 +131,16 @@ class Session:
         self.report("begin", case=index, source=source)
 
     def end(self, error: BaseException | None, source: str | None = None) -> None:
-        self.conclude("end", error, source)
+        if error is None and not self.is_over:
+            self.report("passed")
+        else:
+            self.conclude("failed", error, source)
 
     def conclude(self, event: str, error: BaseException | None, source: str | None = None) -> None:
         detail, hint = self._explain(error) if error else ("", "")
-        passed = error is None and not self.is_over
         frames = traceback.walk_tb(error.__traceback__ if error else None)
         line = next((line for frame, line in frames if frame.f_code.co_filename == "tests"), 0)
-        self.report(event, passed=passed, detail=detail, hint=hint, calls=self.calls, line=line, source=source)
+        self.report(event, detail=detail, hint=hint, calls=self.calls, line=line, source=source)
 
     def attempt(self, action: Callable[[], object]) -> BaseException | None:
         try:

@@ -4,8 +4,7 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 Settings = tuple[str, dict[str, str], int | None]
 
@@ -86,11 +85,12 @@ class Warnings:
             self._kept.append((str(message), category))
 
 
-@contextmanager
-def room_for_deep_values() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _DEEPEST_VALUE)
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
+class RoomForDeepValues:
+    """The block in which a message is encoded or decoded. Each enters several, and `contextmanager` is slow."""
+
+    def __enter__(self) -> None:
+        self._limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(self._limit + _DEEPEST_VALUE)
+
+    def __exit__(self, *exception: object) -> None:
+        sys.setrecursionlimit(self._limit)
