@@ -92,6 +92,58 @@ def test_sampling_runs_each_context_once_and_no_finished_row(tiny, tmp_path):
     assert sum(embedded[:-1]) == prefill + sum(map(len, rows["completion_ids"]))  # the last call is the filler pass
 
 
+class Casts(TorchDispatchMode):
+    """Counts the copies of tensors in another type, by their shapes."""
+
+    def __init__(self):
+        super().__init__()
+        self.shapes = Counter()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten._to_copy.default:
+            self.shapes[tuple(args[0].shape)] += 1
+        return func(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_sampling_casts_a_float32_weight_once_for_all_tokens_and_anew_after_a_step(tiny, tmp_path, shares):
+    options = {"bf16": True, "share_prefixes": shares, "max_steps": 2, "generation_kwargs": {"min_new_tokens": 8}}
+    trainer = kit.murphy(tiny, tmp_path, max_turns=1, **options)
+    generate, casts = trainer._generate_single_turn, []
+
+    def counted(*args):
+        with Casts() as seen:
+            generated = generate(*args)
+        casts.append(seen.shapes[tuple(trainer.model.lm_head.weight.shape)])
+        return generated
+
+    trainer._generate_single_turn = counted
+    trainer.train()
+    assert casts == [1, 1]
+
+
+def test_under_autocast_the_cache_of_keys_is_narrow_and_never_cast():
+    with torch.autocast("cpu", torch.bfloat16), Casts() as casts:
+        sample(model_of("qwen3"), ["twelve bytes"] * 3, decoding.decode, max_new_tokens=4, min_new_tokens=4)
+    assert casts.shapes and (1, 2, 11 + 3 * 4, 32) not in casts.shapes  # the last step's keys, of three slots
+
+
+def test_no_sampler_lets_cudnn_plan_for_every_token(tiny, tmp_path):
+    trainer, solver = kit.murphy(tiny, tmp_path), Solver(tiny, kit.always(0.0), max_completion_length=2)
+    trainer._sharing_check.decide()
+    allowed = set()
+
+    def note(*_):
+        if not torch.is_grad_enabled():
+            allowed.add(torch.backends.cuda.cudnn_sdp_enabled())
+
+    for model, run in [(trainer.model, trainer.train), (solver._chains.sampler.model, lambda: solver(kit.tasks()))]:
+        model.get_input_embeddings().register_forward_hook(note)
+        allowed.clear()
+        run()
+        assert allowed == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+
+
 @pytest.mark.parametrize("vocabulary", [8192, 9001])
 def test_draws_from_a_large_vocabulary_follow_the_softmax(vocabulary):
     torch.manual_seed(0)
