@@ -1,4 +1,4 @@
-"""The peak memory of a config for one small GPU, on any card that is at least as large: `small_cards.py lora-16gb`.
+"""The peak memory of a config for one small GPU, on any card at least as large: `small_cards.py NAME [STEPS]`.
 
 The model is a random one of the config's shape, so every reply runs to its limit, and the prompts are near theirs.
 """
@@ -50,4 +50,4 @@ def measure(name, folder, steps=2):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        print(measure(sys.argv[1], Path(temporary)))
+        print(measure(sys.argv[1], Path(temporary), *map(int, sys.argv[2:])))

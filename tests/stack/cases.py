@@ -552,6 +552,15 @@ def by_plan_and_seat(completion_ids, **columns):
     return by_plan([[row % 4] for row in range(len(completion_ids))], **columns)
 
 
+def own_rollouts(prompts, trainer):
+    ids = [trainer._prompts.render(prompt).tolist() for prompt in prompts]
+    prompt_ids, completion_ids, logprobs, *_ = trainer.vllm_generation.generate(
+        prompts=ids, images=None, num_generations=1
+    )
+    sampled = [[token[0] for token in row] for row in logprobs]
+    return {"prompt_ids": prompt_ids, "completion_ids": completion_ids, "logprobs": sampled}
+
+
 VLLM = {
     "vllm": with_vllm,
     "vllm_lora": partial(with_vllm, lora=True, beta=0.1),
@@ -580,6 +589,7 @@ CASES = {
     "vllm_crowded": with_more_prompt_than_a_step_takes,
     "vllm_sleep": partial(with_vllm, sleep=True),
     "vllm_policy_critic": lambda s: with_vllm(s, **mulferl(["F", "C"], CriticFeedback(), max_turns=2)),
+    "vllm_rollout_func": partial(with_vllm, max_turns=1, trainer={"rollout_func": own_rollouts}),
     "vllm_interrupted": interrupted_in_vllm,
     "vllm_unsynchronised": partial(with_vllm, stale=True),
     "vllm_ahead": a_step_ahead,

@@ -80,10 +80,9 @@ def test_stale_attempts_are_weighted_by_the_weights_that_sampled_them(runs, tiny
 
 
 def test_sleep_mode_pushes_weights_once_a_step_and_stale_weights_would_show(tiny, tmp_path):
-    results = run_cases(
-        "one", tiny, tmp_path, ["vllm_sleep", "vllm_unsynchronised", "vllm_policy_critic", "vllm_interrupted"]
-    )
-    (sleeping,), (stale,), (critic,), (interrupted,) = results.values()
+    cases = ["vllm_sleep", "vllm_unsynchronised", "vllm_policy_critic", "vllm_interrupted", "vllm_rollout_func"]
+    (sleeping,), (stale,), (critic,), (interrupted,), (own,) = run_cases("one", tiny, tmp_path, cases).values()
+    assert own["events"].count("sync_weights") == 3 and max(step[DIFFERENCE] for step in own["logs"][:-1]) < ROUNDING
     assert interrupted["logs"][0][DIFFERENCE] < ROUNDING
     assert critic["events"] == ["sync_weights", "generate"] * 3
     assert "sampling/prefix_cache_hit_rate/critic" in critic["logs"][0]

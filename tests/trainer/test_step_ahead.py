@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -11,6 +12,7 @@ from trl.generation.vllm_client import VLLMClient
 from tests import kit
 from tests.streams import streaming
 from trl_feedback import read_rollouts
+from trl_feedback.trainer.step_ahead import StepAhead
 from trl_feedback.trl_compat.construction import _linking_within
 
 
@@ -145,3 +147,23 @@ def test_a_link_to_the_server_that_does_not_open_is_an_error(monkeypatch):
     client.group_port = 1
     with _linking_within(0.1), pytest.raises(TimeoutError, match="vllm_server_timeout"):
         client.init_communicator(device="cpu")
+
+
+def test_ctrl_c_on_another_thread_ends_the_wait_for_a_stale_batch():
+    ahead, released, is_over = StepAhead(None), threading.Event(), []
+
+    def grow(watch):
+        time.sleep(0.3)  # until the main thread waits
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        released.wait(10)
+        is_over.append(True)
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ahead.start(grow)
+            ahead.wait()
+        assert not is_over
+    finally:
+        released.set()
+        signal.signal(signal.SIGINT, usual)

@@ -44,6 +44,12 @@ def test_the_tokens_are_trls(tiny, tmp_path, is_processor):
         assert render_with(trainer, prompt, trainer.tools).tolist() == expected
 
 
+def test_an_earlier_call_of_a_tool_needs_no_content(tiny, tmp_path):
+    chat = [*CHAT, {"role": "assistant", "tool_calls": []}, {"role": "user", "content": "And now?"}]
+    rendered = kit.tokenizer().decode(render_with(kit.murphy(tiny, tmp_path), chat, []))
+    assert "<|im_start|>assistant\n<|im_end|>\n<|im_start|>user\nAnd now?" in rendered
+
+
 def test_an_image_is_refused_and_a_chat_needs_a_template(tiny, tmp_path):
     trainer = kit.murphy(tiny, tmp_path)
     with pytest.raises(ValueError, match="images in prompts"):

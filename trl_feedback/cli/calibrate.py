@@ -28,7 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add(parser, "precision", "the wanted half-width of the intervals (default: 0.02)", type=float, default=0.02)
     options.add(parser, "seed", "for the corruptions and the split (default: 0)", type=int, default=0)
     options.add_sandbox_options(parser)
-    parser.set_defaults(timeout=None)
 
 
 def run(args: argparse.Namespace) -> int:

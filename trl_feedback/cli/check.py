@@ -27,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add(parser, "reference_column", "the replies that should pass (default: solution, demonstration or answer)")
     options.add_task_options(parser)
     options.add_sandbox_options(parser)
-    parser.set_defaults(timeout=None)
     parser.epilog = "The exit status is 0 if every task is sound, 1 if some are not, and 2 on an error."
 
 

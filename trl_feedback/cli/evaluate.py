@@ -48,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_options(parser)
     options.add_judge_options(parser, parser, "an LLM judge, for the win rate")
     options.add_sandbox_options(parser)
-    parser.set_defaults(timeout=None)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -75,7 +75,7 @@ def json_object(text: str) -> Options:
 
 
 def add_sandbox_options(parser: argparse.ArgumentParser) -> None:
-    add(parser, "timeout", "seconds for one test case or comparison (default: 6)", type=float, default=6.0)
+    add(parser, "timeout", "seconds for one test case or comparison (default: 6)", type=float)
     add(parser, "workers", "programs to run at once (default: one per core)", type=positive)
     add(parser, "allow_unisolated", "run programs even if this host cannot isolate them", action="store_true")
 

@@ -47,7 +47,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_task_options(parser, f"the split to load (default: train). Without --limit, {_TASKS} tasks are drawn")
     options.add_model_options(parser)
     options.add_sandbox_options(parser)
-    parser.set_defaults(timeout=None)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import TrainerCallback, TrainerState
 
+from ..records import unreadable_version
 from ..rollouts.ranks import Ranks
 from ..sharding.weights import whole
 from ..trainer.method import State
@@ -82,7 +83,7 @@ class Teacher(TrainerCallback):
         for path in checkpoint.glob(_FILES):
             with safe_open(path, "pt") as file:
                 if (version := file.metadata()["version"]) != VERSION:
-                    raise ValueError(f"{path} has format {version}, but this release reads {VERSION}. Upgrade it.")
+                    raise unreadable_version(path, version)
                 self._saved |= dict.fromkeys(file.keys(), path)
         if missing := self.teacher_model.pairs().keys() - self._saved.keys():
             raise ValueError(f"The files {_FILES} in {checkpoint} lack the teacher's {min(missing)}. Copy all of them.")

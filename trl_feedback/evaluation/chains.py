@@ -14,7 +14,7 @@ from ..retry.contexts import Contexts
 from ..retry.failures import NO_ROOM, RetryFailures, failures_to_retry
 from ..rewards.leaks import DEFAULT_COLUMN
 from ..rollouts.loop import Expander, Grader, Scope, grow
-from ..rollouts.tree import NO_IDS, Attempt, Group, Ids, Task, Text
+from ..rollouts.tree import NO_IDS, Attempt, Group, Task
 from ..tasks.own import without_parts
 from ..text.prompts import Prompts
 
@@ -44,12 +44,9 @@ class Chains:
         if sampler.tokenizer is not None:
             from ..trl_compat.episodes import format_of_tokenizer
 
-            own = format_of_tokenizer(sampler.tokenizer, sampler.sampling.chat_template_kwargs, bool(toolbox.names))
-
-            def render(prompt: Text) -> Ids:
-                return max((own.render(prompt, tools) for tools in toolbox.offered.values()), key=len)
-
-            tool_format, prompts = own, replace(prompts, render=render)
+            options = sampler.sampling.chat_template_kwargs
+            tool_format = format_of_tokenizer(sampler.tokenizer, options, bool(toolbox.names))
+            prompts = prompts.offering(tool_format.render, toolbox.offered.values())
         length = sampler.sampling.max_completion_length or min(prompts.limit // 2, LONGEST_REPLY)
         return Rules(toolbox, tool_format, prompts, length, self.inference.max_tool_calling_iterations)
 

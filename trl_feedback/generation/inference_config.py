@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from weakref import WeakKeyDictionary
 
 from ..options import require_count
-from ..records import Options
+from ..records import Options, read_versioned
 from ..retry.contexts import FEEDBACK_TEMPLATE
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def inference_config_of(model: "str | Module", loading: Options) -> InferenceCon
         source = str(getattr(model, "name_or_path", ""))
         return _IN_MEMORY.get(model) or (inference_config_of(source, loading) if source else None)
     if path := find_file(model, FILE, loading):
-        return _read(path)
+        return read_versioned(path, _VERSION, InferenceConfig.among)
     options = pickled_options(path) if (path := find_file(model, "training_args.bin", loading)) else None
     return None if options is None else InferenceConfig.among(options)
 
@@ -96,17 +96,6 @@ def find_file(model: str, name: str, loading: Options) -> Path | None:
     except (OSError, ValueError):  # loading the model will say what is wrong with its name
         return None
     return Path(path) if path else None
-
-
-def _read(path: Path) -> InferenceConfig:
-    try:
-        content = json.loads(path.read_bytes())
-        version = content["version"]
-        if version == _VERSION:
-            return InferenceConfig.among(content)
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
-    raise ValueError(f"{path} has format {version}, but this release reads {_VERSION}. Upgrade it.")
 
 
 class _Inert:

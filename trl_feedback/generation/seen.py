@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import random
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from ..records import read_versioned
 from ..rollouts.tree import Task, Text, question_of
 
 if TYPE_CHECKING:
@@ -29,6 +32,12 @@ def key(task: Task, by_row: bool = False) -> str:
     return digest(question_of(task["prompt"]) + json.dumps(cells, sort_keys=True, default=str))
 
 
+def held_out(keys: Iterable[str], share: float) -> set[str]:
+    """A share of the distinct keys, and one at least. It is the same in every run."""
+    distinct = sorted(set(keys))
+    return set(random.Random(0).sample(distinct, max(round(share * len(distinct)), 1)))
+
+
 def attach(model: "Module", digests: set[str]) -> None:
     _IN_MEMORY[model] = digests
 
@@ -43,13 +52,4 @@ def seen_by(model: "str | Path | Module") -> set[str]:
         source = str(getattr(model, "name_or_path", ""))
         return _IN_MEMORY.get(model) or (seen_by(source) if source else set())
     path = Path(model, FILE)
-    if not path.is_file():
-        return set()
-    try:
-        content = json.loads(path.read_bytes())
-        version = content["version"]
-        if version == _VERSION:
-            return set(content["digests"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
-    raise ValueError(f"{path} has format {version}, but this release reads {_VERSION}. Upgrade it.")
+    return read_versioned(path, _VERSION, lambda content: set(content["digests"])) if path.is_file() else set()

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from ..records import Record
+from ..records import Record, unreadable_version
 from . import summary
 
 logger = logging.getLogger(__name__)
@@ -91,9 +91,7 @@ def decode(content: bytes, path: str | os.PathLike[str]) -> Record:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f"{path} is not an evaluation file, or is cut short.")
     if data.get("version") not in range(1, VERSION + 1):
-        raise ValueError(
-            f"{path} has format {data.get('version')}, but this release reads up to {VERSION}. Upgrade it."
-        )
+        raise unreadable_version(path, data.get("version"))
     return data
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..records import Record
+from ..records import Record, unreadable_version
 
 NAME = "_metrics.jsonl"  # outside the rollout log's folder, which Parquet readers open whole
 VERSION = 1
@@ -36,7 +36,7 @@ def read(output_dir: Path) -> tuple[Record, list[Record]]:
         except ValueError:
             continue
         if entry.get("version") != VERSION:
-            raise ValueError(f"{path} has format {entry.get('version')}, but this release reads {VERSION}. Upgrade it.")
+            raise unreadable_version(path, entry.get("version"))
         if "method" in entry:
             start, resumed = entry, entry["step"]  # a start from step 0 supersedes an evaluation at step 0 too
             entries = [earlier for earlier in entries if resumed and earlier["step"] <= resumed]

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..records import Record
+from ..records import Record, unreadable_version
 from .tree import Group, groups_of, with_steps
 
 if TYPE_CHECKING:
@@ -208,9 +208,7 @@ def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
         raise ValueError(f"{path} is not a readable rollout log: {error}") from error
     version = (table.schema.metadata or {}).get(_VERSION_KEY, b"none").decode()
     if version != str(VERSION):
-        raise ValueError(
-            f"{path} has rollout format {version}, but this release reads format {VERSION}. Upgrade trl_feedback."
-        )
+        raise unreadable_version(path, version)
     if columns is None and "policy_version" not in table.column_names:  # such a file's attempts are all on-policy
         table = table.append_column("policy_version", pc.subtract(table["step"], 1))
     return table.replace_schema_metadata()

@@ -1,9 +1,9 @@
 """The one place that turns a prompt into the tokens that a model is given."""
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .trimming import CharacterTools, TextTools, Trimmer
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase, ProcessorMixin
 
+Tools = TypeVar("Tools")
 _TEMPLATE_TOKENS = 64  # an allowance for what a chat template adds
 
 
@@ -47,6 +48,10 @@ class Prompts:
     def untokenized(cls) -> "Prompts":
         """Make the rules of an endpoint, which renders prompts itself."""
         return cls(lambda _: NO_IDS, CharacterTools())
+
+    def offering(self, render: Callable[[Text, Tools], Ids], offered: Collection[Tools]) -> "Prompts":
+        """These rules, with the longest of the `offered` lists of tools, since that decides what fits."""
+        return replace(self, render=lambda prompt: max((render(prompt, tools) for tools in offered), key=len))
 
     def with_system(self, prompt: Text, system_prompt: str | None) -> Text:
         """Add a system prompt, after any of the prompt's own.

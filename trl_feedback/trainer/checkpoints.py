@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers.trainer import TRAINER_STATE_NAME
 
-from ..records import Record
+from ..records import Record, read_versioned, unreadable_version
 from ..sharding.weights import whole
 
 logger = logging.getLogger(__name__)
@@ -45,13 +45,7 @@ def read_state(checkpoint: Path, method: str) -> Record:
             f"Cannot resume from {checkpoint}: it has no {STATE_NAME}, so it was saved by another trainer or with "
             "save_only_model. To start a new run from its weights, pass it as the model."
         )
-    try:
-        state: Record = json.loads(path.read_text())
-        version, saved_method = state["version"], state["method"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"Cannot resume from {checkpoint}: {STATE_NAME} is damaged ({error}).") from error
-    if version != VERSION:
-        raise ValueError(f"{path} has format {version}, but this release reads format {VERSION}. Upgrade trl_feedback.")
+    saved_method, state = read_versioned(path, VERSION, lambda state: (state["method"], state))
     if saved_method != method:
         raise ValueError(f"{checkpoint} was saved by {saved_method}, not {method}. Pass it as the model instead.")
     return state
@@ -126,7 +120,7 @@ def load_reference(model: nn.Module, checkpoint: Path) -> None:
         return
     with safe_open(path, "pt") as file:
         if (version := file.metadata()["version"]) != _REFERENCE_VERSION:
-            raise ValueError(f"{path} has format {version}, but this release reads {_REFERENCE_VERSION}. Upgrade it.")
+            raise unreadable_version(path, version)
         for name, parameter in model.named_parameters():
             with whole(parameter, writer=0) as value:
                 value.copy_(file.get_tensor(name))

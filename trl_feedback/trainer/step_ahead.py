@@ -11,6 +11,7 @@ from torch.utils.data import Sampler
 
 from ..config import FeedbackConfig
 from ..options import refuse
+from ..rollouts import awaiting
 from ..rollouts.scheduling import start_thread
 from ..rollouts.tree import Group
 from ..trl_compat.patching import noting_signals
@@ -97,7 +98,7 @@ class StepAhead:
 
     def wait(self) -> Sequence[Group]:
         assert self._grown
-        return self._grown.result()
+        return awaiting.wait(self._grown)
 
     def arrive(self) -> None:
         """Its turn to be trained on has come."""

@@ -7,6 +7,8 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
+from ..records import unreadable_version
+
 FILE, _VERSION = "task_estimates.safetensors", "1"
 FLOOR = 0.1  # the least chance that a task is taken when its turn comes, since the policy changes
 _LATEST_WEIGHT = 0.75  # of a task's newest tree in its estimate
@@ -68,7 +70,7 @@ class TaskSelector:
             return
         with safe_open(path, "np") as file:
             if (version := file.metadata()["version"]) != _VERSION:
-                raise ValueError(f"{path} has format {version}, but this release reads {_VERSION}. Upgrade it.")
+                raise unreadable_version(path, version)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is no mapping)
             self._visits = int(file.metadata()["visits"])
         estimates = arrays.pop("estimates")

@@ -396,7 +396,7 @@ class FeedbackTrainer(PublishingTrainer):
 
     def _toolkit(self, batches_done: int) -> Toolkit:
         critique_length = min(self.args.max_critique_length, self.args.max_completion_length or sys.maxsize)
-        critic_prompts = rendering.critic_prompts_for(self, self._prompts.limit, self._toolbox.offered.values())
+        critic_prompts = rendering.critic_prompts_for(self, self._prompts, self._toolbox.offered.values())
         return Toolkit(
             prompts=self._prompts,
             tokenizer=self.text_tokenizer,

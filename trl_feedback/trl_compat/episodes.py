@@ -20,8 +20,7 @@ from ..generation.episodes import ToolFormat
 from ..generation.tools import Factories, Toolbox
 from ..records import Options
 from ..rollouts.batching import Batcher
-from ..rollouts.tree import Episode, Group, Ids, Sample, Text
-from ..text.prompts import token_ids
+from ..rollouts.tree import Episode, Group, Sample
 from ..text.replies import ReplyReader, Tool, stop_tokens
 from .rendering import render_with
 from .sampler import TrlSampler, as_generated
@@ -50,15 +49,10 @@ def format_of_tokenizer(tokenizer: PreTrainedTokenizerBase, template_options: Op
     if has_tools and not is_chat_template_prefix_preserving(tokenizer):
         template = get_training_chat_template(tokenizer)
 
-    def render(prompt: Text, tools: Sequence[Tool]) -> Ids:
-        options = template_options | {"tools": list(tools) or None, "chat_template": template}
-        return token_ids(tokenizer, options, prompt)
-
-    trainer = SimpleNamespace(processing_class=tokenizer, _tokenizer=tokenizer, _is_vlm=False, chat_template=template)
-    trainer.chat_template_kwargs, trainer.eos_token_ids = template_options, stop_tokens(tokenizer, None)
-    return ToolFormat(
-        render, partial(GRPOTrainer._get_tool_suffix_ids, cast(GRPOTrainer, trainer)), ReplyReader(tokenizer)
-    )
+    stand_in = SimpleNamespace(processing_class=tokenizer, _tokenizer=tokenizer, _is_vlm=False, chat_template=template)
+    stand_in.chat_template_kwargs, stand_in.eos_token_ids = template_options, stop_tokens(tokenizer, None)
+    stand_in._get_tool_suffix_ids = partial(GRPOTrainer._get_tool_suffix_ids, cast(GRPOTrainer, stand_in))
+    return format_of_trainer(cast(TrlTrainer, stand_in), ReplyReader(tokenizer))
 
 
 class OwnReplies:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from transformers import ProcessorMixin
 from trl.data_utils import prepare_multimodal_messages
@@ -10,7 +11,6 @@ from ..options import refuse
 from ..rollouts.tree import Ids, Text
 from ..text.prompts import Prompts, token_ids
 from ..text.replies import Tool, end_of_turn
-from ..text.trimming import TextTools
 from .trainer import TrlTrainer
 
 
@@ -28,7 +28,7 @@ def stop_at_end_of_turn(trainer: TrlTrainer) -> None:
 def render_with(trainer: TrlTrainer, prompt: Text, tools: Sequence[Tool], **template_options: object) -> Ids:
     """A prompt under the trainer's chat template, which is how the model will see it in deployment."""
     if not isinstance(prompt, str):
-        parts = (part for message in prompt if isinstance(message["content"], list) for part in message["content"])
+        parts = (part for message in prompt if isinstance(message.get("content"), list) for part in message["content"])
         if any(part["type"] == "image" for part in parts):
             raise refuse("images in prompts", "attempts are stored and trained as text only", "Remove them")
         if isinstance(trainer.processing_class, ProcessorMixin):
@@ -37,18 +37,13 @@ def render_with(trainer: TrlTrainer, prompt: Text, tools: Sequence[Tool], **temp
     return token_ids(trainer.processing_class, options | template_options, prompt)
 
 
-def prompts_for(trainer: TrlTrainer, limit: int, offered: Collection[Sequence[Tool]], **options: object) -> Prompts:
-    """The policy's prompts. Of the `offered` lists of tools they have the longest, since that decides what fits."""
-
-    def render(prompt: Text) -> Ids:
-        return max((render_with(trainer, prompt, tools, **options) for tools in offered), key=len)
-
-    return Prompts(render, TextTools(trainer.text_tokenizer), limit, bool(trainer.text_tokenizer.chat_template))
+def prompts_for(trainer: TrlTrainer, limit: int, offered: Collection[Sequence[Tool]]) -> Prompts:
+    return Prompts.of(trainer.text_tokenizer, limit).offering(partial(render_with, trainer), offered)
 
 
-def critic_prompts_for(trainer: TrlTrainer, limit: int, offered: Collection[Sequence[Tool]]) -> Prompts:
+def critic_prompts_for(trainer: TrlTrainer, usual: Prompts, offered: Collection[Sequence[Tool]]) -> Prompts:
     """The prompts of the policy as its own critic: without thinking, and in a form at whose end it stops."""
-    prompts = prompts_for(trainer, limit, offered, enable_thinking=False)
     # A base model that trains on plain text does not stop at the end of its chat template's turn.
     stops = end_of_turn(trainer.text_tokenizer) in (None, *trainer.eos_token_ids)
-    return replace(prompts, is_chat=prompts.is_chat and stops)
+    prompts = replace(usual, is_chat=usual.is_chat and stops)
+    return prompts.offering(partial(render_with, trainer, enable_thinking=False), offered)

@@ -7,7 +7,6 @@ import argparse
 import hashlib
 import json
 import os
-import random
 import sys
 from functools import partial
 from importlib.machinery import PathFinder
@@ -112,8 +111,7 @@ class Comparison:
 
     def _write_tuning_tasks(self) -> str:
         """The training tasks in one file, with a share of their prompts held out as its test split."""
-        prompts = sorted(set(map(self._key, self._training)))
-        held = set(random.Random(0).sample(prompts, max(round(_TUNING_SHARE * len(prompts)), 1)))
+        held = seen.held_out(map(self._key, self._training), _TUNING_SHARE)
         path = self._folder / "_tuning" / "tasks.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
         rows = (task | {"split": "test" if self._key(task) in held else "train"} for task in self._training)

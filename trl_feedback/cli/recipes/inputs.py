@@ -1,6 +1,5 @@
 """Turns a run's settings into a trainer's arguments: the model, the tasks and the rewards."""
 
-import random
 from collections.abc import Callable
 
 from datasets import Dataset
@@ -60,10 +59,9 @@ def _apart(training: Dataset, evaluation: Dataset, args: FeedbackConfig, by_row:
     trained, tested = ([seen.key(task, by_row) for task in tasks] for tasks in (training, evaluation))
     held = set(tested) - set(trained)
     if not held:
-        distinct = sorted(set(tested))
         if len(set(trained)) < 2:
             raise ValueError("eval_strategy needs tasks that are not trained on. Give the file a 'split' column.")
-        held = set(random.Random(0).sample(distinct, max(round(len(distinct) * _HELD_OUT_SHARE), 1)))
+        held = seen.held_out(tested, _HELD_OUT_SHARE)
         say(args, f"Holding out {len(held)} prompts for evaluation. To choose them, give the file a 'split' column.")
     return (
         training.select([row for row, digest in enumerate(trained) if digest not in held]),

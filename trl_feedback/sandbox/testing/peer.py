@@ -212,7 +212,7 @@ def warm_up() -> None:
     """Let a peer talk to itself in the worker, or Python would specialise this code anew in every forked process."""
     peer = Peer(wary=True, pipes=os.pipe())
     ours, theirs = (Codec(peer._export, peer._resolve, sign) for sign in (1, -1))
-    echo = cast(Handle, peer._resolve(*peer._export(lambda *args: args)))
+    echo = cast(Handle, ours.decode(theirs.encode(lambda *args: args)))
     with peer._reader, peer._writer:
         for _ in range(_WARM_UP_CALLS):
             echo(1, "a", (2.0, None))
