@@ -74,7 +74,9 @@ def test_the_gradients_difference_counts_many_small_entries():
     assert kit.relative_error(actual, expected) == pytest.approx((2**32 / (2**32 + 2**24 - 64)) ** 0.5, rel=1e-6)
 
 
-def test_every_arm_of_the_tree_step_has_the_same_rows(rig):
+def test_every_arm_of_the_tree_step_has_the_same_rows(rig, monkeypatch):
+    for options in tree_step.ARMS.values():
+        monkeypatch.setitem(options, "pad_to_multiple_of", 16)  # as TRL pads on an H100
     assert all("72 rows, 0 with no advantage" in line for line in list(tree_step.measure(rig, (15, 10, 6)))[:3])
 
 

@@ -4,6 +4,7 @@ The first run samples freely. The others generate as usual but are steered to it
 """
 
 from collections import defaultdict
+from itertools import count
 
 import torch
 
@@ -28,10 +29,11 @@ def replay(trainer, trees):
         recorded[tuple(attempt.group.prompt_ids.tolist())].append(attempt.sample.ids.tolist())
 
     def generate(contexts, *args):
-        wanted, width = [recorded[tuple(ids)].pop(0) for ids in contexts], max(map(len, contexts))
+        wanted, steps = [recorded[tuple(ids)].pop(0) for ids in contexts], count()
 
-        def steer(input_ids, scores):
-            tokens = [ids[min(input_ids.size(1) - width, len(ids) - 1)] for ids in wanted]
+        def steer(_, scores):
+            step = next(steps)  # the inputs' width would not tell, since on an H100 TRL pads them
+            tokens = [ids[min(step, len(ids) - 1)] for ids in wanted]
             chosen = torch.tensor(tokens, device=scores.device)[:, None]
             return torch.full_like(scores, -torch.inf).scatter_(1, chosen, 0.0)
 
