@@ -218,3 +218,26 @@ def test_each_of_several_environments_judges_its_own_tasks(agent, tmp_path):
     kit.script(trainer, play)
     trainer.train()
     assert read_rollouts(tmp_path)["reward"] == [1.0] * 4 + [0.0] * 8
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("shares", [True, False])
+def test_tool_output_is_not_trained_beside_an_environment_that_has_no_tools(agent, tmp_path, order, shares):
+    class Quiz:
+        def reset(self, **_):
+            self.count = 0
+
+    def reward(completion_ids, **_):
+        return [float(kit.checksum(ids) % 2) for ids in completion_ids]
+
+    arguments, tasks = {"environment_factory": {"a": Quiz, "b": Counter}}, kit.tasks(2, environment=list(order))
+    options = {"max_turns": 1, "share_prefixes": shares, "max_tokens_per_pass": 20_000}
+    trainer = kit.murphy(agent, tmp_path, reward, tasks, arguments, **OPTIONS | options)
+    kit.script(trainer, lambda context, count: play(context, count) if "double" in context else f"It is {count}.")
+    (actual,) = kit.train(trainer)
+    rows, model = list(read_rollouts(tmp_path)), AutoModelForCausalLM.from_pretrained(agent)
+    assert {row["tree"] for row in rows if row["advantage"]} == {0, 1}
+    logps = [written_logps(model, row) if order[row["tree"]] == "b" else kit.logps(model, row) for row in rows]
+    total = sum(-row["advantage"] * own.sum() for row, own in zip(rows, logps, strict=True))
+    (total / sum(map(len, logps))).backward()
+    assert kit.relative_error(actual, kit.gradient_of(model)) < 1e-5

@@ -37,8 +37,8 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
             batch[key] = stack(row.scores[key] for row in rows)
     if samples[0].logprobs is not None:
         batch["sampling_per_token_logps"] = stack(sample.logprobs for sample in samples if sample.logprobs is not None)
-    if samples[0].written is not None:
-        batch["tool_mask"] = stack((sample.written for sample in samples if sample.written is not None), 1)
+    if any(sample.written is not None for sample in samples):  # one environment may have tools, and another none
+        batch["tool_mask"] = stack((np.ones_like(s.ids) if s.written is None else s.written for s in samples), 1)
     if samples[0].support is not None:
         batch["sampling_mask"] = stack((_rectangle(*sample.support) for sample in samples if sample.support), -1)
     return batch
