@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM
 
@@ -163,3 +164,21 @@ def test_refusals(tiny, tmp_path, options, message):
 def test_varl_refuses_its_ablations_with_retries(tmp_path):
     with pytest.raises(ValueError, match="reward_mode='additive' with max_turns above 1"):
         VARLConfig(**kit.options(tmp_path, max_turns=2, reward_mode="additive"))
+
+
+def test_lone_retries_of_several_tasks_are_scaled_by_each_ones_own_rates(tiny, tmp_path):
+    """Each task has one failure. Its one retry is compared with the other tasks', which have other rates."""
+    false_positives, passes = [0.0, 0.1, 0.2, 0.3], [1, 0, 1, 0]
+
+    def reward(completions, number, **_):
+        if len(completions) == 4:
+            return [float(passes[task]) for task in number]
+        return [kit.Verdict(float(row % 2), "No.") for row in range(len(completions))]
+
+    tasks = kit.tasks(false_positive_rate=false_positives)
+    kit.murphy(tiny, tmp_path, reward, tasks, credit="own", num_generations=2, num_retries=1).train()
+    debiased = np.array([(passed - fp) / (1 - fp) for passed, fp in zip(passes, false_positives, strict=True)])
+    noise = np.mean([(1 - value) * fp / (1 - fp) for value, fp in zip(debiased, false_positives, strict=True)])
+    assert debiased.var(ddof=1) - noise > 1 / 4  # the floor
+    expected = (debiased - debiased.mean()) / (np.sqrt(debiased.var(ddof=1) - noise) + 1e-4)
+    assert [row["advantage"] for row in read_rollouts(tmp_path) if row["turn"] == 2] == pytest.approx(expected)

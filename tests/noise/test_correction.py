@@ -20,7 +20,7 @@ def group(passes, rates):
 def test_the_reward_and_the_variance_are_unbiased(p, rates):
     chances = binom.pmf(range(G + 1), G, p * (1 - rates[1]) + (1 - p) * rates[0])
     assert chances @ [group(k, rates).mean() for k in range(G + 1)] == pytest.approx(p, abs=1e-12)
-    variances = [correction.clean_variance(group(k, rates), ONE, rates) for k in range(G + 1)]
+    variances = [correction.clean_variance(group(k, rates), ONE, [rates]) for k in range(G + 1)]
     assert chances @ variances == pytest.approx(p * (1 - p), abs=1e-12)
 
 
@@ -28,7 +28,9 @@ def settles_at(true, assumed):
     """A policy with two outcomes rests where a right answer's extra advantage balances the KL term."""
 
     def advantage(others, passed):
-        return correction.advantages(group(others + passed, assumed), ONE, assumed, True, None)[0][0 if passed else -1]
+        return correction.advantages(group(others + passed, assumed), ONE, [assumed], True, None)[0][
+            0 if passed else -1
+        ]
 
     leads, p = [advantage(others, 1) - advantage(others, 0) for others in range(G)], 0.5
     for _ in range(500):
@@ -46,9 +48,9 @@ def test_the_three_fixed_points():
 def test_by_hand():
     rates = Rates(0.2, 0.3)  # r^ is 1.6 or -0.4
     signals = debias(np.array([1.0, 0.0, np.nan, 1.0, 0.0]), rates)[:, None]
-    assert correction.advantages(signals, ONE, rates, False, None)[0] == pytest.approx([1, -1, 0, 1, -1])
-    values, floored = correction.advantages(signals, ONE, rates, True, None)  # Z = 0.6 * 0.4 + (4 / 3) / 4
+    assert correction.advantages(signals, ONE, [rates], False, None)[0] == pytest.approx([1, -1, 0, 1, -1])
+    values, floored = correction.advantages(signals, ONE, [rates], True, None)  # Z = 0.6 * 0.4 + (4 / 3) / 4
     assert values[0] == pytest.approx(1 / ((0.24 + 1 / 3) ** 0.5 + 1e-4)) and not floored
-    values, floored = correction.advantages(group(1, rates), ONE, rates, True, None)  # Z = -0.15 * 1.15 + 0.5 / 8 < 0
+    values, floored = correction.advantages(group(1, rates), ONE, [rates], True, None)  # Z = -0.15 * 1.15 + 0.5 / 8 < 0
     assert values[0] == pytest.approx(1.75 / (0.125**0.5 + 1e-4)) and floored
-    assert not correction.advantages(group(8, rates), ONE, rates, True, None)[0].any()
+    assert not correction.advantages(group(8, rates), ONE, [rates], True, None)[0].any()

@@ -1,25 +1,32 @@
 """The corrected advantages. Pure."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..rollouts.advantages import EPSILON, Array, centre, deviation, weighted_total
 from .rates import Rates
 
 
-def noise_variance(mean: float, rates: Rates) -> float:
-    """What the flips add to the variance of `r^`, at a true success rate of `mean`."""
-    fp, fn = rates
-    return (mean * fn * (1 - fn) + (1 - mean) * fp * (1 - fp)) / rates.signal**2
+def noise_variance(debiased: Array, rates: Sequence[Rates]) -> float:
+    """What the flips add to the variance of `r^`. That is linear in the true rewards, so `r^` may stand in."""
+    fp, fn = np.array(rates).T
+    return float(np.nanmean((debiased * fn * (1 - fn) + (1 - debiased) * fp * (1 - fp)) / (1 - fp - fn) ** 2))
 
 
-def clean_variance(signals: Array, weights: Array, rates: Rates) -> float:
+def clean_variance(signals: Array, weights: Array, rates: Sequence[Rates]) -> float:
     """`Z = s2 - noise`, from (attempts, signals) with `r^` in column 0. Without shaping, `E[Z] = p(1 - p)`."""
-    noise = weights[0] ** 2 * noise_variance(float(np.nanmean(signals[:, 0])), rates)
+    noise = weights[0] ** 2 * noise_variance(signals[:, 0], rates)
     return float(deviation(weighted_total(signals, weights)) ** 2 - noise)
 
 
 def advantages(
-    signals: Array, weights: Array, rates: Rates, scaled: bool, floor: float | None, credit: Array | None = None
+    signals: Array,
+    weights: Array,
+    rates: Sequence[Rates],
+    scaled: bool,
+    floor: float | None,
+    credit: Array | None = None,
 ) -> tuple[Array, bool]:
     """One group's advantages, of shape (attempts,), and whether its variance was below the floor.
 
@@ -27,6 +34,7 @@ def advantages(
 
     Args:
         signals: (attempts, signals): `r^`, which is NaN for an unscorable attempt, then any shaping rewards.
+        rates: Each attempt's, or one for all. They differ where the lone retries of several tasks are compared.
         floor: If `None`, one over the number of scorable attempts, or none at all when both rates are 0.
         credit: Like `signals`, with what retries pass back. It is centred in their place, and scaled as they are.
     """
@@ -34,6 +42,6 @@ def advantages(
     if not scaled or not centred.any():
         return centred, False
     if floor is None:
-        floor = 1 / np.count_nonzero(~np.isnan(signals[:, 0])) if any(rates) else 0.0
+        floor = 1 / np.count_nonzero(~np.isnan(signals[:, 0])) if np.any(rates) else 0.0
     variance, least = clean_variance(signals, weights, rates), floor * weights[0] ** 2
     return centred / (np.sqrt(max(variance, least)) + EPSILON), bool(variance < least)

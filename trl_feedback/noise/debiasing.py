@@ -113,7 +113,7 @@ class Debiasing:
         advantages: dict[Attempt, float] = {}
         floored = []
         for attempts in filter(None, groups):
-            credit, rates = credit_matrix(attempts), self.rates_for(attempts[0].group.task)
+            credit, rates = credit_matrix(attempts), [self.rates_for(attempt.group.task) for attempt in attempts]
             signals = credit.copy()
             signals[:, 0] = np.array([attempt.signal for attempt in attempts], dtype=np.float64)
             is_scaled = comparison.scale != "none"
