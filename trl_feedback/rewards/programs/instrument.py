@@ -6,13 +6,14 @@ import types
 _LEAVES = (ast.Constant, ast.Name, ast.expr_context)
 
 
-def compile_tests(statements: list[ast.stmt], solution_names: set[str], source: str) -> types.CodeType:
+def compile_tests(statements: list[ast.stmt], solution_names: set[str], asks_types: bool) -> types.CodeType:
     """Compile tests with calls that note each assertion's values.
 
-    The statements, which come from `source`, are changed in place. The test process supplies what they then call.
+    The statements are changed in place. The test process supplies what they then call. Unless `asks_types`, they
+    never mention `type` or `__class__`.
     """
     _instrument(statements, solution_names)
-    if "type" not in solution_names and ("type" in source or "__class__" in source):  # most are spared the walk
+    if asks_types and "type" not in solution_names:
         for statement in statements:
             _AskingTypes().visit(statement)
     try:

@@ -128,17 +128,18 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     if "console" in names and any("console.assert" in source or "console.log" in source for source in sources):
         raise ValueError(only_python("JavaScript"))
     module = "\n".join([setup, *sources])
+    asks_types, of_solution = "type" in module or "__class__" in module, set(names)
     details: Record = {"modules": modules, "entry_point": entry_point, "aliases": _aliases(entry_point, names)}
     details["needs_sharing"] = bool(_NEEDS_SHARING.search(module))
     details["seeded"] = [name for name, pattern in _SEEDS.items() if re.search(pattern, module)]
 
     check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
-    functions = dict(_test_functions(body, set(names)))
+    functions = dict(_test_functions(body, of_solution))
     runners = {*(function.name for function in functions.values()), "check"}
     if functions and not any(_mentions(node, runners) for node in body if not _is_main_guard(node)):
         statements = _without_runner(_parse(module, "a test")).body
-        described = [function_case(*function, names) for function in _test_functions(statements, set(names))]
-        compiled = compile_tests(statements, set(names), module)
+        described = [function_case(*function, of_solution) for function in _test_functions(statements, of_solution)]
+        compiled = compile_tests(statements, of_solution, asks_types)
         return Suite("pytest", described, names, details | {"module": module, "compiled": _packed(compiled)})
     if not names and not any("solution" in source or "def " in source for source in sources):
         raise ValueError(f"the tests use only built-in names, so give an entry_point: {tests[0]!r:.200}")
@@ -169,8 +170,8 @@ def _read_source(tests: tuple[str, ...], setup: str, entry_point: str | None) ->
     if not cases:
         hint = "; a `check` function needs an entry_point" if check else ""
         raise ValueError(f"the tests assert nothing about the solution{hint}: {tests[0]!r:.200}")
-    compiled_steps = [(compile_tests(statements, under_test, module), is_case) for statements, is_case in steps]
-    details["compiled"] = _packed([compile_tests(preamble, set(), setup), *compiled_steps])
+    compiled_steps = [(compile_tests(statements, under_test, asks_types), is_case) for statements, is_case in steps]
+    details["compiled"] = _packed([compile_tests(preamble, set(), asks_types), *compiled_steps])
     return Suite("steps", cases, names, details)
 
 
