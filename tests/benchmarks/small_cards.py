@@ -20,7 +20,7 @@ QWEN3_4B = QWEN3_1_7B | {"hidden_size": 2560, "intermediate_size": 9728, "num_hi
 QWEN3_4B |= {"num_attention_heads": 32}
 QWEN3_8B = QWEN3_4B | {"hidden_size": 4096, "intermediate_size": 12288, "tie_word_embeddings": False}
 SHAPES = {"Qwen/Qwen3-1.7B": QWEN3_1_7B, "Qwen/Qwen3-4B": QWEN3_4B, "Qwen/Qwen3-8B": QWEN3_8B}
-CARD_GIB = {"16gb": 15.5, "24gb": 22.0}  # about what the smallest cards of each class have
+CARD_GIB = {"16gb": 15.5, "24gb": 22.0}  # a little under the nominal sizes
 CONTEXT_GIB = 0.7  # CUDA's own, which torch's allocator does not count
 
 
