@@ -1,6 +1,6 @@
 """The peak memory of a config for one small GPU, on any card at least as large: `small_cards.py NAME [STEPS]`.
 
-The model is a random one of the config's shape, so every reply runs to its limit, and the prompts are near theirs.
+The model is a random one of the config's shape, so nearly every reply runs to its limit. Prompts are near theirs.
 """
 
 import json

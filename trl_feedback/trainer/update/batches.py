@@ -19,10 +19,8 @@ def collate(rows: Sequence[Attempt], pad_id: int, multiple: int | None, mask_tru
         return padded if padded.is_floating_point() else padded.long()
 
     samples = [row.sample for row in rows]
-    prompts, completions = (
-        stack((row.prompt_ids for row in rows), pad_id, "left"),
-        stack((s.ids for s in samples), pad_id),
-    )
+    prompts = stack((row.prompt_ids for row in rows), pad_id, "left")
+    completions = stack((sample.ids for sample in samples), pad_id)
     batch = {
         "prompt_ids": prompts,
         "prompt_mask": _mask([len(row.prompt_ids) for row in rows], prompts.size(1)).flip(1),
