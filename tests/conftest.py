@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import sys
@@ -16,6 +17,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models are slower on sever
 def pytest_collection_finish():
     if torch := sys.modules.get("torch"):  # a recipe takes every core, and later tests would fight the other worker's
         torch.set_num_threads = lambda _: None
+    if imports := sys.modules.get("accelerate.utils.imports"):  # it parses peft's metadata twenty times for a trainer
+        imports._is_package_available = functools.cache(imports._is_package_available)
     gc.freeze()  # each `train()` collects garbage, and would walk through all that was imported
 
 
