@@ -11,11 +11,11 @@ import pytest
 import yaml
 from transformers import AutoTokenizer, GenerationConfig
 
-from tests.recipes.test_recipes import CONFIGS, local_copy
 from trl_feedback import load_tasks, read_rollouts
 
 from . import families
 from .launch import ROOT, finish, free_port, started
+from .test_recipes import CONFIGS, local_copy
 from .test_vllm import DIFFERENCE
 
 SETTINGS = {path: yaml.safe_load(path.read_text()) for path in CONFIGS if not path.stem.endswith("gb")}
