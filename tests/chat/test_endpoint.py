@@ -5,12 +5,13 @@ import logging
 import pickle
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from tests import kit
 from tests.mulferl.common import mulferl, planned
+from tests.servers import serving
 from trl_feedback.chat import ChatEndpoint
 from trl_feedback.mulferl import CriticFeedback
 
@@ -45,16 +46,14 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with serving(Handler) as server:
         server.script, server.requests, server.lock, server.done = [], [], threading.Lock(), threading.Event()
         server.busy = server.most_busy = 0
         server.handle_error = lambda *_: None
-        url, defaults = f"http://127.0.0.1:{server.server_port}/v1", {"api_key": KEY, "cache_dir": tmp_path / "cache"}
+        url, defaults = f"{server.url}/v1", {"api_key": KEY, "cache_dir": tmp_path / "cache"}
         server.chat = lambda **options: ChatEndpoint("critic", url, **defaults | options)
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.done.set()
-        server.shutdown()
 
 
 def ask(*texts):

@@ -11,7 +11,8 @@ from .rates import Rates
 def noise_variance(debiased: Array, rates: Sequence[Rates]) -> float:
     """What the flips add to the variance of `r^`. That is linear in the true rewards, so `r^` may stand in."""
     fp, fn = np.array(rates).T
-    return float(np.nanmean((debiased * fn * (1 - fn) + (1 - debiased) * fp * (1 - fp)) / (1 - fp - fn) ** 2))
+    signal = np.array([own.signal for own in rates])
+    return float(np.nanmean((debiased * fn * (1 - fn) + (1 - debiased) * fp * (1 - fp)) / signal**2))
 
 
 def clean_variance(signals: Array, weights: Array, rates: Sequence[Rates]) -> float:
